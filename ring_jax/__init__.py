@@ -1,0 +1,1 @@
+"""RING: documents in, a model that answers with no retriever out."""

@@ -1,0 +1,1 @@
+"""Arguments, gin parsing and printing."""

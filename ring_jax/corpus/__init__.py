@@ -1,0 +1,1 @@
+"""Text: documents, memory units and questions. Nothing here needs JAX."""

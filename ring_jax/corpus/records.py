@@ -1,0 +1,63 @@
+"""The plain values that the rest of the project passes around."""
+
+import dataclasses
+import json
+import re
+from typing import Literal
+
+_TAG_START = re.compile(r"<(?=/?(?:retrieval|answer)>)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    id: str
+    title: str  # Empty when the document has none.
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Unit:
+    """A memory unit: a verbatim slice of the document `source`."""
+
+    title: str
+    content: str
+    source: str = ""
+
+    @property
+    def text(self) -> str:
+        """What the model memorises. A tag in the user's text is JSON-escaped, so it cannot close a block."""
+        return escape_tags(json.dumps({"title": self.title, "content": self.content}, ensure_ascii=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """A row of a user's question file."""
+
+    question: str
+    answers: tuple[str, ...] = ()
+    document: str | None = None
+    reference: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Triple:
+    """A question aligned to the unit that answers it. `reference` occurs literally in that unit's content."""
+
+    question: str
+    answer: str
+    reference: str
+    unit: int
+    origin: Literal["user", "teacher", "probe"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Instruction:
+    """A general request, which needs no search."""
+
+    prompt: str
+    response: str | None = None
+    complete: bool = True  # False when the response was cut short, so that no end of turn follows it.
+
+
+def escape_tags(text: str) -> str:
+    return _TAG_START.sub(r"\\u003c", text)

@@ -1,0 +1,1 @@
+"""Tokens: the chat template, examples, packing and Grain pipelines."""

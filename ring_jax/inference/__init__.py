@@ -1,0 +1,1 @@
+"""Sampling, searching the weights, and answering."""

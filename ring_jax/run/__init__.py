@@ -1,0 +1,1 @@
+"""The run folder: manifest, checkpoints and the writer's lease."""

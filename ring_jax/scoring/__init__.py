@@ -1,0 +1,1 @@
+"""Answer matching and judges, for rewards and evaluation alike."""

@@ -1,0 +1,1 @@
+"""The one loop, and the three stages that it runs."""

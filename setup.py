@@ -1,0 +1,58 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="ring-jax",
+    version="0.1.0",
+    description="RING (Retrieval-Internalized Generation) in JAX and Flax",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    # gin/ is shipped inside the package: at the top level it would shadow gin-config.
+    packages=[*find_packages(include=["ring_jax*", "pallas_kernels*"]), "ring_jax.gin"],
+    package_dir={"ring_jax.gin": "gin"},
+    package_data={"ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md"], "ring_jax.gin": ["*/*.gin"]},
+    entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
+    install_requires=[
+        "array-record",
+        "etils[epath]",
+        "filelock",
+        "flax>=0.12",
+        "gin-config>=0.5",
+        "grain>=0.2.12",
+        "httpx",
+        "huggingface_hub",
+        "jax>=0.10.2",
+        "jaxtyping",
+        "jinja2",
+        "numpy",
+        "optax",
+        "orbax-checkpoint",
+        "pyarrow",
+        "rich",
+        "safetensors",
+        "sentencex",
+        "tensorboard",
+        "tokenizers",
+    ],
+    extras_require={
+        "tpu": ["jax[tpu]", "gcsfs"],
+        "seqio": ["seqio", "tensorflow-datasets"],
+        "compare": ["bm25s"],
+        "test": [
+            "bm25s",
+            "build",
+            "hypothesis",
+            "import-linter",
+            "jax[tpu]; sys_platform == 'linux' and platform_machine == 'x86_64'",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "torch",
+            "transformers",
+        ],
+    },
+)
