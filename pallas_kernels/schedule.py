@@ -1,0 +1,64 @@
+"""Which tiles of the score matrix to visit, and in what order.
+
+The kernels see a batch as one long sequence, its rows laid end to end and cut into blocks. A tile is a block of
+queries against a block of keys from the same row. The grid runs over a list of tiles, so a tile that is not listed
+costs no compute, no DMA and no grid step.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from pallas_kernels.mask import PADDING, MaskRule, Tokens
+
+
+class Schedule(NamedTuple):
+    """Step `i` of the grid adds the contribution of block `inner[i]` to the result for block `outer[i]`.
+
+    Steps that share an outer block are consecutive, so its accumulator stays in VMEM. Inside a kernel or an index map
+    the fields are refs to SMEM.
+    """
+
+    outer: Int[Array, " step"]
+    inner: Int[Array, " step"]
+
+    def opens(self, step: Int[Array, ""]) -> Bool[Array, ""]:
+        """Whether this is the first step for its outer block."""
+        return (step == 0) | (self.outer[jnp.maximum(step - 1, 0)] != self.outer[step])
+
+    def closes(self, step: Int[Array, ""], steps: Int[Array, ""] | int) -> Bool[Array, ""]:
+        """Whether this is the last step for its outer block."""
+        return (step == steps - 1) | (self.outer[jnp.minimum(step + 1, steps - 1)] != self.outer[step])
+
+
+def needed_tiles(tokens: Tokens, rule: MaskRule, block_size: int) -> Bool[Array, "batch query_block key_block"]:
+    """Marks every tile in which some query may see some key, for tokens of shape [batch, length].
+
+    Each query asks the mask rule about the most visible target key, and the most visible context key, that a block
+    could hold: one at the block's first position, and in the query's own segment if that lies within the range of the
+    block's ids. This can only overestimate. Off the diagonal it is exact when a row's segments are numbered in order.
+    """
+    blocks = jax.tree.map(lambda x: x.reshape(x.shape[0], -1, block_size), tokens)
+    # Axes from here on: [batch, query block, key block, token].
+    query = jax.tree.map(lambda x: x[:, :, None, :], blocks)
+    keys = jax.tree.map(lambda x: x[:, None, :, :], blocks)
+    limits = jnp.iinfo(tokens.segment.dtype)
+
+    def may_see(is_context: bool) -> Bool[Array, "batch query_block key_block"]:
+        present = (keys.segment != PADDING) & (keys.is_context == is_context)
+        lowest = keys.segment.min(-1, keepdims=True, where=present, initial=limits.max)
+        highest = keys.segment.max(-1, keepdims=True, where=present, initial=limits.min)
+        best_key = Tokens(keys.position[..., :1], jnp.clip(query.segment, lowest, highest), jnp.asarray(is_context))
+        return rule.visible(query, best_key).any(-1) & present.any(-1)
+
+    # Only a visit writes a block's output, so even a block of padding keeps its diagonal tile.
+    return may_see(False) | may_see(True) | jnp.eye(blocks.segment.shape[1], dtype=bool)
+
+
+def list_tiles(needed: Bool[Array, "batch outer inner"]) -> tuple[Schedule, Int[Array, ""]]:
+    """The schedule that visits the marked tiles, and its number of steps. Entries past that number are never read."""
+    blocks_per_row = needed.shape[1]
+    row, outer, inner = (index.astype(jnp.int32) for index in jnp.nonzero(needed, size=needed.size))
+    return Schedule(row * blocks_per_row + outer, row * blocks_per_row + inner), needed.sum(dtype=jnp.int32)
