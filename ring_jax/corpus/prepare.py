@@ -1,0 +1,232 @@
+"""Documents and questions in, a folder that training reads out."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from etils import epath
+
+from ring_jax.corpus import splits
+from ring_jax.corpus.alignment import NOT_FOUND, align
+from ring_jax.corpus.catalog import COVERAGES, Catalog, fingerprint_array, question_fingerprint
+from ring_jax.corpus.ingest import ingest
+from ring_jax.corpus.prepared import FORMAT_VERSION, STORES, Prepared, staged
+from ring_jax.corpus.records import Document, Question, Triple, Unit
+from ring_jax.corpus.store import Records, RecordWriter, write_records
+from ring_jax.corpus.units import Measure, count_characters
+from ring_jax.errors import require
+
+__all__ = ["DataSettings", "Prepared", "Teacher", "prepare"]
+
+Teacher = Callable[[Sequence[Unit], Sequence[int]], Iterable[Triple]]
+
+MAX_UNIT_TOKENS = 256
+MAX_UNIT_CHARACTERS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    sentences_per_unit: int = 3
+    max_unit_length: int | None = None  # None is MAX_UNIT_TOKENS with a tokenizer and MAX_UNIT_CHARACTERS without.
+    validation_fraction: float = 0.1
+    max_validation: int = 512
+    split: Literal["question", "document"] = "question"
+    held_out_documents: float = 0.0  # The paper's protocol: this share gets no question or probe in SFT and RL.
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        least = {"sentences_per_unit": 1, "max_validation": 0, "seed": 0}
+        if self.max_unit_length is not None:
+            least["max_unit_length"] = 1
+        for name, bound in least.items():
+            value = getattr(self, name)
+            valid = isinstance(value, int) and value >= bound
+            require(valid, f"{name} must be a whole number of at least {bound}, not {value!r}.")
+        for name in ("validation_fraction", "held_out_documents"):
+            value = getattr(self, name)
+            valid = isinstance(value, int | float) and 0 <= value < 1
+            require(valid, f"{name} must be at least 0 and less than 1, not {value!r}.")
+        require(self.split in ("question", "document"), f"split must be 'question' or 'document', not {self.split!r}.")
+
+
+def prepare(
+    documents: Iterable[Document],
+    out: epath.PathLike,
+    *,
+    questions: Iterable[Question] = (),
+    settings: DataSettings = DataSettings(),
+    measure: Measure | None = None,
+    teacher: Teacher | None = None,
+    provenance: dict[str, Any] | None = None,
+) -> Prepared:
+    """Writes prepared data to `out`. What an earlier call wrote there is replaced only once the new data is whole.
+
+    Args:
+        measure: the token counts of a batch of texts. Without it, lengths are in characters.
+        teacher: given all the units, and the indices of the searchable ones that no user's training question
+            covers, it writes triples for those.
+        provenance: anything that JSON can hold, to be kept in the report.
+    """
+    max_length = settings.max_unit_length or (MAX_UNIT_TOKENS if measure else MAX_UNIT_CHARACTERS)
+    asked = list(questions)  # First, so that a broken row is reported before the long pass over the corpus.
+    rng = np.random.default_rng(settings.seed)
+    with staged(epath.Path(out)) as folder:
+        shards = folder / "shards"
+        inventory = ingest(
+            documents,
+            folder,
+            sentences_per_unit=settings.sentences_per_unit,
+            max_length=max_length,
+            measure=measure or count_characters,
+        )
+        units, document_of = Records(shards / "units", Unit), inventory.document_of
+        held_out_documents = splits.hold_out(len(inventory.ids), settings.held_out_documents, rng)
+        held_out = held_out_documents[document_of]
+
+        aligned, dropped = align(asked, units, inventory.units_of)
+        user, searchable = _split_user(aligned, document_of, held_out, settings, rng)
+        wanted = searchable & ~user.covered(len(units))
+        written = teacher(units, np.flatnonzero(wanted).tolist()) if teacher and wanted.any() else ()
+        taught = _split_taught(written, folder / "taught", units, wanted, user, settings, rng)
+
+        both = (user, taught)
+        train = write_records(shards / "train", (t for s in both for t in s.select(s.train)))
+        validation = write_records(shards / "validation", (t for s in both for t in s.select(s.validation)))
+        indices: dict[str, Any] = {
+            "searchable": np.flatnonzero(searchable),
+            "held_out": np.flatnonzero(held_out),
+            "uncovered": np.flatnonzero(wanted & ~taught.covered(len(units))),
+            "document_of": document_of,
+        }
+        np.savez(shards / "indices.npz", **indices)
+        coverage = np.select([wanted, searchable], [COVERAGES.index("probes"), COVERAGES.index("questions")])
+        Catalog.build(
+            ids=list(inventory.ids),
+            titles=inventory.titles,
+            coverages=inventory.highest_by_document(coverage),
+            unit_fingerprints=inventory.unit_fingerprints,
+            document_of=document_of,
+            question_fingerprints=np.concatenate([s.questions[s.train | s.validation] for s in both]),
+        ).save(folder / "catalog.npz")
+
+        report = {
+            "format_version": FORMAT_VERSION,
+            "counts": {
+                "documents": len(inventory.ids),
+                "empty_documents": inventory.empty_documents,
+                "held_out_documents": int(held_out_documents.sum()),
+                "units": len(units),
+                "duplicate_units": inventory.duplicate_units,
+                **{f"{name}_units": len(indices[name]) for name in ("searchable", "held_out", "uncovered")},
+                "questions": len(asked),
+                "teacher_questions": len(taught.triples),
+                "train": train,
+                "validation": validation,
+            },
+            "dropped_questions": dict((dropped + user.dropped).most_common()),
+            "dropped_teacher_questions": dict((+taught.dropped).most_common()),
+            "lengths": {
+                "unit": "tokens" if measure else "characters",
+                "limit": max_length,
+                "longest_unit": inventory.longest_unit,
+                "total_unit": inventory.total_unit_length,
+                "total_document": inventory.total_document_length,
+            },
+            "settings": dataclasses.asdict(settings),
+            "provenance": provenance or {},
+            "checksum": _checksum(shards, indices),
+        }
+        (folder / "report.json").write_text(json.dumps(report, indent=2) + "\n")
+    return Prepared(out)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Split:
+    """Triples, with the unit and question fingerprint of each, and masks that say where each goes."""
+
+    triples: Sequence[Triple]
+    units: np.ndarray
+    questions: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+    dropped: collections.Counter[str]
+
+    def select(self, mask: np.ndarray) -> Iterator[Triple]:
+        return itertools.compress(self.triples, mask)
+
+    def covered(self, units: int) -> np.ndarray:
+        return np.bincount(self.units[self.train], minlength=units) > 0
+
+
+def _keys(triples: Sequence[Triple]) -> tuple[np.ndarray, np.ndarray]:
+    units = np.fromiter((triple.unit for triple in triples), np.int64)
+    return units, fingerprint_array(question_fingerprint(triple.question) for triple in triples)
+
+
+def _split_user(
+    aligned: list[Triple],
+    document_of: np.ndarray,
+    held_out: np.ndarray,
+    settings: DataSettings,
+    rng: np.random.Generator,
+) -> tuple[_Split, np.ndarray]:
+    """Also returns the mask of searchable units."""
+    triples = [triple for triple in aligned if not held_out[triple.unit]]
+    units, questions = _keys(triples)
+    by_document = settings.split == "document"
+    size = min(splits.share(settings.validation_fraction, len(triples)), settings.max_validation)
+    chosen = splits.choose_groups(document_of[units] if by_document else questions, size, rng)
+    searchable = ~held_out
+    if by_document:
+        searchable &= ~np.isin(document_of, document_of[units[chosen]])
+    unseen = chosen & ~np.isin(questions, questions[~chosen])
+    validation = unseen & (np.cumsum(unseen) <= settings.max_validation)
+    dropped = {
+        "in a held-out document": len(aligned) - len(triples),
+        "also in training": int((chosen & ~unseen).sum()),
+        "over max_validation": int((unseen & ~validation).sum()),
+    }
+    return _Split(triples, units, questions, ~chosen, validation, collections.Counter(dropped)), searchable
+
+
+def _split_taught(
+    written: Iterable[Triple],
+    scratch: epath.Path,
+    units: Sequence[Unit],
+    wanted: np.ndarray,
+    user: _Split,
+    settings: DataSettings,
+    rng: np.random.Generator,
+) -> _Split:
+    """A teacher may write millions of triples, so they wait on disk in `scratch`."""
+    dropped: collections.Counter[str] = collections.Counter()
+    validating = set(user.questions[user.validation].view("V16").tolist())
+    with RecordWriter(scratch) as writer:
+        for triple in written:
+            if not (0 <= triple.unit < len(units) and wanted[triple.unit]):
+                dropped["not asked for"] += 1
+            elif not triple.reference or triple.reference not in units[triple.unit].content:
+                dropped[NOT_FOUND] += 1
+            elif question_fingerprint(triple.question) in validating:
+                dropped["also in validation"] += 1
+            else:
+                writer.write(triple)
+    triples = Records(scratch, Triple)
+    indices, questions = _keys(triples)
+    _, group_of, sizes = np.unique(questions, return_inverse=True, return_counts=True)
+    unique = (sizes[group_of] == 1) & ~np.isin(questions, user.questions)
+    room = settings.max_validation - int(user.validation.sum())
+    size = min(splits.share(settings.validation_fraction, len(triples)), room)
+    validation = splits.choose_spare(indices, unique, size, rng)
+    return _Split(triples, indices, questions, ~validation, validation, dropped)
+
+
+def _checksum(shards: epath.Path, indices: dict[str, np.ndarray]) -> str:
+    parts = [Records(shards / name, object).checksum for name in STORES]
+    parts += [hashlib.sha256(values.astype("<i8").tobytes()).hexdigest() for values in indices.values()]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
