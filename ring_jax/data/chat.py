@@ -1,0 +1,94 @@
+"""A model's tokenizer and chat template. Training and asking both go through this one class."""
+
+import datetime
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.sandbox
+from tokenizers import Tokenizer
+
+from ring_jax.errors import RingError, require
+from ring_jax.model.base import Base
+
+_USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
+_NO_TEMPLATE = "{{ bos_token }}Question: {{ messages[0].content }}\nResponse:\n"
+
+
+class Chat:
+    """Turns text into tokens. Only the template can produce a marker: in a user's text, a marker is plain text."""
+
+    def __init__(self, base: Base) -> None:
+        spec, config = base.json("tokenizer.json"), base.json("tokenizer_config.json")
+        require(spec, f"The base model {base.name} has no tokenizer.json. Save its fast tokenizer beside the weights.")
+        spec |= {"truncation": None, "padding": None}
+        self._marked = Tokenizer.from_str(json.dumps(spec))
+        self._plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
+        markers = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        marker = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))) or r"\b\B")
+
+        question = {"role": "user", "content": _USER}
+        before, _, after = _render(base, config, [question], add_generation_prompt=True).partition(_USER)
+        # Tokenizers split at markers, so text between the two nearest ones tokenises as it would in the whole prompt.
+        cut = max((match.end() for match in marker.finditer(before)), default=0)
+        resume = min((match.start() for match in marker.finditer(after)), default=len(after))
+        self._around = before[cut:], after[:resume]
+        self._closing = self._marked.encode(after[resume:], add_special_tokens=False).ids
+        self.opening: list[int] = self._marked.encode(before[:cut], add_special_tokens=False).ids
+        """The tokens that every prompt starts with."""
+
+        turn = _render(base, config, [question, {"role": "assistant", "content": _ASSISTANT}])
+        ends = [markers[text] for text in marker.findall(turn.partition(_ASSISTANT)[2])[:1]]
+        ends.append(markers.get(_token_text(config.get("eos_token"))))
+        for name in ("generation_config.json", "config.json"):
+            ids = base.json(name).get("eos_token_id")
+            ends += ids if isinstance(ids, list) else [ids]
+        self.stop_ids: tuple[int, ...] = tuple(dict.fromkeys(end for end in ends if end is not None))
+        """The tokens that end a response. Training uses the first."""
+        require(self.stop_ids, f"The base model {base.name} names no end-of-text token. Set eos_token_id in its config.")
+
+    def prompt(self, text: str) -> list[int]:
+        """One user turn, ready for the model's response."""
+        return self.opening + self.encode(self._around[0] + text.strip() + self._around[1]) + self._closing
+
+    def encode(self, text: str) -> list[int]:
+        return self._plain.encode(text, add_special_tokens=False).ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._marked.decode(list(tokens), skip_special_tokens=True)
+
+    def measure(self, texts: list[str]) -> list[int]:
+        return [len(encoding) for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]
+
+
+def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], **options: bool) -> str:
+    file = base.folder / "chat_template.jinja"
+    template = file.read_text(encoding="utf-8") if file.exists() else config.get("chat_template") or _NO_TEMPLATE
+    if isinstance(template, list):
+        template = {entry["name"]: entry["template"] for entry in template}["default"]
+
+    def fail(message: str) -> NoReturn:
+        raise jinja2.TemplateError(message)
+
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    try:
+        # `generation` blocks only mark a response for transformers; masks here come from lengths.
+        return environment.from_string(re.sub(r"(\{%-?\s*(?:end)?)generation\b", r"\1with", template)).render(
+            messages=messages,
+            enable_thinking=False,
+            raise_exception=fail,
+            # A fixed date, so that the prompt a run was trained on is the prompt it is asked with.
+            strftime_now=datetime.date(2024, 7, 26).strftime,
+            **{key: _token_text(value) for key, value in config.items() if key.endswith("_token")},
+            **options,
+        )
+    except jinja2.TemplateError as error:
+        raise RingError(f"The chat template of {base.name} cannot be rendered: {error}") from None
+
+
+def _token_text(token: Any) -> str:
+    return token["content"] if isinstance(token, dict) else token or ""

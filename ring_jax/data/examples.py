@@ -1,0 +1,84 @@
+"""Training examples as arrays of tokens: DCA views for CPT, and prompts with responses for SFT and RL.
+
+An example leaves out the chat template's opening. A packed row holds that once, for all its examples.
+"""
+
+import collections
+import itertools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from ring_jax.corpus import markup
+from ring_jax.corpus.records import Instruction, Triple, Unit
+from ring_jax.data.chat import Chat
+from ring_jax.model.experts import BASIC
+
+Example = dict[str, np.ndarray]
+"""`tokens`, `targets`, `weights` (of each target in the loss), `is_context` and `route`, all of one length."""
+
+
+def _example(tokens: Sequence[int], route: int) -> Example:
+    return {
+        "tokens": np.array(tokens, np.int32),
+        "targets": np.array([*tokens[1:], 0], np.int32),
+        "weights": np.zeros(len(tokens), np.float32),
+        "is_context": np.zeros(len(tokens), np.int32),
+        "route": np.full(len(tokens), route, np.int32),
+    }
+
+
+def dca_view(tokens: Sequence[int], alpha: float, weight: float, route: int) -> Example:
+    """The first `alpha` of the tokens are the target block, and the rest its context.
+
+    The block's weights sum to `weight`. Its last position would predict a token that it can see, so it has none.
+    """
+    example = _example(tokens, route)
+    split = int(alpha * len(tokens))
+    example["is_context"][split:] = 1
+    if split > 1:
+        example["weights"][: split - 1] = weight / (split - 1)
+    return example
+
+
+def exchange(chat: Chat, prompt: Sequence[int], response: Sequence[int], route: int) -> Example:
+    """Loss on the response alone. The mask comes from lengths, so no token id is special."""
+    prompt = prompt[len(chat.opening) :]
+    example = _example([*prompt, *response], route)
+    example["weights"][len(prompt) - 1 :] = 1
+    return {name: array[:-1] for name, array in example.items()}
+
+
+def search_example(chat: Chat, triple: Triple, unit: Unit, route: int, opening_tokens: int | None = None) -> Example:
+    """A question with its whole response or, given `opening_tokens`, with only the opening of its unit."""
+    block = chat.encode(markup.retrieval_block(unit))
+    if opening_tokens is None:
+        block += [*chat.encode(markup.answer_block(triple.answer)), chat.stop_ids[0]]
+    else:
+        block = block[: content_start(chat, block) + opening_tokens]
+    return exchange(chat, chat.prompt(triple.question), chat.encode(markup.LEAD_IN) + block, route)
+
+
+def general_example(chat: Chat, instruction: Instruction) -> Example:
+    response = chat.encode(instruction.response or "") + list(chat.stop_ids[: instruction.complete])
+    return exchange(chat, chat.prompt(instruction.prompt), response, BASIC)
+
+
+def content_start(chat: Chat, block: Sequence[int]) -> int:
+    """How many tokens of a retrieval block come before its content; all of them, if it has none yet."""
+    return next((n for n in range(len(block)) if markup.CONTENT_START in chat.decode(block[:n])), len(block))
+
+
+def opening_tokens(chat: Chat, units: Sequence[Unit], sample: int = 4096) -> int:
+    """How far into its content a search must go before it has named one unit."""
+    by_title = collections.defaultdict(list)
+    for unit in itertools.islice(units, sample):
+        block = chat.encode(markup.retrieval_block(unit))
+        by_title[unit.title].append(block[content_start(chat, block) :])
+    shared = [
+        len(os.path.commonprefix(pair))  # noqa: RUF071
+        for contents in by_title.values()
+        for pair in itertools.pairwise(sorted(contents))
+    ]
+    return int(np.clip(np.quantile(shared or [0], 0.99, method="higher") + 2, 4, 48))

@@ -1,0 +1,67 @@
+"""Packs a stream of examples into batches, with Grain."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import grain
+import numpy as np
+
+from ring_jax import hosts
+from ring_jax.data.batch import Batch, Layout, Row
+from ring_jax.data.examples import Example
+
+_FEATURES = ("tokens", "targets", "weights", "is_context", "route")
+_OPEN_ROWS = 4
+
+
+def pack(examples: grain.MapDataset[Example], room: int) -> grain.IterDataset[Row]:
+    """First-fit rows of `room` tokens. An example longer than a row loses its end."""
+    cut = examples.map(lambda example: {name: example[name][:room] for name in _FEATURES})
+    rows = grain.experimental.FirstFitPackIterDataset(
+        cut.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)),
+        length_struct=dict.fromkeys(_FEATURES, room),
+        num_packing_bins=_OPEN_ROWS,
+        shuffle_bins=False,
+    )
+    return rows.map(
+        lambda row: (
+            {name: row[name] for name in _FEATURES}
+            | {"segment_ids": row["tokens_segment_ids"], "positions": row["tokens_positions"]}
+        )
+    )
+
+
+class PackedBatches:
+    """Batches from an endless stream of examples.
+
+    Row r of every batch packs its own lane of the stream: examples r, r + rows, and so on. A host reads only the
+    lanes of its devices, and the global batch is the same for any number of hosts.
+    """
+
+    def __init__(self, examples: grain.MapDataset[Example], layout: Layout) -> None:
+        self._layout = layout
+        self._lanes = {row: iter(pack(examples[row :: layout.rows], layout.room)) for row in layout.local_rows()}
+
+    def draw(self, model: object) -> tuple[list[Batch], dict[str, Any]]:
+        return [self._layout.assemble({row: next(lane) for row, lane in self._lanes.items()})], {}
+
+    def get_state(self) -> dict[str, Any]:
+        states = hosts.exchange({str(row): lane.get_state() for row, lane in self._lanes.items()})
+        return {row: state for share in states for row, state in share.items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for row, lane in self._lanes.items():
+            lane.set_state(state[str(row)])
+
+
+def fixed_batches(examples: Sequence[Example], layout: Layout) -> Iterator[Batch]:
+    """Each example once, for measuring a loss."""
+    rows = iter(pack(grain.MapDataset.source(examples), layout.room))
+    while some := list(itertools.islice(rows, layout.rows)):
+        yield layout.assemble(dict(enumerate(some)))
+
+
+def single_row(example: Example) -> Row:
+    length = len(example["tokens"])
+    return example | {"segment_ids": np.ones(length, np.int32), "positions": np.arange(length, dtype=np.int32)}

@@ -1,0 +1,110 @@
+"""Grouped-query attention, over packed rows (`Packed`) or over a KV cache (`Cache`)."""
+
+import functools
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx, struct
+from jaxtyping import Array, Bool, Float, Int
+
+from pallas_kernels import dual_causal_attention
+from pallas_kernels.reference import dual_causal_mask
+from ring_jax.model.config import Architecture, Execution
+from ring_jax.model.layers import Hidden, Init, RMSNorm, project
+from ring_jax.model.rope import Rotation, rotate
+from ring_jax.sharding import constrain, partition
+
+Heads = Float[Array, "batch length heads dim"]
+Keys = Float[Array, "batch kv_heads slots dim"]
+
+
+def _masked_attention(q: Heads, k: Keys, v: Keys, mask: Bool[Array, "batch length slots"]) -> Heads:
+    batch, length, heads, dim = q.shape
+    grouped = q.reshape(batch, length, k.shape[1], -1, dim)
+    scores = jnp.einsum("bqhgd,bhkd->bhgqk", grouped, k, preferred_element_type=jnp.float32) * dim**-0.5
+    weights = jax.nn.softmax(jnp.where(mask[:, None, None], scores, -1e30)).astype(v.dtype)
+    return jnp.einsum("bhgqk,bhkd->bqhgd", weights, v).reshape(batch, length, heads, dim)
+
+
+class Packed(struct.PyTreeNode):
+    """Rows of whole examples under the Dual Causal Attention mask, which is causal when nothing is context."""
+
+    segment_ids: Int[Array, "batch length"]
+    is_context: Bool[Array, "batch length"]
+    sealed: bool = struct.field(pytree_node=False, default=True)
+    shared_prefix: int = struct.field(pytree_node=False, default=0)
+
+    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+        if execution.attention == "xla":
+            mask = dual_causal_mask(
+                self.segment_ids, self.is_context, sealed=self.sealed, shared_prefix=self.shared_prefix
+            )
+            return _masked_attention(q, k.swapaxes(1, 2), v.swapaxes(1, 2), mask), self
+        kernel = functools.partial(
+            dual_causal_attention,
+            sealed=self.sealed,
+            shared_prefix=self.shared_prefix,
+            interpret=execution.attention == "interpret",
+        )
+        # Query heads are split only as far as key heads can be, so that each group stays on one device.
+        heads = partition(execution.mesh, k.shape, ("batch", None, "heads", None))
+        rows = partition(execution.mesh, self.segment_ids.shape, ("batch", None))
+        sharded = jax.shard_map(
+            kernel, mesh=execution.mesh, in_specs=(heads, heads, heads, rows, rows), out_specs=heads, check_vma=False
+        )
+        return sharded(q, k, v, self.segment_ids, self.is_context), self
+
+
+class Cache(struct.PyTreeNode):
+    """Keys and values so far. New tokens are written from `slot` on, and see the slots that `mask` allows.
+
+    The mask is explicit so that a row can hold a tree of beams as well as a chain of tokens.
+    """
+
+    keys: Float[Array, "layer batch kv_heads slots dim"]
+    values: Float[Array, "layer batch kv_heads slots dim"]
+    slot: Int[Array, ""]
+    mask: Bool[Array, "batch length slots"] | None = None
+
+    @classmethod
+    def empty(cls, arch: Architecture, execution: Execution, batch: int, slots: int) -> Self:
+        zeros = jnp.zeros((arch.layers, batch, arch.kv_heads, slots, arch.head_dim), execution.dtype)
+        zeros = constrain(zeros, execution.mesh, None, "batch", "heads", None, None)
+        return cls(zeros, zeros, jnp.int32(0))
+
+    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+        assert self.mask is not None
+        at = (layer, 0, 0, self.slot, 0)
+        keys = jax.lax.dynamic_update_slice(self.keys, k.swapaxes(1, 2)[None], at)
+        values = jax.lax.dynamic_update_slice(self.values, v.swapaxes(1, 2)[None], at)
+        return _masked_attention(q, keys[layer], values[layer], self.mask), self.replace(keys=keys, values=values)
+
+
+class Attention(nnx.Module):
+    def __init__(self, arch: Architecture, init: Init) -> None:
+        self.head_dim = arch.head_dim
+        queries, keys = arch.heads * arch.head_dim, arch.kv_heads * arch.head_dim
+        self.query = init("query", (arch.embed, queries), ("embed", "heads"))
+        self.key = init("key", (arch.embed, keys), ("embed", "heads"))
+        self.value = init("value", (arch.embed, keys), ("embed", "heads"))
+        self.output = init("output", (queries, arch.embed), ("heads", "embed"))
+        self.query_bias = init("query_bias", (queries,), ("heads",)) if arch.qkv_bias else None
+        self.key_bias = init("key_bias", (keys,), ("heads",)) if arch.qkv_bias else None
+        self.value_bias = init("value_bias", (keys,), ("heads",)) if arch.qkv_bias else None
+        self.output_bias = init("output_bias", (arch.embed,), (None,)) if arch.output_bias else None
+        self.query_norm = RMSNorm("query_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
+        self.key_norm = RMSNorm("key_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
+
+    def __call__(
+        self, x: Hidden, rotation: Rotation, view: Packed | Cache, layer: Array, execution: Execution
+    ) -> tuple[Hidden, Packed | Cache]:
+        def heads(weight: nnx.Param, bias: nnx.Param | None) -> Heads:
+            y = project(x, weight, bias).reshape(*x.shape[:2], -1, self.head_dim)
+            return constrain(y, execution.mesh, "batch", None, "heads", None)
+
+        q, k, v = heads(self.query, self.query_bias), heads(self.key, self.key_bias), heads(self.value, self.value_bias)
+        if self.query_norm is not None and self.key_norm is not None:
+            q, k = self.query_norm(q), self.key_norm(k)
+        y, view = view.attend(rotate(q, rotation), rotate(k, rotation), v, layer, execution)
+        return project(y.reshape(*x.shape[:2], -1), self.output, self.output_bias), view

@@ -1,0 +1,92 @@
+"""Finds a base model's files, on the Hugging Face Hub or in a folder."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import pathlib
+import tempfile
+from collections.abc import Sequence
+from typing import Any, Self
+
+import huggingface_hub
+from etils import epath
+
+from ring_jax.errors import RingError, require
+from ring_jax.model.config import Architecture
+
+_SMALL_FILES = ("*.json", "*.jinja")
+_WEIGHT_FILES = ("model*.safetensors",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Base:
+    name: str
+    """A Hub name, or an absolute path."""
+    revision: str | None
+    folder: pathlib.Path
+
+    @classmethod
+    def find(cls, name: epath.PathLike, revision: str | None = None, *, weights: bool = True) -> Self:
+        """Fetches the config first, so that an unsupported model is refused before its weights are downloaded."""
+        base = cls._fetch(str(name), revision, _SMALL_FILES)
+        require(base.json("config.json"), f"The base model {name} has no config.json. Give a Hugging Face checkpoint.")
+        base.architecture  # noqa: B018
+        if weights:
+            base = cls._fetch(base.name, base.revision, _SMALL_FILES + _WEIGHT_FILES)
+            require(base.weight_files, f"The base model {name} has no model.safetensors. Save it in that format.")
+        return base
+
+    @classmethod
+    def _fetch(cls, name: str, revision: str | None, patterns: Sequence[str]) -> Self:
+        if "://" in name:
+            return cls(name, None, _local_copy(epath.Path(name), patterns))
+        folder = pathlib.Path(name).expanduser().resolve()
+        if folder.is_dir():
+            return cls(str(folder), None, folder)
+        try:
+            folder = pathlib.Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns]))
+        except (OSError, ValueError) as error:
+            raise RingError(
+                f"The base model {name} is not a folder, and could not be fetched from the Hugging Face Hub "
+                f"({str(error).strip().splitlines()[0]}). Check the name, or log in if the model is gated."
+            ) from None
+        return cls(name, folder.name, folder)
+
+    def json(self, name: str) -> dict[str, Any]:
+        """One of the model's JSON files, or {} if it has no such file."""
+        path = self.folder / name
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise RingError(f"{path} is not valid JSON ({error}). Fetch the base model again.") from None
+
+    @functools.cached_property
+    def architecture(self) -> Architecture:
+        return Architecture.from_config(self.json("config.json"))
+
+    @functools.cached_property
+    def weight_files(self) -> list[pathlib.Path]:
+        names = set(self.json("model.safetensors.index.json").get("weight_map", {}).values())
+        return [self.folder / name for name in sorted(names)] or list(self.folder.glob("model.safetensors"))
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """Identifies the weights, wherever they are kept."""
+        digest = hashlib.sha256()
+        for path in self.weight_files:
+            require(path.exists(), f"{path} is missing. Fetch the base model again.")
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+
+def _local_copy(remote: epath.Path, patterns: Sequence[str]) -> pathlib.Path:
+    """Safetensors files are memory-mapped, so a bucket's files are copied to this host, once."""
+    folder = pathlib.Path(tempfile.gettempdir(), "ring-jax", hashlib.sha256(str(remote).encode()).hexdigest()[:16])
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in (path for pattern in patterns for path in remote.glob(pattern)):
+        local = folder / path.name
+        if not local.exists() or local.stat().st_size != path.stat().length:
+            path.copy(local, overwrite=True)
+    return folder

@@ -1,0 +1,84 @@
+"""The Mixture-of-Memory Experts: Knowledge Experts, and the router that chooses between them and the Basic Expert."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+from flax import nnx, struct
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from ring_jax.model.config import Architecture
+from ring_jax.model.expert_parallel import apply_experts
+from ring_jax.model.layers import MLP, Hidden, Init
+
+Route = Int[Array, "batch length"]
+"""For each token: `BASIC`, a Knowledge Expert counted from 1, or `NO_ROUTE`."""
+BASIC = 0
+NO_ROUTE = -1
+
+
+class Routing(enum.Enum):
+    """Which experts a pass can use. It is static, so that an expert that no token can reach is not computed."""
+
+    LEARNED = enum.auto()
+    """The router chooses, except for tokens that are given a route."""
+    BASIC = enum.auto()
+    """The base model."""
+    KNOWLEDGE = enum.auto()
+    """Every token goes to the Knowledge Expert of its route, or else to the first."""
+    RECITE = enum.auto()
+    """As `KNOWLEDGE`, behind the base model's gate: the memory as CPT wrote it, before the search gate trained."""
+
+
+class Routed(struct.PyTreeNode):
+    """What the routers did. The decoder stacks these by layer."""
+
+    log_probs: Float[Array, "*layer batch length choices"]
+    choice: Int[Array, "*layer batch length"]
+
+
+class Router(nnx.Module):
+    """`softmax(W h)`. W starts at zero, where the tie goes to the Basic Expert."""
+
+    def __init__(self, arch: Architecture, count: int, init: Init) -> None:
+        self.basic_row = init("router", (1, arch.embed), (None, None))
+        self.knowledge_rows = init("router", (count, arch.embed), (None, None))
+
+    def __call__(self, x: Hidden) -> Float[Array, "batch length choices"]:
+        rows = jnp.concatenate([self.basic_row[...], self.knowledge_rows[...]])
+        # The router reads the hidden state, but its losses must not reshape it through the gates below.
+        x = jax.lax.stop_gradient(x).astype(jnp.float32)
+        return jax.nn.log_softmax(jnp.einsum("ble,ce->blc", x, rows, precision="highest"))
+
+
+class MemoryExperts(nnx.Module):
+    """What RING adds to a layer. Each Knowledge Expert starts as a copy of the Basic Expert."""
+
+    def __init__(self, arch: Architecture, count: int, init: Init) -> None:
+        self.router = Router(arch, count, init)
+        self.search_gate = init("search_gate", (count, arch.embed, arch.mlp), ("expert", "embed", "mlp"))
+        self.memory_up = init("memory_up", (count, arch.embed, arch.mlp), ("expert", "embed", "mlp"))
+        self.memory_down = init("memory_down", (count, arch.mlp, arch.embed), ("expert", "mlp", "embed"))
+
+    def __call__(self, x: Hidden, basic: MLP, routing: Routing, route: Route, mesh: Mesh) -> tuple[Hidden, Routed]:
+        log_probs = self.router(x)
+        if routing is Routing.BASIC:
+            return basic(x), Routed(log_probs, jnp.full_like(route, BASIC))
+        if routing is not Routing.LEARNED:
+            choice = jnp.maximum(route, 1)
+            gate = basic.gate if routing is Routing.RECITE else self.search_gate
+            return self._knowledge(x, choice, gate[...], mesh), Routed(log_probs, choice)
+
+        choice = jnp.where(route == NO_ROUTE, log_probs.argmax(-1), route)
+        y = jnp.where(choice[..., None] == BASIC, basic(x), self._knowledge(x, choice, self.search_gate[...], mesh))
+        # An argmax has no gradient. p / stop_gradient(p) is exactly 1, and gives the router one.
+        chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)
+        return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice)
+
+    def _knowledge(self, x: Hidden, choice: Route, gate: Array, mesh: Mesh) -> Hidden:
+        gate, up, down = (weight.astype(x.dtype) for weight in (gate, self.memory_up[...], self.memory_down[...]))
+        gate = jnp.broadcast_to(gate, up.shape)
+        if len(up) == 1:  # One expert needs no dispatch, and is sharded like any MLP.
+            return (jax.nn.silu(x @ gate[0]) * (x @ up[0])) @ down[0]
+        return apply_experts(x, choice - 1, gate, up, down, mesh)

@@ -1,0 +1,45 @@
+"""The frozen building blocks, and `Init`, through which every module gets its parameters."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from ring_jax.model.config import Architecture
+from ring_jax.sharding import Axes
+
+Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
+"""Gives the parameter with this name, shape and logical axes: from a checkpoint, or as a bare shape."""
+
+Hidden = Float[Array, "batch length embed"]
+
+
+def project(x: Array, weight: nnx.Param, bias: nnx.Param | None = None) -> Array:
+    """A linear map in the activations' precision, whatever the precision of the stored weight."""
+    y = x @ weight[...].astype(x.dtype)
+    return y if bias is None else y + bias[...].astype(x.dtype)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, name: str, size: int, epsilon: float, init: Init) -> None:
+        self.scale = init(name, (size,), (None,))
+        self.epsilon = epsilon
+
+    def __call__(self, x: Array) -> Array:
+        y = x.astype(jnp.float32)
+        y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        return y.astype(x.dtype) * self.scale[...].astype(x.dtype)
+
+
+class MLP(nnx.Module):
+    """The base model's MLP. In a layer with experts it is the Basic Expert."""
+
+    def __init__(self, arch: Architecture, init: Init) -> None:
+        self.gate = init("gate", (arch.embed, arch.mlp), ("embed", "mlp"))
+        self.up = init("up", (arch.embed, arch.mlp), ("embed", "mlp"))
+        self.down = init("down", (arch.mlp, arch.embed), ("mlp", "embed"))
+
+    def __call__(self, x: Hidden) -> Hidden:
+        return project(jax.nn.silu(project(x, self.gate)) * project(x, self.up), self.down)

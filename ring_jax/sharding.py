@@ -1,0 +1,79 @@
+"""The mesh, and the one table from logical axes to mesh axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from ring_jax.errors import require
+
+MESH_AXES = ("data", "fsdp", "expert", "tensor")
+
+# Outside the Knowledge Experts the `expert` axis acts as more `fsdp`, so it never leaves a device idle.
+RULES: Mapping[str, tuple[str, ...]] = {
+    "batch": ("data", "fsdp", "expert"),
+    "expert": ("expert",),
+    "embed": ("fsdp", "expert"),
+    "heads": ("tensor",),
+    "mlp": ("tensor",),
+    "vocab": ("tensor",),
+}
+
+Axes = tuple[str | None, ...]
+
+
+def make_mesh(sizes: Mapping[str, int], devices: Sequence[jax.Device] | None = None) -> Mesh:
+    """A mesh over all the devices. Those that `sizes` leaves over go to `data`."""
+    devices = devices or jax.devices()
+    unknown = sorted(set(sizes) - set(MESH_AXES))
+    require(not unknown, f"MESH has no axis {unknown}. Its axes are {', '.join(MESH_AXES)}.")
+    require(all(size >= 1 for size in sizes.values()), f"Every size in MESH must be at least 1, not {dict(sizes)}.")
+    sizes = {"data": len(devices) // math.prod(sizes.values()), **sizes}
+    shape = [sizes.get(axis, 1) for axis in MESH_AXES]
+    require(
+        math.prod(shape) == len(devices),
+        f"MESH does not fit the {len(devices)} device(s) here. The product of its sizes must divide that number.",
+    )
+    grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+
+
+def partition(mesh: Mesh, shape: Sequence[int], axes: Axes) -> PartitionSpec:
+    """Applies `RULES`. A mesh axis goes to the first dimension that asks for it and that it divides."""
+    free = {axis for axis in MESH_AXES if mesh.shape[axis] > 1}
+    spec = []
+    for size, logical in zip(shape, axes, strict=True):
+        taken = []
+        for axis in RULES[logical] if logical else ():
+            if axis in free and size % mesh.shape[axis] == 0:
+                free.remove(axis)
+                size //= mesh.shape[axis]
+                taken.append(axis)
+        spec.append(tuple(taken) or None)
+    return PartitionSpec(*spec)
+
+
+def sharding(mesh: Mesh, shape: Sequence[int], axes: Axes) -> NamedSharding:
+    return NamedSharding(mesh, partition(mesh, shape, axes))
+
+
+def constrain(x: jax.Array, mesh: Mesh, *axes: str | None) -> jax.Array:
+    return jax.lax.with_sharding_constraint(x, sharding(mesh, x.shape, axes))
+
+
+def batch_shards(mesh: Mesh) -> int:
+    """The number that a batch's rows must be a multiple of."""
+    return math.prod(mesh.shape[axis] for axis in RULES["batch"])
+
+
+def put_rows(array: np.ndarray, mesh: Mesh) -> jax.Array:
+    """Shards, by its first dimension, an array that every host holds."""
+    target = sharding(mesh, array.shape, ("batch",) + (None,) * (array.ndim - 1))
+    return jax.make_array_from_callback(array.shape, target, lambda index: array[index])
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
