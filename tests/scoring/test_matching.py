@@ -1,0 +1,80 @@
+import random
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ring_jax.scoring.matching import exact_match, f1, has_answer, normalise, substring_overlap
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("  The Heron-Tower, a landmark!\n", "heron tower landmark"),
+        ("STRASSE Straße", "strasse strasse"),
+        ("1,200 or 3.5, then 1,2.", "1200 or 3.5 then 1 2"),
+        ("建于１７４２年。", "建 于 1742 年"),
+        ("हिन्दी भाषा", "हिन्दी भाषा"),
+    ],
+)
+def test_normalise(text, words):
+    assert normalise(text) == words
+
+
+@pytest.mark.parametrize(
+    ("response", "answers", "expected"),
+    [
+        ("It is in the Orrin Delta.", ["nowhere", "orrin delta"], True),
+        ("Skarrow's granary", ["Skarrow"], True),
+        ("about 1200 rafts", ["1,200"], True),
+        ("首都是北京市", ["北京"], True),
+        ("他用Python写的", ["python"], True),
+        ("a party", ["art"], False),
+        ("in 1742", ["17"], False),
+        ("3.5 miles", ["5"], False),
+        ("5,000 miles", ["5"], False),
+        ("京北", ["北京"], False),
+        ("anything", [], False),
+    ],
+)
+def test_has_answer_matches_whole_words(response, answers, expected):
+    assert has_answer(response, answers) is expected
+
+
+@pytest.mark.parametrize("answer", ["", "the", "?!"])
+@pytest.mark.parametrize("score", [has_answer, exact_match, f1])
+def test_an_answer_with_no_words_never_matches(score, answer):
+    assert not score(answer, [answer])
+    assert not score("the tower?!", [answer])
+
+
+def test_exact_match_allows_no_extra_words():
+    assert exact_match("The oxen.", ["cattle", "oxen"])
+    assert not exact_match("two oxen", ["oxen"])
+
+
+def test_f1_takes_the_best_answer_and_counts_repeats_once():
+    assert f1("blue blue rice", ["wheat", "blue rice"]) == pytest.approx(0.8)
+    assert f1("北京市", ["北京"]) == pytest.approx(0.8)
+    assert f1("", ["rice"]) == 0
+
+
+@settings(max_examples=300)
+@given(st.text("abA北", min_size=1, max_size=20), st.text("abA北", max_size=20))
+def test_substring_overlap_equals_brute_force(a, b):
+    longest = max(j - i for i in range(len(a) + 1) for j in range(i, len(a) + 1) if a[i:j] in b)
+    assert substring_overlap(a, b) == substring_overlap(b, a) == longest / max(len(a), len(b))
+
+
+def test_recalling_that_there_is_no_title_is_right():
+    assert substring_overlap("", "") == 1
+
+
+def test_substring_overlap_is_fast_on_long_repetitive_strings():
+    generator = random.Random(0)
+    a, b = ("".join(generator.choices("ab", k=1500)) for _ in range(2))
+    start = time.process_time()
+    substring_overlap(a, b)
+    assert substring_overlap("a" * 1500, "a" * 750 + "b" + "a" * 749) == 0.5
+    assert time.process_time() - start < 0.2
