@@ -1,7 +1,6 @@
 """The backward kernels: one gathers dq for each query block, the other dk and dv for each key block.
 
-Both rebuild a tile's weights from the saved log-sum-exp. Their tiles are [key, query], the transpose of the forward
-kernel's, so that the per-query statistics broadcast as the rows that they are stored as.
+Both rebuild a tile's weights from the saved log-sum-exp.
 """
 
 import functools
@@ -16,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.mask import MaskRule
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, kv_head_of, matmul, tokens_across, tokens_down
+from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, kv_head_of, masked_scores, matmul
 
 
 class _Operands(NamedTuple):
@@ -56,19 +55,19 @@ def _operand_specs(operands: _Operands, block: int, locate: Callable[..., tuple[
 
 
 def _tile(refs: _Operands, rule: MaskRule) -> tuple[Float[Array, "key query"], Float[Array, "key query"]]:
-    """A tile's softmax weights, and the gradient of its scaled scores."""
-    visible = rule.visible(tokens_across(refs.query_tokens[...]), tokens_down(refs.key_tokens[...]))
-    scores = matmul(refs.k[...], refs.q[...], contract=(1, 1)) * refs.q.shape[-1] ** -0.5
-    weights = jnp.exp(jnp.where(visible, scores, -jnp.inf) - refs.logsumexp[...])
+    """A tile's softmax weights, and the gradient of its scaled scores, in the operands' dtype."""
+    scores = masked_scores(refs.q[...], refs.k[...], refs.query_tokens[...], refs.key_tokens[...], rule)
+    weights = jnp.exp(scores - refs.logsumexp[...])
     d_weights = matmul(refs.v[...], refs.d_out[...], contract=(1, 1))
-    return weights, weights * (d_weights - refs.delta[...])
+    d_scores = weights * (d_weights - refs.delta[...])
+    return weights.astype(refs.q.dtype), d_scores.astype(refs.q.dtype)
 
 
 def _dq_kernel(
     schedule: Schedule,
     refs: _Operands,
     dq_ref: Float[Array, "block dim"],
-    acc_ref: Float[Array, "block dim"],
+    acc_ref: Float[Array, "dim block"],
     *,
     rule: MaskRule,
 ) -> None:
@@ -79,11 +78,11 @@ def _dq_kernel(
         acc_ref[...] = jnp.zeros(acc_ref.shape, jnp.float32)
 
     d_scores = _tile(refs, rule)[1]
-    acc_ref[...] += matmul(d_scores, refs.k[...], contract=(0, 0))
+    acc_ref[...] += matmul(refs.k[...], d_scores, contract=(0, 0))
 
     @pl.when(schedule.closes(step, steps))
     def finish() -> None:
-        dq_ref[...] = (acc_ref[...] * dq_ref.shape[-1] ** -0.5).astype(dq_ref.dtype)
+        dq_ref[...] = (acc_ref[...] * dq_ref.shape[-1] ** -0.5).T.astype(dq_ref.dtype)
 
 
 def _dkv_kernel(
@@ -126,7 +125,7 @@ def _dq(operands: _Operands, needed: Bool[Array, "batch query_block key_block"],
             grid=(heads, steps),
             in_specs=[specs],
             out_specs=specs.q,
-            scratch_shapes=[pltpu.VMEM((config.block_size, dim), jnp.float32)],
+            scratch_shapes=[pltpu.VMEM((dim, config.block_size), jnp.float32)],
         ),
         compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
         interpret=config.interpret,

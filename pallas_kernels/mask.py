@@ -3,9 +3,11 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 PADDING = 0
+_FAR = 2**29  # Beyond any position, and still an int32 when doubled.
 
 
 class Tokens(NamedTuple):
@@ -24,11 +26,28 @@ class MaskRule:
     shared_prefix: int
 
     def visible(self, query: Tokens, key: Tokens) -> Bool[Array, "..."]:
-        """Whether each query sees each key. The two sides broadcast against each other."""
-        causal = key.position <= query.position
-        looks_back = causal & (key.is_context | ~query.is_context) if self.sealed else causal
-        looks_ahead = key.is_context & ~query.is_context
-        visible = (query.segment == key.segment) & (looks_back | looks_ahead)
+        """Whether each query sees each key. The two sides broadcast against each other.
+
+        Each condition is folded into an integer for each token first, which leaves few operations of a tile's size.
+        """
+
+        def horizon(place: Int[Array, "..."]) -> Int[Array, "..."]:
+            """The last place that a query sees. Padding sees none."""
+            return jnp.where(query.segment == PADDING, -2 * _FAR, place)
+
+        if self.sealed:
+            in_view = _context_first(key) <= horizon(_context_first(query))
+        else:
+            # Plainly causal, except that a target also sees whatever would precede it were the context first.
+            target_place = jnp.where(query.is_context, -2 * _FAR, query.position)
+            in_view = (key.position <= horizon(query.position)) | (_context_first(key) <= horizon(target_place))
+        visible = in_view & (query.segment == key.segment)
         if self.shared_prefix:
-            visible |= causal & (key.position < self.shared_prefix) & (key.segment != PADDING)
-        return visible & (query.segment != PADDING)
+            shared = (key.position < self.shared_prefix) & (key.segment != PADDING)
+            visible |= jnp.where(shared, key.position, _FAR) <= horizon(query.position)
+        return visible
+
+
+def _context_first(tokens: Tokens) -> Int[Array, "..."]:
+    """Places that put the context before the targets. In this order the sealed mask is plainly causal."""
+    return jnp.where(tokens.is_context, tokens.position - _FAR, tokens.position)

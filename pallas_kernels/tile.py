@@ -33,27 +33,28 @@ def stack_tokens(tokens: Tokens) -> Int[Array, "field token"]:
     return jnp.stack([field.reshape(-1).astype(jnp.int32) for field in tokens])
 
 
-def tokens_across(stacked: Int[Array, "field block"]) -> Tokens:
-    """The tokens that index a tile's columns."""
-    return _spread(*(stacked[i : i + 1, :] for i in range(TOKEN_FIELDS)))
+def masked_scores(
+    q: Float[Array, "query dim"],
+    k: Float[Array, "key dim"],
+    query_tokens: Int[Array, "field query"],
+    key_tokens: Int[Array, "key field"],
+    rule: MaskRule,
+) -> Float[Array, "key query"]:
+    """A tile of scaled scores, -inf where hidden.
 
-
-def tokens_down(stacked: Int[Array, "block field"]) -> Tokens:
-    """The tokens that index a tile's rows. They come transposed, because moving lanes to sublanes is slow."""
-    return _spread(*(stacked[:, i : i + 1] for i in range(TOKEN_FIELDS)))
-
-
-def _spread(*fields: Int[Array, "#block #block"]) -> Tokens:
-    # Broadcast before comparing: Mosaic keeps booleans in mask registers, which have no broadcast.
-    position, segment, is_context = (jnp.broadcast_to(field, (field.size, field.size)) for field in fields)
-    return Tokens(position, segment, is_context != 0)
+    Queries run along the lanes. The softmax then reduces over sublanes, which is cheaper, and its statistics are rows,
+    which take no padding. The keys' tokens come already transposed, to match.
+    """
+    query = Tokens(query_tokens[0:1], query_tokens[1:2], query_tokens[2:3] != 0)
+    key = Tokens(key_tokens[:, 0:1], key_tokens[:, 1:2], key_tokens[:, 2:3] != 0)
+    return jnp.where(rule.visible(query, key), matmul(k, q, contract=(1, 1)) * q.shape[-1] ** -0.5, -jnp.inf)
 
 
 def matmul(
     a: Float[Array, "_ _"], b: Float[Array, "_ _"], *, contract: tuple[int, int] = (1, 0)
 ) -> Float[Array, "_ _"]:
-    """Contracts one axis of each operand, multiplying in `b`'s dtype and accumulating in float32."""
+    """Contracts one axis of each operand, accumulating in float32."""
     # Always explicit: Mosaic rejects bf16 operands under an ambient `jax.default_matmul_precision("highest")`.
     precision = lax.Precision.HIGHEST if b.dtype == jnp.float32 else lax.Precision.DEFAULT
     axes = (((contract[0],), (contract[1],)), ((), ()))
-    return lax.dot_general(a.astype(b.dtype), b, axes, precision=precision, preferred_element_type=jnp.float32)
+    return lax.dot_general(a, b, axes, precision=precision, preferred_element_type=jnp.float32)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax.experimental import topologies
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pallas_kernels import dual_causal_attention
 
@@ -25,7 +26,8 @@ TOPOLOGY = os.environ.get("KERNEL_TEST_TOPOLOGY", "v5e:2x2")
     ],
 )
 def test_forward_and_backward_compile(length, heads, kv_heads, dim, dtype, options):
-    chip = jax.sharding.SingleDeviceSharding(topologies.get_topology_desc(TOPOLOGY, "tpu").devices[0])
+    devices = topologies.get_topology_desc(TOPOLOGY, "tpu").devices
+    chip = NamedSharding(Mesh(devices[:1], ("chip",)), PartitionSpec())
 
     def array(dtype, *trailing):
         return jax.ShapeDtypeStruct((2, length, *trailing), dtype, sharding=chip)
