@@ -47,13 +47,20 @@ class _Store:
             files = sorted(self._folder.glob("*.jsonl"))
             return {key: reply for file in files for key, reply in _rows(file)}
         except OSError as error:
-            raise RingError(f"Cannot keep replies in {self._folder}: {error}. Choose a writable folder.") from error
+            raise self._unusable(error) from error
 
     def add(self, replies: dict[str, str]) -> None:
-        if replies:
-            lines = "".join(json.dumps({"key": key, "reply": reply}) + "\n" for key, reply in replies.items())
+        if not replies:
+            return
+        lines = "".join(json.dumps({"key": key, "reply": reply}) + "\n" for key, reply in replies.items())
+        try:
             (self._folder / f"{uuid.uuid4().hex}.jsonl").write_text(lines)
-            self.replies.update(replies)
+        except OSError as error:
+            raise self._unusable(error) from error
+        self.replies.update(replies)
+
+    def _unusable(self, error: OSError) -> RingError:
+        return RingError(f"Cannot keep replies in {self._folder}: {error}. Choose a writable folder with free space.")
 
 
 def _rows(file: epath.Path) -> Iterator[tuple[str, str]]:
