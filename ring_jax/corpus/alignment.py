@@ -1,7 +1,6 @@
 """Finding the unit that answers each of a user's questions."""
 
 import collections
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -18,6 +17,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _SEVERAL = -1
 _FEW_PHRASES = 32
+_OPENING_WORDS = 5
 
 
 def align(
@@ -130,17 +130,18 @@ def _scan_for(phrases: set[str]) -> Callable[[str], Iterable[str]]:
 
 def _index_of(phrases: set[str]) -> Callable[[str], Iterable[str]]:
     """A search whose time does not grow with the number of phrases."""
-    sizes = collections.defaultdict(set)  # From a phrase's first two words to how many it may have.
+    sizes = collections.defaultdict(set)  # From a phrase's opening words to how many words it may have.
     for phrase in phrases:
         words = phrase.split(" ")
-        sizes[tuple(words[:2])].add(len(words))
+        sizes[tuple(words[:_OPENING_WORDS])].add(len(words))
+    widths = {len(opening) for opening in sizes}
 
     def find(text: str) -> Iterator[str]:
         words = _phrase(text).split(" ")
-        yield from phrases.intersection(words)
-        for start, opening in enumerate(itertools.pairwise(words)):
-            for size in sizes.get(opening, ()):
-                if (candidate := " ".join(words[start : start + size])) in phrases:
-                    yield candidate
+        for width in widths:
+            for start, opening in enumerate(zip(*(words[shift:] for shift in range(width)), strict=False)):
+                for size in sizes.get(opening, ()):
+                    if (candidate := " ".join(words[start : start + size])) in phrases:
+                        yield candidate
 
     return find

@@ -142,7 +142,7 @@ class Records(Sequence[T]):
                 if shard not in self._readers:
                     self._readers[shard] = self._open(shard)
                 rows = self._readers[shard].read(start, end)
-        except (RuntimeError, OSError) as error:
+        except (RuntimeError, IndexError, OSError) as error:  # A damaged shard may look empty.
             file = self._folder / _shard_name(shard)
             raise RingError(f"Cannot read {file}: {error}. Prepare the data again.") from None
         return [self._cls(*(tuple(v) if isinstance(v, list) else v for v in json.loads(row))) for row in rows]
