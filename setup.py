@@ -13,7 +13,11 @@ setup(
     # gin/ is shipped inside the package: at the top level it would shadow gin-config.
     packages=[*find_packages(include=["ring_jax*", "pallas_kernels*"]), "ring_jax.gin"],
     package_dir={"ring_jax.gin": "gin"},
-    package_data={"ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md"], "ring_jax.gin": ["*/*.gin"]},
+    package_data={
+        "pallas_kernels": ["py.typed"],
+        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md"],
+        "ring_jax.gin": ["*/*.gin"],
+    },
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
     install_requires=[
         "array-record",
@@ -52,7 +56,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "torch",
-            "transformers",
+            "transformers[serving]",
         ],
     },
 )

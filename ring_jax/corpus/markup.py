@@ -14,7 +14,9 @@ RETRIEVAL_START, RETRIEVAL_END = "<retrieval>", "</retrieval>"
 ANSWER_START, ANSWER_END = "<answer>", "</answer>"
 CONTENT_START = '", "content": "'
 
-_WELL_FORMED = re.compile(r"[^<]*<retrieval>((?!</?retrieval>).)*</retrieval>\s*<answer>((?!</?answer>).)*</answer>\s*", re.S)
+_WELL_FORMED = re.compile(
+    r"[^<]*<retrieval>((?!</?retrieval>).)*</retrieval>\s*<answer>((?!</?answer>).)*</answer>\s*", re.S
+)
 _STRING = r'"((?:[^"\\]|\\.)*)'
 _FIELDS = re.compile(rf'\s*\{{"title": {_STRING}(?:", "content": {_STRING})?', re.S)
 

@@ -6,6 +6,7 @@ imitate that, so that the search gate learns to key on the former and to ignore 
 
 import re
 import zlib
+from typing import Literal
 
 import numpy as np
 
@@ -26,19 +27,21 @@ _FILLERS = (
     "called|used|known|named|made|happen|first|main|other|people|group|place|part|term|cause|result|use|get|do|"
     "located|considered|example|reason|way|kind|found|take|include|become|say|some|often|another|usually|need"
 )
-_HELD_OUT_ONE_IN = 16
+
+Use = Literal["training", "validation", "test"]
+_USES: tuple[Use, ...] = ("validation", "test", *("training",) * 14)
 
 
-def make_probe(unit: Unit, index: int, rng: np.random.Generator, *, held_out: bool = False) -> Triple:
+def make_probe(unit: Unit, index: int, rng: np.random.Generator, use: Use = "training") -> Triple:
     """A random probe for the unit with this index.
 
-    A hash of the question decides whether it is a training probe or a held-out one, so no text can be both.
+    A hash of the question decides its use, so no text can be both trained on and held out.
     """
     attempt = 0
     while True:
         question, answer, sentence = _draft(unit, rng)
         question += "?" * (attempt // 200)  # A unit of one character has very few probes.
-        if (zlib.crc32(question.encode()) % _HELD_OUT_ONE_IN == 0) == held_out:
+        if _USES[zlib.crc32(question.encode()) % len(_USES)] == use:
             return Triple(question, answer, sentence, index, "probe")
         attempt += 1
 

@@ -95,7 +95,7 @@ class Layout:
             for name, values in row.items():
                 arrays[name][number, start : start + len(values)] = values
             arrays["tokens"][number, :start] = self.opening
-            arrays["segment_ids"][number, :start] = 1
+            arrays["segment_ids"][number, :start] = self.length  # An id of its own, so that it sees no context.
             arrays["route"][number, :start] = self.opening_route
         arrays["positions"][:, :start] = np.arange(start)
         arrays["positions"][:, start:] += start

@@ -47,7 +47,9 @@ class Chat:
             ends += ids if isinstance(ids, list) else [ids]
         self.stop_ids: tuple[int, ...] = tuple(dict.fromkeys(end for end in ends if end is not None))
         """The tokens that end a response. Training uses the first."""
-        require(self.stop_ids, f"The base model {base.name} names no end-of-text token. Set eos_token_id in its config.")
+        require(
+            self.stop_ids, f"The base model {base.name} names no end-of-text token. Set eos_token_id in its config."
+        )
 
     def prompt(self, text: str) -> list[int]:
         """One user turn, ready for the model's response."""

@@ -4,16 +4,22 @@ An example leaves out the chat template's opening. A packed row holds that once,
 """
 
 import collections
+import dataclasses
 import itertools
 import os
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from ring_jax.corpus import markup
+from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.data.chat import Chat
 from ring_jax.model.experts import BASIC
+
+_SAMPLE = 4096
+_BLOCK_TAG_TOKENS = 32
 
 Example = dict[str, np.ndarray]
 """`tokens`, `targets`, `weights` (of each target in the loss), `is_context` and `route`, all of one length."""
@@ -70,15 +76,34 @@ def content_start(chat: Chat, block: Sequence[int]) -> int:
     return next((n for n in range(len(block)) if markup.CONTENT_START in chat.decode(block[:n])), len(block))
 
 
-def opening_tokens(chat: Chat, units: Sequence[Unit], sample: int = 4096) -> int:
+@dataclasses.dataclass(frozen=True)
+class UnitShape:
+    """The sizes, in tokens, that training and searching need to know of a corpus's retrieval blocks."""
+
+    units: int
+    opening_tokens: int
     """How far into its content a search must go before it has named one unit."""
-    by_title = collections.defaultdict(list)
-    for unit in itertools.islice(units, sample):
-        block = chat.encode(markup.retrieval_block(unit))
-        by_title[unit.title].append(block[content_start(chat, block) :])
-    shared = [
-        len(os.path.commonprefix(pair))  # noqa: RUF071
-        for contents in by_title.values()
-        for pair in itertools.pairwise(sorted(contents))
-    ]
-    return int(np.clip(np.quantile(shared or [0], 0.99, method="higher") + 2, 4, 48))
+    longest_opening: int
+    longest_block: int
+
+    @classmethod
+    def measure(cls, chat: Chat, data: Prepared) -> Self:
+        by_title, starts, longest = collections.defaultdict(list), [], 0
+        for unit in itertools.islice(data.units, _SAMPLE):
+            block = chat.encode(markup.retrieval_block(unit))
+            starts.append(content_start(chat, block))
+            by_title[unit.title].append(block[starts[-1] :])
+            longest = max(longest, len(block))
+        shared = [
+            len(os.path.commonprefix(pair))  # noqa: RUF071
+            for contents in by_title.values()
+            for pair in itertools.pairwise(sorted(contents))
+        ]
+        opening = int(np.clip(np.quantile(shared or [0], 0.99, method="higher") + 2, 4, 48))
+        if len(data.units) > _SAMPLE:
+            longest = (
+                max(len(chat.encode(markup.retrieval_block(unit))) for unit in data.units)
+                if (data.report["lengths"]["unit"] != "tokens")
+                else data.report["lengths"]["longest_unit"] + _BLOCK_TAG_TOKENS
+            )
+        return cls(len(data.units), opening, max(starts) + opening, longest)

@@ -45,7 +45,9 @@ class Base:
         if folder.is_dir():
             return cls(str(folder), None, folder)
         try:
-            folder = pathlib.Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns]))
+            folder = pathlib.Path(
+                huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns])
+            )
         except (OSError, ValueError) as error:
             raise RingError(
                 f"The base model {name} is not a folder, and could not be fetched from the Hugging Face Hub "

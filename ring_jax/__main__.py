@@ -1,0 +1,5 @@
+import sys
+
+from ring_jax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,120 @@
+"""The command line. It imports no JAX, so that `--help` and a mistyped flag are quick."""
+
+import argparse
+import ast
+import importlib.metadata
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ring_jax.errors import RingError, require
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RingError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ring", description="Documents in, a model that answers with no retriever out.")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("ring-jax"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, gin: bool = True, json: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if gin:
+            group = sub.add_argument_group(
+                "settings", "Each can be repeated. --gin.NAME=VALUE is short for --gin_param."
+            )
+            group.add_argument(
+                "--gin_file",
+                dest="gin_files",
+                action="append",
+                default=[],
+                metavar="FILE",
+                help="such as runs/paper.gin",
+            )
+            group.add_argument(
+                "--gin_param",
+                dest="gin_params",
+                action="append",
+                default=[],
+                metavar="BINDING",
+                help="such as 'CPT.epochs = 8'",
+            )
+        if json:
+            sub.add_argument("--json", action="store_true", help="print JSON")
+        return sub
+
+    def of_run(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("run", metavar="RUN")
+        sub.add_argument("--stage", metavar="NAME", help="base, cpt, sft or rl (default: the latest)")
+        sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
+        sub.add_argument(
+            "--decline",
+            dest="gin_params",
+            action="append_const",
+            const="Search.decline = True",
+            help="give no answer unless a recollection is verified and relevant",
+        )
+        sub.add_argument(
+            "--single-pass",
+            dest="gin_params",
+            action="append_const",
+            const="Search.single_pass = True",
+            help="recall and answer in one response, as the paper does",
+        )
+
+    demo = command("demo", "Train on a bundled corpus, and show answers before and after.")
+    demo.add_argument("--out", default="runs/demo", metavar="RUN", help="default: runs/demo")
+
+    train = command("train", "Prepare the data, then run CPT, SFT and RL. The same command again resumes.")
+    train.add_argument("--corpus", metavar="PATH", help="the documents: a file or a folder")
+    train.add_argument("--base", metavar="MODEL", help="a Hugging Face name or a folder")
+    train.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
+    train.add_argument("--questions", metavar="PATH", help="training questions (default: rule-made probes alone)")
+    train.add_argument("--general", metavar="PATH", help="requests that need no search (default: a bundled set)")
+    train.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
+    train.add_argument("--stages", metavar="LIST", help="some of cpt,sft,rl")
+    train.add_argument(
+        "--from", dest="start_from", metavar="RUN:STAGE", help="branch from another run's finished stage"
+    )
+
+    prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
+    prepare.add_argument("--corpus", required=True, metavar="PATH")
+    prepare.add_argument("--out", required=True, metavar="DIR")
+    prepare.add_argument("--questions", metavar="PATH")
+    prepare.add_argument("--base", metavar="MODEL", help="measure lengths in its tokens (default: in characters)")
+
+    ask = command("ask", "Answer questions. With no question and no --file, read them from standard input.", json=True)
+    of_run(ask)
+    ask.add_argument("question", nargs="?", metavar="QUESTION")
+    ask.add_argument("--file", metavar="PATH", help='JSON Lines, {"question": ...} a line')
+
+    evaluate = command("eval", "Score a run.", json=True)
+    of_run(evaluate)
+    evaluate.add_argument("--questions", metavar="PATH", help="default: synthetic questions that training held out")
+
+    command("info", "Describe a run.", gin=False, json=True).add_argument("run", metavar="RUN")
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    rewritten = [f"--gin_param={_binding(word)}" if word.startswith("--gin.") else word for word in argv]
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(rewritten)
+    # argparse misses an optional positional that comes after a flag, as in `ring ask RUN --json QUESTION`.
+    if arguments.command == "ask" and arguments.question is None and len(rest) == 1 and not rest[0].startswith("--"):
+        arguments.question = rest.pop()
+    require(not rest, f"Unrecognised arguments: {' '.join(rest)}. See `ring {arguments.command} --help`.")
+    return arguments
+
+
+def _binding(flag: str) -> str:
+    """`--gin.a.b=1` as `a.b = 1`. A shell strips quotes, so a value that is no literal or macro is taken as text."""
+    name, equals, value = flag.removeprefix("--gin.").partition("=")
+    require(equals, f"{flag} has no value. Write {flag}=VALUE.")
+    try:
+        ast.literal_eval(value.strip())
+    except (SyntaxError, ValueError):
+        value = value if value.startswith(("%", "@", "[", "(", "{")) else repr(value)
+    return f"{name} = {value}"

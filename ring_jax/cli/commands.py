@@ -1,0 +1,97 @@
+"""Each command: calls a workflow, and prints its result."""
+
+import json as json_module
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from huggingface_hub.utils import disable_progress_bars
+
+from ring_jax.cli import printing
+from ring_jax.console import console, say
+from ring_jax.corpus import readers
+from ring_jax.errors import RingError, require
+from ring_jax.inference.prefill import chunked
+from ring_jax.workflows import demo as demo_workflow
+from ring_jax.workflows import evaluating, loading, preparing, training
+from ring_jax.workflows.gin_config import configure
+
+_QUESTIONS_AT_ONCE = 256
+
+if not console.is_terminal:
+    disable_progress_bars()
+
+
+def demo(out: str, **gin: list[str]) -> None:
+    print(printing.demo_text(demo_workflow.demo(out, **gin), out))
+
+
+def train(**arguments: Any) -> None:
+    ring = training.train(**arguments)
+    print(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
+
+
+def prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
+
+
+def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> None:
+    require(question is None or file is None, "Give a question or --file, not both.")
+    require(question is None or question.strip(), "The question is empty.")
+    from_file = [row.question for row in readers.read_questions(file)] if file else []
+    ring = loading.load(**of_run)
+    declining = ring.settings.search.decline
+
+    def answer_one(question: str) -> None:
+        if json:
+            print(printing.answer_json(ring.ask(question), declining=declining), flush=True)
+        else:
+            streamer = printing.Streamer()
+            streamer.finish(ring.ask(question, watch=streamer))
+
+    if file:
+        for answer in (answer for some in chunked(from_file, _QUESTIONS_AT_ONCE) for answer in ring.ask_all(some)):
+            print(
+                printing.answer_json(answer, declining=declining) if json else printing.exchange_text(answer),
+                flush=True,
+            )
+    elif question is not None:
+        answer_one(question)
+    else:
+        for typed in _typed_questions():
+            try:
+                answer_one(typed)
+            except RingError as error:
+                say(f"Error: {error}")
+
+
+def _typed_questions() -> Iterator[str]:
+    while True:
+        if sys.stdin.isatty():
+            console.print("\nQuestion (Ctrl-D to end): ", end="")
+        if not (line := sys.stdin.readline()):
+            return
+        if line.strip():
+            yield line.strip()
+
+
+def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
+    gold = evaluating.read_gold(questions) if questions else None
+    ring = loading.load(**of_run)
+    report = evaluating.evaluate(ring, gold or evaluating.synthetic_questions(ring), questions or evaluating.SYNTHETIC)
+    print(json_module.dumps(report.to_json()) if json else report)
+
+
+def info(run: str, json: bool) -> None:
+    described = loading.info(run)
+    print(json_module.dumps(described) if json else printing.info_text(described))
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo,
+    "train": train,
+    "prepare": prepare,
+    "ask": ask,
+    "eval": evaluate,
+    "info": info,
+}

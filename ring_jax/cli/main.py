@@ -1,0 +1,26 @@
+"""The `ring` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ring_jax.cli import arguments
+from ring_jax.console import console
+from ring_jax.errors import RingError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        parsed = vars(arguments.parse(sys.argv[1:] if argv is None else argv))
+        from ring_jax.cli import commands  # Importing JAX takes seconds, so it waits for a valid command line.
+
+        commands.COMMANDS[parsed.pop("command")](**parsed)
+    except RingError as error:
+        console.print(f"Error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        console.print("\nInterrupted.")
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

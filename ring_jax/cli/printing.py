@@ -1,0 +1,102 @@
+"""Results, as text for standard output."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+from ring_jax.inference.answering import Answer
+from ring_jax.workflows.demo import Demo
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_DEMO_QUESTIONS_SHOWN = 6
+
+
+def _printable(text: str) -> str:
+    """Recalled text must not be able to drive the terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+def answer_json(answer: Answer, *, declining: bool) -> str:
+    fields = dataclasses.asdict(answer)
+    names = ("question", "answer", "evidence", "verified", "source", *("declined",) * declining)
+    return json.dumps({name: fields[name] for name in names}, ensure_ascii=False)
+
+
+def answer_text(answer: Answer, *, whole: bool = True) -> str:
+    """With `whole=False`, the part of an unfinished answer that can no longer change."""
+    text = ""
+    if evidence := answer.evidence:
+        text = f"Recalled: {evidence.title}" + (f"\n  {evidence.content}" if evidence.content else "")
+        if not (whole or answer.answer):
+            return _printable(text).rstrip("\ufffd\\")
+        text += (
+            f"\nVerified: word for word from {answer.source}. That does not show that it answers the question.\n"
+            if answer.verified
+            else "\nNOT verified: this matches no passage of the corpus, and may be invented.\n"
+        )
+    elif answer.searched and not (whole or answer.answer):
+        return ""
+    elif not answer.searched:
+        text = "No search: this comes from the base model, not from the documents.\n"
+    text = _printable(f"{text}Answer: {answer.answer}")
+    return text if whole else text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
+
+
+def exchange_text(answer: Answer) -> str:
+    return f"Question: {_printable(answer.question)}\n{answer_text(answer)}\n"
+
+
+class Streamer:
+    """Prints an answer as it grows."""
+
+    def __init__(self) -> None:
+        self._shown = ""
+
+    def __call__(self, answer: Answer) -> None:
+        text = answer_text(answer, whole=False)
+        if text.startswith(self._shown):
+            print(text[len(self._shown) :], end="", flush=True)
+            self._shown = text
+
+    def finish(self, answer: Answer) -> None:
+        text = answer_text(answer)
+        print(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}", flush=True)
+
+
+def info_text(info: dict[str, Any]) -> str:
+    revision = f" at {info['base']['revision'][:12]}" if info["base"]["revision"] else ""
+    lines = [
+        f"Run:    {info['run']} ({'finished' if info['finished'] else 'not finished'})",
+        f"Base:   {info['base']['name']}{revision}",
+    ]
+    for name, counts in info["corpora"].items():
+        lines.append(
+            f"Corpus: {name}: {counts['documents']:,} documents, {counts['units']:,} units, {counts['train']:,} training questions"
+        )
+    for name, stage in info["stages"].items():
+        lines.append(
+            f"{name.upper() + ':':<7} {stage['saved']:,} of {stage['steps']:,} steps saved"
+            + ", finished" * stage["finished"]
+        )
+    return "\n".join(lines)
+
+
+def demo_text(demo: Demo, run: str) -> str:
+    blocks = []
+    for index in range(0, len(demo.questions), len(demo.questions) // _DEMO_QUESTIONS_SHOWN):
+        question = demo.questions[index]
+        before = " ".join(demo.before[index].answer.split())
+        blocks.append(
+            f"Question: {question.question} (right answer: {question.answers[0]})\n"
+            f"Before training: {_printable(before)}\n{answer_text(demo.after[index])}"
+        )
+    before_all, after_all = demo.scores_before.groups["all"], demo.scores_after.groups["all"]
+    blocks.append(
+        f"On all {len(demo.questions)} held-out questions, with 95% intervals:\n"
+        f"  HasAnswer before training  {before_all['has_answer']}\n"
+        f"  HasAnswer after training   {after_all['has_answer']}\n"
+        f"  Evidence recall            {after_all['evidence_recall']}\n"
+        f"Ask your own with: ring ask {run}"
+    )
+    return "\n\n".join(blocks)

@@ -1,0 +1,116 @@
+"""The endless, deterministic streams of examples that the stages train on."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import grain
+import numpy as np
+
+from ring_jax.corpus import markup
+from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.probes import Use, make_probe
+from ring_jax.corpus.records import Instruction, Triple
+from ring_jax.data import examples
+from ring_jax.data.chat import Chat
+from ring_jax.data.examples import Example, UnitShape
+
+Views = Sequence[tuple[float, float]]
+"""Each DCA view's share of target tokens, and its weight in the loss."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    items: grain.MapDataset
+    epoch: float
+    """How many items make one epoch."""
+
+
+def mix(*streams: Stream) -> Stream:
+    """Interleaves streams so that they finish an epoch together."""
+    parts = [stream for stream in streams if stream.epoch]
+    total = sum(part.epoch for part in parts)
+    # Grain rounds weights to whole numbers, and repeats one fixed pattern of that many items.
+    return Stream(grain.MapDataset.mix([part.items for part in parts], [part.epoch / total for part in parts]), total)
+
+
+@dataclasses.dataclass(frozen=True)
+class Streams:
+    data: Prepared
+    chat: Chat
+    shape: UnitShape
+    experts: int
+    seed: int
+
+    def route(self, unit: int) -> int:
+        """The Knowledge Expert that holds a unit."""
+        return self._document_route(int(self.data.document_of[unit]))
+
+    def _document_route(self, document: int) -> int:
+        return 1 + document % self.experts
+
+    def _shuffled(self, source: Sequence | np.ndarray, salt: int, passes: float = 1.0) -> Stream:
+        items = grain.MapDataset.source(source if len(source) else [None]).seed(64 * self.seed + salt)
+        return Stream(items.shuffle().repeat(), passes * len(source))
+
+    def memorising(self, views: Views, *, every_view: bool, documents: bool, room: int) -> Stream:
+        """CPT's examples. Without `every_view`, a view of weight 0.3 is seen in 0.3 of the epochs, at full weight.
+
+        That has the same expected gradient, for less than half of the tokens.
+        """
+
+        def unit(index: int, rng: np.random.Generator) -> tuple[list[int], int]:
+            return self.chat.encode(markup.retrieval_block(self.data.units[index])), self.route(index)
+
+        def document(index: int, rng: np.random.Generator) -> tuple[list[int], int]:
+            found = self.data.documents[index]
+            tokens = self.chat.encode(f"{found.title}\n{found.text}".strip())
+            start = rng.integers(max(1, len(tokens) - room + 1))  # A long document shows a new window each time.
+            return tokens[start : start + room], self._document_route(index)
+
+        sources = [(unit, len(self.data.units))] + [(document, len(self.data.documents))] * documents
+        parts = []
+        for alpha, weight in views:
+            passes, scale = (1.0, weight) if every_view else (weight, 1.0)
+            for read, count in sources:
+                indices = self._shuffled(range(count), 8 + len(parts), passes)
+                items = indices.items.random_map(read).map(
+                    lambda text, alpha=alpha, scale=scale: examples.dca_view(text[0], alpha, scale, text[1])
+                )
+                parts.append(Stream(items, indices.epoch))
+        return mix(*parts)
+
+    def _probes(self, units: np.ndarray, salt: int, each: float) -> Stream:
+        indices = self._shuffled(units, salt, each)
+        return Stream(
+            indices.items.random_map(lambda i, rng: make_probe(self.data.units[i], int(i), rng)), indices.epoch
+        )
+
+    def questions(self) -> Stream:
+        """Triples: every training question, and a probe for each unit that has none."""
+        return mix(self._shuffled(self.data.train, 0), self._probes(self.data.uncovered, 1, 1))
+
+    def searching(
+        self, general: Sequence[Instruction], *, probes_per_unit: float, question_openings: float, general_ratio: float
+    ) -> Stream:
+        """SFT's examples: whole responses, short ones that stop after the unit's opening, and general requests."""
+        whole = self.questions()
+        parts = [Stream(whole.items.map(self.search_example), whole.epoch)]
+        for short in (
+            self._probes(self.data.searchable, 2, probes_per_unit),
+            self._shuffled(self.data.train, 3, question_openings),
+        ):
+            parts.append(Stream(short.items.map(lambda triple: self.search_example(triple, short=True)), short.epoch))
+        requests = self._shuffled(general, 4).items.map(lambda request: examples.general_example(self.chat, request))
+        return mix(*parts, Stream(requests, general_ratio * sum(part.epoch for part in parts)))
+
+    def search_example(self, triple: Triple, short: bool = False) -> Example:
+        opening = self.shape.opening_tokens if short else None
+        return examples.search_example(
+            self.chat, triple, self.data.units[triple.unit], self.route(triple.unit), opening
+        )
+
+
+def held_out_probes(data: Prepared, units: np.ndarray, count: int, seed: int, use: Use) -> list[Triple]:
+    """Probes that training never sees, spread evenly over these units."""
+    rng = np.random.default_rng(seed)
+    return [make_probe(data.units[index], int(index), rng, use) for index in np.resize(rng.permutation(units), count)]

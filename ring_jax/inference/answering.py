@@ -1,0 +1,161 @@
+"""From a question to an answer with its evidence, by wide search or in the paper's single pass."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from ring_jax.corpus import markup
+from ring_jax.corpus.records import Unit
+from ring_jax.errors import require
+from ring_jax.inference.choice import choose, relevance
+from ring_jax.inference.prefill import chunked
+from ring_jax.inference.reading import reading_prompt, respond
+from ring_jax.inference.recall import Memory, Recollection
+from ring_jax.inference.sampler import generate
+
+MAX_QUESTION_TOKENS = 2048
+DECLINED = "I recall no passage that answers this."
+_TAG_TOKENS = 24  # The lead-in, the answer's tags and the end of the turn.
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """How a run answers. These settings can change at any time, with no training."""
+
+    single_pass: bool = False
+    """The paper's way: one greedy response that recalls and answers."""
+    width: int = 16
+    """How many openings a wide search keeps."""
+    threshold: float = 0.05
+    """A wide search starts when the model gives the lead-in at least this probability."""
+    decline: bool = False
+    """Gives no answer when no recollection is both verified and relevant."""
+    min_relevance: float = 0.4
+    max_answer_tokens: int = 48
+    max_general_tokens: int = 256
+    """The limit for a response that needs no search."""
+
+    def __post_init__(self) -> None:
+        for name in ("width", "max_answer_tokens", "max_general_tokens"):
+            require(getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
+        for name in ("threshold", "min_relevance"):
+            require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    title: str
+    content: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    question: str
+    answer: str = ""
+    evidence: Evidence | None = None
+    verified: bool = False
+    """The evidence is, to the letter, a unit of the corpus. That does not make it relevant, or the answer right."""
+    source: str | None = None
+    """The id of the verified evidence's document."""
+    searched: bool = False
+    declined: bool = False
+    well_formed: bool = False
+    """A whole unit was recalled, and an answer followed."""
+
+
+Watch = Callable[[Answer], None]
+
+
+def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
+    """Answers in input order. `watch` is shown each answer as it grows."""
+    prompts = [_checked_prompt(memory, question) for question in questions]
+    if not prompts:
+        return []
+    if search.single_pass:
+        pairs = list(zip(questions, prompts, strict=True))
+        return [answer for some in chunked(pairs, memory.batch) for answer in _single_pass(memory, some, search, watch)]
+
+    answers = [Answer(question) for question in questions]
+    wanted = [i for i, p in enumerate(memory.search_probabilities(prompts)) if p >= search.threshold]
+    for i, recollections in zip(wanted, memory.recall([prompts[i] for i in wanted], search.width), strict=True):
+        answers[i] = _with_evidence(questions[i], recollections, search)
+    for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
+        waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
+        for some in chunked(waiting, memory.batch):
+            for i, answer in zip(some, _read(memory, [answers[i] for i in some], limit, watch), strict=True):
+                answers[i] = answer
+    return answers
+
+
+def _checked_prompt(memory: Memory, question: str) -> list[int]:
+    require(question.strip(), "The question is empty.")
+    prompt = memory.chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])
+    require(
+        len(prompt) <= MAX_QUESTION_TOKENS and len(question) <= 32 * MAX_QUESTION_TOKENS,
+        f"The question {question[:40]!r}... is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",
+    )
+    return prompt
+
+
+def _with_evidence(question: str, recollections: Sequence[Recollection], search: Search) -> Answer:
+    if search.decline:
+        recollections = [
+            found
+            for found in recollections
+            if found.source is not None and relevance(question, found.unit) >= search.min_relevance
+        ]
+    best = choose(question, recollections)
+    if best is None:
+        return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
+    evidence = Evidence(best.unit.title, best.unit.content)
+    return Answer(question, "", evidence, best.source is not None, best.source, True, well_formed=best.complete)
+
+
+def _read(memory: Memory, answers: list[Answer], limit: int, watch: Watch | None) -> list[Answer]:
+    def filled(texts: Sequence[str]) -> list[Answer]:
+        return [
+            dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
+            for answer, text in zip(answers, texts, strict=True)
+        ]
+
+    def show(texts: Sequence[str]) -> None:
+        for answer in filled(texts) if watch else ():
+            watch(answer)  # type: ignore[misc]
+
+    requests = [
+        reading_prompt(a.question, Unit(a.evidence.title, a.evidence.content)) if a.evidence else a.question
+        for a in answers
+    ]
+    return filled([text for text, _ in respond(memory.model, memory.chat, requests, limit, show if watch else None)])
+
+
+def _single_pass(
+    memory: Memory, pairs: Sequence[tuple[str, list[int]]], search: Search, watch: Watch | None
+) -> list[Answer]:
+    chat = memory.chat
+
+    def read(question: str, tokens: list[int]) -> Answer:
+        response = markup.parse(chat.decode(tokens))
+        if not response.searched:
+            return Answer(question, response.answer)
+        found = []
+        if unit := response.evidence:
+            found = [Recollection(unit, memory.catalog.source(unit), 0.0, response.well_formed)]
+        answer = _with_evidence(question, found, search)
+        text = chat.decode(chat.encode(response.answer)[: search.max_answer_tokens])
+        return answer if answer.declined else dataclasses.replace(answer, answer=text)
+
+    def show(outputs: list[list[int]]) -> None:
+        for (question, _), tokens in zip(pairs, outputs, strict=True):
+            answer = read(question, tokens)
+            # Until the block opens, the lead-in would pass for a general response.
+            opening = f"{markup.LEAD_IN} {markup.RETRIEVAL_START}".startswith(answer.answer) and not answer.searched
+            if watch and not opening:
+                watch(answer)
+
+    limit = memory.shape.longest_block + search.max_answer_tokens + _TAG_TOKENS
+    prompts = [prompt for _, prompt in pairs]
+    # With declining on, nothing is shown until the evidence has been checked.
+    outputs = generate(
+        memory.model, prompts, limit, chat.stop_ids, watch=show if watch and not search.decline else None
+    )
+    return [read(question, tokens) for (question, _), tokens in zip(pairs, outputs, strict=True)]

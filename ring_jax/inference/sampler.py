@@ -1,0 +1,111 @@
+"""A jitted sampler with a KV cache. It serves RL's rollouts and every kind of answer."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from ring_jax.hosts import to_numpy
+from ring_jax.inference.prefill import Prompts, bucket, pad_routes, prefill
+from ring_jax.model.attention import Cache
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.sharding import put_rows
+
+_TOKENS_BETWEEN_LOOKS = 4
+
+
+class SamplerState(struct.PyTreeNode):
+    cache: Cache
+    visible: Bool[Array, "batch slots"]
+    """The slots that hold a token of this row. Their count is the next token's position."""
+    route: Int[Array, "batch slots"]
+    logits: Float[Array, "batch vocab"]
+    """For the next token."""
+    output: Int[Array, "batch new"]
+    """The tokens so far, the stop token included, and then -1."""
+    done: Bool[Array, " batch"]
+    step: Int[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnames="routing")
+def start(model: Decoder, prompts: Prompts, route: Array, routing: Routing) -> SamplerState:
+    batch, length = prompts.tokens.shape
+    new = route.shape[1] - length
+    filled = prefill(model, prompts, new, routing, route[:, :length])
+    output = jnp.full((batch, new), -1, jnp.int32)
+    return SamplerState(filled.cache, filled.visible, route, filled.logits, output, ~prompts.valid[:, -1], jnp.int32(0))
+
+
+@functools.partial(jax.jit, static_argnames=("routing", "temperature"), donate_argnames="state")
+def advance(
+    model: Decoder,
+    state: SamplerState,
+    limit: Array,
+    stop_ids: Array,
+    seed: Array,
+    routing: Routing,
+    temperature: float,
+) -> SamplerState:
+    """Samples until there are `limit` tokens or every row has stopped."""
+
+    def step(state: SamplerState) -> SamplerState:
+        if temperature:
+            key = jax.random.fold_in(jax.random.key(seed), state.step)
+            token = jax.random.categorical(key, state.logits / temperature)
+        else:
+            token = state.logits.argmax(-1)
+        slot = state.cache.slot
+        visible = state.visible.at[:, slot].set(True)
+        hidden, _, cache = model(
+            token[:, None],
+            state.visible.sum(1, keepdims=True),
+            state.cache.replace(mask=visible[:, None]),
+            routing,
+            state.route[:, slot, None],
+        )
+        return state.replace(
+            cache=cache.replace(slot=slot + 1, mask=None),
+            visible=visible,
+            logits=model.logits(hidden)[:, 0],
+            output=state.output.at[:, state.step].set(jnp.where(state.done, -1, token)),
+            done=state.done | jnp.isin(token, stop_ids),
+            step=state.step + 1,
+        )
+
+    return jax.lax.while_loop(lambda state: (state.step < limit) & ~state.done.all(), step, state)
+
+
+def generate(
+    model: Decoder,
+    prompts: Sequence[Sequence[int]],
+    max_tokens: int,
+    stop_ids: Sequence[int],
+    *,
+    routing: Routing = Routing.LEARNED,
+    routes: Sequence[Sequence[int]] | None = None,
+    temperature: float = 0.0,
+    seed: int = 0,
+    watch: Callable[[list[list[int]]], bool | None] | None = None,
+) -> list[list[int]]:
+    """Continues the prompts, as one batch. A continuation that stopped ends with its stop token.
+
+    Args:
+        routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
+        watch: is shown the continuations every few tokens, and ends sampling by returning True.
+    """
+    mesh = model.execution.mesh
+    padded = Prompts.pad(prompts, mesh)
+    route = pad_routes(routes or [[NO_ROUTE]] * len(prompts), [*map(len, prompts)], padded, bucket(max_tokens))
+    state = start(model, padded, put_rows(route, mesh), routing)
+    stride = _TOKENS_BETWEEN_LOOKS if watch else max_tokens
+    for limit in (*range(stride, max_tokens, stride), max_tokens):
+        state = advance(model, state, np.int32(limit), np.int32(stop_ids), np.uint32(seed), routing, temperature)
+        outputs = [row[row >= 0].tolist() for row in to_numpy(state.output)[: len(prompts)]]
+        if (watch and watch(outputs)) or to_numpy(state.done).all():
+            break
+    return outputs

@@ -1,0 +1,81 @@
+"""Where everything is in a run folder."""
+
+import dataclasses
+import json
+from typing import Any
+
+import orbax.checkpoint as ocp
+from etils import epath
+
+from ring_jax.corpus.catalog import Catalog
+from ring_jax.errors import require
+from ring_jax.run.manifest import STAGES, Manifest
+
+CORPUS = "main"
+"""The name of the corpus that a run is trained on."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    root: epath.Path
+
+    @classmethod
+    def at(cls, path: epath.PathLike) -> "RunFolder":
+        return cls(epath.Path(path) if "://" in str(path) else epath.Path(path).expanduser().resolve())
+
+    @property
+    def manifest_file(self) -> epath.Path:
+        return self.root / "run.json"
+
+    @property
+    def catalog_file(self) -> epath.Path:
+        return self.root / "corpora" / CORPUS / "catalog.npz"
+
+    @property
+    def lease_file(self) -> epath.Path:
+        return self.root / "writer.lock"
+
+    @property
+    def data(self) -> epath.Path:
+        return self.root / "data"
+
+    @property
+    def logs(self) -> epath.Path:
+        return self.root / "logs"
+
+    def checkpoints(self, stage: str) -> epath.Path:
+        return self.root / "checkpoints" / stage
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog.load(self.catalog_file)
+
+    @property
+    def manifest(self) -> Manifest:
+        require(
+            self.manifest_file.exists(), f"{self.root} is not a run: it has no run.json. Make one with `ring train`."
+        )
+        return Manifest.read(self.manifest_file)
+
+    @property
+    def prepared(self) -> epath.Path:
+        return epath.Path(self.manifest.data) if self.manifest.data else self.data
+
+    def latest(self, stage: str) -> epath.Path | None:
+        """The stage's newest complete checkpoint."""
+        folder = self.checkpoints(stage)
+        steps = [path for path in folder.iterdir() if path.name.isdigit()] if folder.exists() else []
+        return max(filter(ocp.utils.is_checkpoint_finalized, steps), key=lambda path: int(path.name), default=None)
+
+    def last_checkpoint(self, stage: str) -> epath.Path:
+        latest = self.latest(stage)
+        assert latest is not None, f"{stage} has no checkpoint"
+        return latest
+
+    def progress(self, stage: str) -> dict[str, Any]:
+        """At least `step` and `finished`."""
+        latest = self.latest(stage)
+        return json.loads((latest / "progress" / "metadata").read_text()) if latest else {"step": 0, "finished": False}
+
+    def finished_stages(self) -> list[str]:
+        return [stage for stage in STAGES if self.progress(stage)["finished"]]

@@ -1,0 +1,80 @@
+"""The three losses. Each is a sum under a batch's normalised weights, so it adds up over microbatches, as do its metrics."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ring_jax.data.batch import Batch
+from ring_jax.model.attention import Packed
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import BASIC, Routed, Routing
+from ring_jax.training import gspo
+
+Metrics = dict[str, Array]
+LossFn = Callable[[Decoder, Batch, Routing], tuple[Float[Array, ""], Metrics]]
+
+
+def target_log_probs(
+    model: Decoder, batch: Batch, routing: Routing, *, sealed: bool = True, temperature: float = 1.0
+) -> tuple[Float[Array, "row length"], Routed]:
+    view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
+    route = None if routing is Routing.LEARNED else batch.route  # With learned routing, a route is only a label.
+    hidden, routed, _ = model(batch.tokens, batch.positions, view, routing, route)
+    return model.log_probs(hidden, batch.targets, batch.weights > 0, temperature), routed
+
+
+def _routing_metrics(routed: Routed, batch: Batch) -> Metrics:
+    return {
+        "knowledge_share": jnp.sum((routed.choice != BASIC) * batch.route_weights, axis=(1, 2)),
+        "router_accuracy": jnp.sum((routed.choice == batch.route).mean(0) * batch.route_weights),
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class DCALoss:
+    """The weighted sum, over the views, of the mean negative log-likelihood of their target blocks."""
+
+    total_weight: float
+    sealed: bool
+
+    def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
+        log_probs, routed = target_log_probs(model, batch, routing, sealed=self.sealed)
+        return -self.total_weight * jnp.sum(batch.weights * log_probs), _routing_metrics(routed, batch)
+
+
+@dataclasses.dataclass(frozen=True)
+class SupervisedLoss:
+    """Cross-entropy on the response, and on each layer's router."""
+
+    router_weight: float
+
+    def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
+        log_probs, routed = target_log_probs(model, batch, routing)
+        response = -jnp.sum(batch.weights * log_probs)
+        labels = batch.route[..., None] == jnp.arange(routed.log_probs.shape[-1])
+        router = -jnp.sum(routed.log_probs.mean(0) * labels * batch.route_weights[..., None]) * model.experts.routed
+        metrics = {"response_loss": response, "router_loss": router, **_routing_metrics(routed, batch)}
+        return response + self.router_weight * router, metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class GSPOLoss:
+    """Minus the mean clipped objective over responses. A response's weights sum to 1, whatever its length."""
+
+    temperature: float
+    clip_low: float
+    clip_high: float
+
+    def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
+        assert batch.old_log_probs is not None and batch.advantages is not None
+        log_probs, routed = target_log_probs(model, batch, routing, temperature=self.temperature)
+        ratios = gspo.sequence_ratios(log_probs, batch.old_log_probs, batch.segment_ids, batch.weights > 0)
+        objective = gspo.clipped_objective(ratios, batch.advantages, self.clip_low, self.clip_high)
+        metrics = {
+            "ratio": jnp.sum(batch.weights * ratios),
+            "clipped": jnp.sum(batch.weights * (objective < ratios * batch.advantages)),
+            **_routing_metrics(routed, batch),
+        }
+        return -jnp.sum(batch.weights * objective), metrics

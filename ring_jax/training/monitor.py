@@ -1,0 +1,62 @@
+"""What people see of a stage: TensorBoard, a progress bar, and a line now and then where there is no terminal."""
+
+import contextlib
+import datetime
+import textwrap
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from ring_jax import hosts
+from ring_jax.console import progress_bar, say
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Monitor(contextlib.ExitStack):
+    """Only the primary host writes anything."""
+
+    def __init__(self, folder: epath.Path, name: str, step: int, steps: int, layers: range) -> None:
+        super().__init__()
+        self._name, self._steps, self._layers = name.upper(), steps, layers
+        self._last_step = self._last_line = time.monotonic()
+        self._seconds: list[float] = []
+        self._writer = None
+        if hosts.is_primary():
+            self._writer = self.enter_context(contextlib.closing(EventFileWriter(str(folder / name))))
+            self._bar = self.enter_context(progress_bar())
+            self._task = self._bar.add_task(self._name, total=steps, completed=step)
+
+    def log(self, step: int, values: Mapping[str, Any]) -> None:
+        """A value is a number, a number for each layer with experts, or text."""
+        if self._writer is None or not values:
+            return
+        summary = summary_pb2.Summary()
+        for tag, value in values.items():
+            if isinstance(value, str):  # Indented, so that TensorBoard shows it as it is and not as Markdown.
+                summary.value.extend(text_pb(tag, textwrap.indent(value, "    ")).value)
+            elif np.ndim(value):
+                for layer, entry in zip(self._layers, value, strict=True):
+                    summary.value.add(tag=f"{tag}/layer_{layer:02d}", simple_value=float(entry))
+            else:
+                summary.value.add(tag=tag, simple_value=float(value))
+        self._writer.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+
+    def step_done(self, step: int, metrics: Mapping[str, Any]) -> None:
+        if self._writer is None:
+            return
+        now = time.monotonic()
+        self._seconds = [*self._seconds[-19:], now - self._last_step]
+        self._last_step = now
+        self.log(step, {**metrics, "tokens_per_second": metrics["tokens"] / max(self._seconds[-1], 1e-6)})
+        self._bar.update(self._task, completed=step, description=f"{self._name} loss {metrics['loss']:.3f}")
+        if step == self._steps or (self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES):
+            left = datetime.timedelta(seconds=round(np.mean(self._seconds) * (self._steps - step)))
+            say(f"{self._name} step {step}/{self._steps}: loss {metrics['loss']:.3f}, {left} left")
+            self._last_line = now

@@ -1,0 +1,136 @@
+"""RL's batches: samples groups of responses from the current model, and scores them."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from ring_jax import hosts
+from ring_jax.corpus.records import Triple
+from ring_jax.data import examples
+from ring_jax.data.batch import Batch, Layout, Row
+from ring_jax.data.packing import single_row
+from ring_jax.data.streams import Streams
+from ring_jax.inference.sampler import generate
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
+from ring_jax.scoring.judges import Judge
+from ring_jax.training import rewards
+from ring_jax.training.gspo import group_advantages
+from ring_jax.training.losses import target_log_probs
+from ring_jax.training.settings import RL
+
+QUESTION_TOKENS = 64
+"""The room that a row keeps for its question by default. A longer question leaves less for its response."""
+TAG_TOKENS = 24
+
+
+@functools.partial(jax.jit, static_argnames="temperature")
+def with_old_log_probs(model: Decoder, batch: Batch, temperature: float) -> Batch:
+    """They come from the training forward pass: the sampler's differ by more than the clip range."""
+    log_probs = jax.lax.map(
+        lambda one: target_log_probs(model, one, Routing.LEARNED, temperature=temperature)[0], batch
+    )
+    return batch.replace(old_log_probs=log_probs)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Group:
+    triple: Triple
+    prompt: list[int]
+    responses: list[list[int]]
+    rewards: list[dict[str, float] | None]
+
+    @functools.cached_property
+    def advantages(self) -> np.ndarray:
+        return group_advantages(np.array([[np.nan if r is None else r["total"] for r in self.rewards]]))[0]
+
+
+class Rollouts:
+    """Every host samples the whole batch together, and scores its own share of it."""
+
+    def __init__(self, streams: Streams, layout: Layout, settings: RL, judge: Judge) -> None:
+        self._streams, self._layout, self._settings, self._judge = streams, layout, settings, judge
+        self._questions: grain.MapDataset[Triple] = streams.questions().items
+        self._drawn = 0
+
+    def get_state(self) -> int:
+        return self._drawn
+
+    def set_state(self, state: int) -> None:
+        self._drawn = state
+
+    def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
+        settings, layout = self._settings, self._layout
+        wanted = settings.minibatches * layout.rows // settings.group
+        groups: list[_Group] = []
+        for _ in range(settings.draws):
+            groups += self._sample(model, wanted)
+            if sum(group.advantages.any() for group in groups) >= wanted:
+                break
+        kept = sorted(groups, key=lambda group: not group.advantages.any())[:wanted]
+        batches = []
+        for minibatch in range(settings.minibatches):
+            members = [(group, i) for group in kept[minibatch :: settings.minibatches] for i in range(settings.group)]
+            batch = layout.assemble({row: self._row(*members[row]) for row in layout.local_rows()}, ["advantages"])
+            batches.append(with_old_log_probs(model, batch, settings.temperature))
+        return batches, self._logs(groups)
+
+    def _sample(self, model: Decoder, count: int) -> list[_Group]:
+        chat, size = self._streams.chat, self._settings.group
+        triples = [self._questions[index] for index in range(self._drawn, self._drawn + count)]
+        seed = int(np.random.SeedSequence([self._streams.seed, self._drawn]).generate_state(1)[0])
+        self._drawn += count
+        prompts = [chat.prompt(triple.question) for triple in triples]
+        responses = generate(
+            model,
+            [prompt for prompt in prompts for _ in range(size)],
+            self._streams.shape.longest_block + self._settings.max_answer_tokens + TAG_TOKENS,
+            chat.stop_ids,
+            temperature=self._settings.temperature,
+            seed=seed,
+        )
+        responses = [
+            tokens[: max(1, self._layout.length - len(prompts[i // size]))] for i, tokens in enumerate(responses)
+        ]
+        ours = np.array_split(np.arange(len(responses)), jax.process_count())[jax.process_index()]
+        rollouts = [
+            rewards.Rollout(
+                triples[i // size], self._streams.data.units[triples[i // size].unit], chat.decode(responses[i])
+            )
+            for i in ours
+        ]
+        shares = hosts.exchange(rewards.score(rollouts, self._settings.rewards, self._judge))
+        scores = [score for share in shares for score in share]
+        return [
+            _Group(triple, prompt, responses[i * size : (i + 1) * size], scores[i * size : (i + 1) * size])
+            for i, (triple, prompt) in enumerate(zip(triples, prompts, strict=True))
+        ]
+
+    def _row(self, group: _Group, member: int) -> Row:
+        streams, response = self._streams, group.responses[member]
+        example = examples.exchange(streams.chat, group.prompt, response, streams.route(group.triple.unit))
+        example["weights"] *= (group.rewards[member] is not None) / len(response)
+        example["advantages"] = np.full_like(example["weights"], group.advantages[member])
+        return single_row({name: values[: self._layout.room] for name, values in example.items()})
+
+    def _logs(self, groups: list[_Group]) -> dict[str, Any]:
+        scores = [score for group in groups for score in group.rewards]
+        judged = [score for score in scores if score is not None]
+        shown = groups[0]
+        return {
+            **{f"reward/{name}": np.mean([score[name] for score in judged]) for name in (judged[0] if judged else ())},
+            "failed_judge_calls": len(scores) - len(judged),
+            "groups_without_variance": np.mean([not group.advantages.any() for group in groups]),
+            "response_tokens": np.mean([len(response) for group in groups for response in group.responses]),
+            "rollouts": "\n\n".join(
+                [shown.triple.question]
+                + [
+                    f"[advantage {advantage:+.2f}] {self._streams.chat.decode(response)}"
+                    for advantage, response in zip(shown.advantages, shown.responses, strict=True)
+                ]
+            ),
+        }

@@ -1,0 +1,124 @@
+"""CPT, SFT and RL as `Stage` values."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+from jax.sharding import Mesh
+
+from ring_jax.console import say
+from ring_jax.corpus.records import Instruction
+from ring_jax.data.batch import Layout
+from ring_jax.data.packing import PackedBatches, fixed_batches
+from ring_jax.data.streams import Stream, Streams, held_out_probes
+from ring_jax.errors import require
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
+from ring_jax.model.weights import named
+from ring_jax.scoring.judges import Judge
+from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, SupervisedLoss
+from ring_jax.training.optimizer import make_optimizer
+from ring_jax.training.rollouts import Rollouts
+from ring_jax.training.settings import CPT, RL, SFT
+from ring_jax.training.step import EarlyStopping, Objective, Stage, mean_loss
+
+_CHECKED_UNITS = 16
+_VALIDATION_PROBES = 48
+
+
+def objective(settings: CPT | SFT | RL) -> Objective:
+    loss: LossFn
+    match settings:
+        case CPT():
+            routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
+        case SFT():
+            routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight)
+        case RL():
+            routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
+    return Objective(named(*settings.trains), routing, loss, make_optimizer(settings))
+
+
+def memorising(streams: Streams, settings: CPT) -> Stream:
+    assert settings.length
+    room = settings.length - len(streams.chat.opening)
+    return streams.memorising(settings.views, every_view=settings.every_view, documents=settings.documents, room=room)
+
+
+def searching(streams: Streams, general: Sequence[Instruction], settings: SFT) -> Stream:
+    return streams.searching(
+        general,
+        probes_per_unit=settings.probes_per_unit,
+        question_openings=settings.question_openings,
+        general_ratio=settings.general_ratio,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    """Builds stages from settings that have been filled in."""
+
+    streams: Streams
+    mesh: Mesh
+    device_tokens: int
+
+    def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
+        assert settings.rows and settings.length
+        opening = tuple(self.streams.chat.opening)
+        return Layout(settings.rows, settings.length, self.mesh, self.device_tokens, opening, opening_route)
+
+    def cpt(self, settings: CPT) -> Stage:
+        layout = self._layout(settings)
+        check = (
+            self._memorisation_check(layout, settings.required_gain)
+            if settings.steps and settings.required_gain
+            else None
+        )
+        batches = PackedBatches(memorising(self.streams, settings).items, layout)
+        return Stage("cpt", objective(settings), batches, settings.steps or 0, check=check)
+
+    def sft(self, settings: SFT, general: Sequence[Instruction]) -> Stage:
+        streams, steps = self.streams, settings.steps or 0
+        layout = self._layout(settings, BASIC if settings.label_opening else NO_ROUTE)
+        validation = [streams.search_example(triple) for triple in streams.data.validation]
+        if settings.probes_per_unit:
+            probes = held_out_probes(
+                streams.data, streams.data.searchable, _VALIDATION_PROBES, streams.seed, "validation"
+            )
+            validation += [streams.search_example(probe, short=True) for probe in probes]
+        stopping = None
+        if validation and settings.validations and steps:
+            every = math.ceil(steps / settings.validations)
+            stopping = EarlyStopping(list(fixed_batches(validation, layout)), every, settings.patience)
+        return Stage(
+            "sft",
+            objective(settings),
+            PackedBatches(searching(streams, general, settings).items, layout),
+            steps,
+            stopping,
+        )
+
+    def rl(self, settings: RL, judge: Judge) -> Stage:
+        return Stage(
+            "rl",
+            objective(settings),
+            Rollouts(self.streams, self._layout(settings), settings, judge),
+            settings.steps or 0,
+        )
+
+    def _memorisation_check(self, layout: Layout, required_gain: float) -> Callable[[Decoder], None]:
+        def check(model: Decoder) -> None:
+            units = self.streams.memorising([(1.0, 1.0)], every_view=True, documents=False, room=layout.room)
+            sample = list(units.items[: _CHECKED_UNITS * layout.rows])
+            batches = list(fixed_batches(sample, layout))
+            before, after = (
+                mean_loss(model, batches, DCALoss(1.0, True), r) for r in (Routing.BASIC, Routing.KNOWLEDGE)
+            )
+            say(f"Loss on the memory units: {before:.2f} for the base model, {after:.2f} after CPT.")
+            require(
+                after <= (1 - required_gain) * before,
+                f"CPT memorised nothing: the loss on the units went from {before:.2f} to {after:.2f}, so there is "
+                "nothing for SFT to search. Train a new run with more CPT.epochs, or with a CPT.learning_rate that "
+                "is higher if the loss hardly moved and lower if it rose.",
+            )
+
+        return check

@@ -1,0 +1,129 @@
+"""`Stage`, and the one jitted update that every stage runs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
+
+from ring_jax.data.batch import Batch
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
+from ring_jax.training.losses import LossFn, Metrics
+
+
+class BatchSource(Protocol):
+    def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
+        """The batches of one or more updates, and figures or text to log. Checkpoints fall between draws."""
+
+    def get_state(self) -> Any: ...
+
+    def set_state(self, state: Any) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """The part of a stage that is compiled. It needs no data."""
+
+    trainable: nnx.filterlib.Filter
+    routing: Routing
+    loss: LossFn
+    optimizer: optax.GradientTransformation
+
+
+@dataclasses.dataclass(frozen=True)
+class EarlyStopping:
+    batches: Sequence[Batch]
+    every: int
+    patience: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Everything that differs between CPT, SFT and RL."""
+
+    name: str
+    objective: Objective
+    batches: BatchSource
+    steps: int
+    early_stopping: EarlyStopping | None = None
+    check: Callable[[Decoder], None] | None = None
+    """Raises `RingError` if the trained model is not worth going on with."""
+
+
+def optimizer_shapes(model: Decoder, objective: Objective) -> optax.OptState:
+    """The optimiser's state as shapes. Moments are sharded like their parameters."""
+    params = nnx.state(model, objective.trainable)
+
+    def placed(state: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(state.shape, state.dtype, sharding=sharding)
+
+    return optax.tree_utils.tree_map_params(
+        objective.optimizer,
+        placed,
+        jax.eval_shape(objective.optimizer.init, params),
+        shardings_of(params),
+        transform_non_params=lambda state: placed(state, NamedSharding(model.execution.mesh, PartitionSpec())),
+    )
+
+
+def shardings_of(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
+    """`update(params, optimizer state, frozen, batch) -> (params, optimizer state, metrics)`.
+
+    Gradients exist only for `params`. An update that is not finite is skipped, and counted in `skipped`.
+    """
+    graph, params, _ = nnx.split(model, objective.trainable, ...)
+
+    def update(
+        params: nnx.State, state: optax.OptState, frozen: nnx.State, batch: Batch
+    ) -> tuple[nnx.State, optax.OptState, Metrics]:
+        def loss(params: nnx.State, microbatch: Batch) -> tuple[jax.Array, Metrics]:
+            value, metrics = objective.loss(nnx.merge(graph, params, frozen), microbatch, objective.routing)
+            return value, metrics | {"loss": value}
+
+        gradients, metrics = _accumulate(functools.partial(jax.grad(loss, has_aux=True), params), batch)
+        norm = optax.tree_utils.tree_norm(gradients)
+        updates, new_state = objective.optimizer.update(gradients, state, params)
+        finite = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
+        params, state = jax.tree.map(
+            lambda new, old: jnp.where(finite, new, old),
+            (optax.apply_updates(params, updates), new_state),
+            (params, state),
+        )
+        tokens = jnp.sum(batch.segment_ids > 0)
+        return params, state, metrics | {"gradient_norm": norm, "skipped": ~finite, "tokens": tokens}
+
+    replicated = NamedSharding(model.execution.mesh, PartitionSpec())
+    out_shardings = shardings_of(params), shardings_of(optimizer_shapes(model, objective)), replicated
+    return jax.jit(update, donate_argnums=(0, 1), out_shardings=out_shardings)
+
+
+@functools.partial(jax.jit, static_argnames=("loss", "routing"))
+def measure(model: Decoder, batch: Batch, loss: LossFn, routing: Routing) -> tuple[jax.Array, jax.Array]:
+    """A batch's loss, and the weight that it is a mean over."""
+    return _accumulate(lambda microbatch: loss(model, microbatch, routing)[0], batch), batch.weights.sum()
+
+
+def mean_loss(model: Decoder, batches: Sequence[Batch], loss: LossFn, routing: Routing) -> float:
+    results = [jax.device_get(measure(model, batch, loss, routing)) for batch in batches]
+    return float(sum(value * weight for value, weight in results) / sum(weight for _, weight in results))
+
+
+def _accumulate(function: Callable[[Batch], Any], batch: Batch) -> Any:
+    """Sums `function` over the microbatches."""
+    batch = batch.normalised()
+    first = jax.tree.map(lambda x: x[0], batch)
+    if len(batch.tokens) == 1:  # No accumulator, which is as large as the gradients.
+        return function(first)
+    function = jax.jit(function)  # Traced once, for its shapes and for the loop.
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
+    return jax.lax.scan(lambda total, one: (jax.tree.map(jnp.add, total, function(one)), None), zeros, batch)[0]

@@ -1,0 +1,88 @@
+"""Fills in the settings that depend on the corpus, the base model and the first hardware."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ring_jax.corpus.records import Instruction
+from ring_jax.data.streams import Stream, Streams
+from ring_jax.errors import require
+from ring_jax.model.config import Architecture
+from ring_jax.sharding import round_up
+from ring_jax.training import stages
+from ring_jax.training.rollouts import QUESTION_TOKENS, TAG_TOKENS
+from ring_jax.training.settings import StageSettings
+from ring_jax.workflows.settings import Settings
+
+S = TypeVar("S", bound=StageSettings)
+
+# Adam needs about this many steps, however few tokens there are.
+_FEWEST_STEPS = {"cpt": 100, "sft": 200}
+_MOST_STEP_TOKENS = 2**19
+_ROW_FILL = 0.9
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusSize:
+    """In tokens."""
+
+    total: int
+    longest_block: int
+    opening: int
+    """The length of the chat template's opening."""
+
+
+def _filled(settings: S, **defaults: float) -> S:
+    return dataclasses.replace(settings, **{name: x for name, x in defaults.items() if getattr(settings, name) is None})  # type: ignore[arg-type]
+
+
+def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards: int) -> Settings:
+    """Batch shapes and learning rates. `shards` is the number of devices that a batch is split over."""
+    longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
+    # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
+    step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
+    length = round_up(max(longest, min(step_tokens, 2048)), 512)
+    rate = min(0.6 / arch.embed, 3e-3)  # Adam's best rate falls with the width of the model.
+
+    def shaped(stage: S, rate: float) -> S:
+        rows = round_up(max(1, step_tokens // (stage.length or length)), shards)
+        return _filled(stage, length=length, rows=rows, learning_rate=rate, router_learning_rate=5 * rate)
+
+    rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
+    rl = _filled(
+        settings.rl, length=round_up(longest, 64), rows=rl_rows, learning_rate=rate / 50, router_learning_rate=rate / 50
+    )
+    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt, rate), sft=shaped(settings.sft, rate), rl=rl)
+    for stage in (settings.cpt, settings.sft, settings.rl):
+        needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)
+        require(
+            (stage.length or 0) >= needed,
+            f"{type(stage).__name__}.length = {stage.length} cannot hold the longest unit, which needs {needed} tokens. "
+            "Raise it, or lower DataSettings.max_unit_length.",
+        )
+    return settings
+
+
+def with_steps(settings: Settings, streams: Streams, general: Sequence[Instruction]) -> Settings:
+    """Steps, from epochs. The shapes must have been filled in."""
+
+    def steps(name: str, stage: StageSettings, epochs: float, stream: Stream) -> int:
+        assert stage.rows and stage.length
+        room = stage.length - len(streams.chat.opening)
+        mean_length = np.mean([min(len(example["tokens"]), room) for example in stream.items[:512]])
+        return max(
+            math.ceil(epochs * stream.epoch * mean_length / (stage.rows * room * _ROW_FILL)), _FEWEST_STEPS[name]
+        )
+
+    cpt = _filled(
+        settings.cpt, steps=steps("cpt", settings.cpt, settings.cpt.epochs, stages.memorising(streams, settings.cpt))
+    )
+    sft = _filled(
+        settings.sft,
+        steps=steps("sft", settings.sft, settings.sft.epochs, stages.searching(streams, general, settings.sft)),
+    )
+    rl = _filled(settings.rl, steps=round_up(max(1, (sft.steps or 0) // 100), settings.rl.minibatches))
+    return dataclasses.replace(settings, cpt=cpt, sft=sft, rl=rl)

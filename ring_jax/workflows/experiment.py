@@ -1,0 +1,166 @@
+"""Decides what a `train` call means for its folder: a new run, a branch, or a run to resume.
+
+Everything here only reads, so a refusal leaves every folder as it was.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+from etils import epath
+
+from ring_jax.corpus import readers
+from ring_jax.corpus.prepared import Prepared
+from ring_jax.errors import require
+from ring_jax.model.base import Base
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import STAGES, differences
+from ring_jax.workflows.loading import stored_base
+from ring_jax.workflows.preparing import checksums
+from ring_jax.workflows.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Parent:
+    """The finished stage of another run that this one branches from."""
+
+    folder: RunFolder
+    stage: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        path, _, stage = text.rpartition(":")
+        require(path and stage.lower() in STAGES, f"--from takes RUN:STAGE, such as runs/wiki:cpt, not {text!r}.")
+        folder = RunFolder.at(path)
+        folder.manifest  # noqa: B018
+        require(
+            stage.lower() in folder.finished_stages(),
+            f"{path} has not finished {stage}, so nothing can branch from it.",
+        )
+        return cls(folder, stage.lower())
+
+    @property
+    def inherited(self) -> tuple[str, ...]:
+        return STAGES[: STAGES.index(self.stage) + 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    folder: RunFolder
+    settings: Settings
+    base: Base
+    corpus: epath.PathLike | None
+    questions: epath.PathLike | None
+    data: epath.Path | None
+    """Prepared data outside the run."""
+    parent: Parent | None
+    stages: tuple[str, ...]
+    inputs: dict[str, Any]
+
+    @classmethod
+    def check(
+        cls,
+        *,
+        out: epath.PathLike,
+        settings: Settings,
+        base: epath.PathLike | None,
+        corpus: epath.PathLike | None,
+        questions: epath.PathLike | None,
+        general: epath.PathLike | None,
+        data: epath.PathLike | None,
+        stages: Sequence[str] | str | None,
+        start_from: str | None,
+    ) -> Self:
+        folder = RunFolder.at(out)
+        resuming = folder.manifest_file.exists()
+        require(
+            resuming or not folder.root.exists() or folder.lease_file.exists() or _is_empty(folder.root),
+            f"{out} already holds something that is not a run. Choose a new or empty folder as --out.",
+        )
+        parent = Parent.parse(start_from) if start_from else None
+        require(
+            not parent or parent.folder != folder, "--from and --out name the same run. A branch needs a new --out."
+        )
+        require(base or parent, "Give the pretrained model as --base: a Hugging Face name or a folder.")
+        require(corpus or data or parent, "Give the documents as --corpus, or prepared data as --data.")
+        require(corpus or not questions, "--questions needs --corpus. Prepared data already holds its questions.")
+        if parent and not corpus and not data:
+            data = parent.folder.prepared
+
+        inputs: dict[str, Any] = checksums(corpus=corpus, questions=questions, general=general)
+        if data:
+            prepared = Prepared(data)
+            made_from = prepared.report["provenance"]
+            for name in ("corpus", "questions"):
+                require(inputs[name] in (None, made_from.get(name)), f"{data} was not prepared from this --{name}.")
+                inputs[name] = made_from.get(name)
+            inputs["data"] = prepared.report["checksum"]
+            own = {"data": prepared.report["settings"], "teacher": made_from.get("teacher", {})}
+            asked = {name: settings.to_dict()[name] for name in own}
+            defaults = {name: Settings().to_dict()[name] for name in own}
+            conflicts = set(differences(own, asked)) - set(differences(own, defaults))
+            require(
+                not conflicts,
+                f"{data} was prepared with other settings. Prepare it again with these.\n  "
+                + "\n  ".join(sorted(conflicts)),
+            )
+            settings = settings.updated(own)
+        elif corpus and not resuming:
+            for _ in readers.read_documents(corpus):
+                pass
+            for _ in readers.read_questions(questions) if questions else ():
+                pass
+        inputs["from"] = parent and parent.stage
+
+        pinned = folder if resuming else parent.folder if parent else None
+        found = stored_base(pinned, base) if pinned else Base.find(str(base))
+        if parent:
+            conflicts_with_parent = list(
+                differences(parent.folder.manifest.asked["experts"], settings.to_dict()["experts"], "experts.")
+            )
+            require(
+                not conflicts_with_parent,
+                "A branch needs the experts of its parent run.\n  " + "\n  ".join(conflicts_with_parent),
+            )
+        if resuming:
+            stored = {"inputs": folder.manifest.inputs, **Settings.from_dict(folder.manifest.asked).experiment()}
+            changed = list(differences(stored, {"inputs": inputs, **settings.experiment()}))
+            require(
+                not changed,
+                f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.\n  "
+                + "\n  ".join(changed),
+            )
+        done = [*(parent.inherited if parent else ()), *folder.finished_stages()]
+        wanted = _wanted_stages(stages, done, parent)
+        return cls(
+            folder,
+            settings,
+            found,
+            corpus,
+            questions,
+            RunFolder.at(data).root if data else None,
+            parent,
+            wanted,
+            inputs,
+        )
+
+
+def _is_empty(path: epath.Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def _wanted_stages(stages: Sequence[str] | str | None, done: Sequence[str], parent: Parent | None) -> tuple[str, ...]:
+    if stages is None:
+        return STAGES
+    names = {name.strip().lower() for name in (stages.split(",") if isinstance(stages, str) else stages)} - {""}
+    require(names and names <= set(STAGES), f"--stages takes some of {','.join(STAGES)}, not {stages!r}.")
+    for name in sorted(names):
+        require(
+            not parent or name not in parent.inherited, f"{name} comes from the parent run. Leave it out of --stages."
+        )
+        for earlier in STAGES[: STAGES.index(name)]:
+            require(
+                earlier in (*names, *done),
+                f"{name} needs {earlier} first. Add it to --stages, or give --from RUN:{earlier}.",
+            )
+    return tuple(name for name in STAGES if name in names)

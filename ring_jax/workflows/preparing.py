@@ -1,0 +1,100 @@
+"""`ring prepare`, and the data that a run needs beside its corpus."""
+
+import dataclasses
+import functools
+import json
+import pathlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from etils import epath
+
+from ring_jax.console import say
+from ring_jax.corpus import prepare as corpus_prepare
+from ring_jax.corpus import readers
+from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.records import Instruction, Triple, Unit
+from ring_jax.corpus.synthesis import synthesise
+from ring_jax.data.chat import Chat
+from ring_jax.errors import require
+from ring_jax.inference.prefill import chunked
+from ring_jax.inference.reading import respond
+from ring_jax.model.base import Base
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.weights import load_decoder
+from ring_jax.scoring.cache import cached
+from ring_jax.scoring.endpoint import Client
+from ring_jax.scoring.generation import Generate
+from ring_jax.workflows.hardware import place
+from ring_jax.workflows.settings import Settings
+
+BUNDLED = pathlib.Path(__file__).parents[1] / "bundled"
+_TEACHER_TOKENS = 96
+
+
+def checksums(**paths: epath.PathLike | None) -> dict[str, str | None]:
+    return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
+
+
+def prepare(
+    corpus: epath.PathLike,
+    out: epath.PathLike,
+    *,
+    questions: epath.PathLike | None = None,
+    base: epath.PathLike | Base | None = None,
+    settings: Settings | None = None,
+) -> Prepared:
+    """Cuts the corpus into units and aligns the questions. With no base, lengths are in characters."""
+    settings = settings or Settings()
+    provenance = checksums(corpus=corpus, questions=questions)
+    if base is not None and not isinstance(base, Base):
+        base = Base.find(base, weights=settings.teacher.kind == "base")
+    return corpus_prepare.prepare(
+        readers.read_documents(corpus),
+        out,
+        questions=readers.read_questions(questions) if questions else (),
+        settings=settings.data,
+        measure=Chat(base).measure if base else None,
+        teacher=_teacher(settings, base, epath.Path(out) / "teacher"),
+        provenance=provenance | {"base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
+    )
+
+
+def _teacher(
+    settings: Settings, base: Base | None, cache: epath.Path
+) -> Callable[[Sequence[Unit], Sequence[int]], Iterable[Triple]] | None:
+    teacher = settings.teacher
+    if teacher.kind == "probes":
+        return None
+    generate = Client(teacher.endpoint, cache) if teacher.endpoint else _base_teacher(settings, base, cache)
+    return functools.partial(synthesise, generate=generate, questions_per_unit=teacher.questions_per_unit, announce=say)
+
+
+def _base_teacher(settings: Settings, base: Base | None, cache: epath.Path) -> Generate:
+    require(base is not None, "Teacher.kind = 'base' needs a base model. Give --base.")
+    assert base is not None
+    placement, chat = place(settings.hardware, settings.experts), Chat(base)
+    model = functools.cache(lambda: load_decoder(base, settings.experts, placement.execution))
+
+    def generate(prompts: Sequence[str]) -> list[str | None]:
+        batches = chunked(prompts, placement.decode_batch)
+        return [text for some in batches for text, _ in respond(model(), chat, some, _TEACHER_TOKENS)]
+
+    return cached(generate, cache, json.dumps([base.checksum, _TEACHER_TOKENS]))
+
+
+def read_general(path: epath.PathLike | None) -> list[Instruction]:
+    return list(readers.read_instructions(path or BUNDLED / "general.jsonl"))
+
+
+def with_responses(
+    general: Sequence[Instruction], model: Decoder, chat: Chat, tokens: int, batch: int
+) -> list[Instruction]:
+    """The base model answers the requests that came without a response, so that SFT teaches it nothing new."""
+    unanswered = sorted({request.prompt for request in general if request.response is None}, key=lambda p: (len(p), p))
+    if unanswered:
+        say(f"The base model is answering {len(unanswered):,} general requests.")
+    responses: dict[str, Any] = {}
+    for prompts in chunked(unanswered, batch):
+        responses.update(zip(prompts, respond(model, chat, prompts, tokens), strict=True))
+    return [Instruction(one.prompt, *responses[one.prompt]) if one.response is None else one for one in general]

@@ -1,0 +1,228 @@
+"""`ring train`."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from etils import epath
+
+from ring_jax import hosts
+from ring_jax.console import say
+from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.records import Instruction
+from ring_jax.corpus.store import Records, write_records
+from ring_jax.data.chat import Chat
+from ring_jax.data.examples import UnitShape
+from ring_jax.data.streams import Streams
+from ring_jax.errors import require
+from ring_jax.inference.recall import Memory
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.weights import load_decoder
+from ring_jax.run import lease
+from ring_jax.run.checkpoints import CheckpointWriter, restore_learned
+from ring_jax.run.folder import CORPUS, RunFolder
+from ring_jax.run.manifest import STAGES, Manifest
+from ring_jax.scoring.judges import match_judge
+from ring_jax.sharding import batch_shards
+from ring_jax.training.loop import run_stage
+from ring_jax.training.stages import Stages
+from ring_jax.workflows import defaults, evaluating, preparing
+from ring_jax.workflows.experiment import Experiment
+from ring_jax.workflows.gin_config import read_bindings
+from ring_jax.workflows.hardware import Placement, place
+from ring_jax.workflows.loading import Ring
+from ring_jax.workflows.settings import Settings
+
+
+class Interrupted(SystemExit):
+    """SIGTERM arrived, and the run was saved. Left uncaught, it ends the process cleanly."""
+
+
+def train(
+    corpus: epath.PathLike | None = None,
+    base: epath.PathLike | None = None,
+    out: epath.PathLike | None = None,
+    *,
+    questions: epath.PathLike | None = None,
+    general: epath.PathLike | None = None,
+    data: epath.PathLike | None = None,
+    stages: Sequence[str] | str | None = None,
+    start_from: str | None = None,
+    settings: Settings | None = None,
+    gin_files: Sequence[epath.PathLike] = (),
+    gin_params: Sequence[str] = (),
+) -> Ring:
+    """Prepares the data, runs CPT, SFT and RL, and returns the model. The same call again resumes.
+
+    Args:
+        corpus: the documents.
+        base: a Hugging Face name or a folder.
+        out: the run folder.
+        questions: training questions. Probes stand in where there are none.
+        general: requests that need no search. A bundled set stands in if there are none.
+        data: a folder that `ring prepare` made, in place of `corpus` and `questions`.
+        stages: which of "cpt", "sft" and "rl" to run.
+        start_from: "RUN:STAGE", a finished stage to branch from.
+        settings: what `gin_files` and then `gin_params` are applied to.
+    """
+    require(out, "Give the run's folder as `out`.")
+    bindings = read_bindings(gin_files, gin_params)
+    requests = preparing.read_general(general)
+    experiment = Experiment.check(
+        out=str(out),
+        settings=(settings or Settings()).updated(bindings.changes),
+        base=base,
+        corpus=corpus,
+        questions=questions,
+        general=general,
+        data=data,
+        stages=stages,
+        start_from=start_from,
+    )
+    folder, asked = experiment.folder, experiment.settings
+    placement, chat = place(asked.hardware, asked.experts), Chat(experiment.base)
+    judge = evaluating.model_judge(asked, folder.logs / "judge") or match_judge
+    model = load_decoder(experiment.base, asked.experts, placement.execution)
+    say(f"Training {experiment.base.name} on {placement}.")
+
+    with lease.writing(folder.lease_file), _stop_on_sigterm() as stop:
+        prepared = _prepared_data(experiment)
+        streams = Streams(prepared, chat, UnitShape.measure(chat, prepared), asked.experts.count, asked.seed)
+        filled = Settings.from_dict(
+            hosts.on_primary(lambda: _record(experiment, streams, requests, placement, bindings.text))
+        )
+        filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
+        _inherit(experiment, model)
+        build = Stages(streams, placement.execution.mesh, placement.device_tokens)
+        builders = {
+            "cpt": lambda: build.cpt(filled.cpt),
+            "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, chat, filled, placement)),
+            "rl": lambda: build.rl(filled.rl, judge),
+        }
+        finished = folder.finished_stages()
+        if finished:
+            restore_learned(folder.last_checkpoint(finished[-1]), model)
+        for name in (name for name in experiment.stages if name not in finished):
+            started, stage = time.monotonic(), builders[name]()
+            if not run_stage(model, stage, folder, asked.checkpointing, stop):
+                say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
+                raise Interrupted(0)
+            say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
+            finished.append(name)
+
+    return Ring(
+        folder, finished[-1], filled, Memory(model, chat, prepared.catalog, streams.shape, placement.decode_batch)
+    )
+
+
+@contextlib.contextmanager
+def _stop_on_sigterm() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # No other thread may handle signals.
+            previous = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        yield stop
+
+
+def _prepared_data(experiment: Experiment) -> Prepared:
+    folder = experiment.folder
+
+    def make() -> None:
+        # Data with no manifest is from a launch that died early, perhaps with other inputs.
+        if not (folder.manifest_file.exists() and (folder.data / "report.json").exists()):
+            assert experiment.corpus is not None
+            preparing.prepare(
+                experiment.corpus,
+                folder.data,
+                questions=experiment.questions,
+                base=experiment.base,
+                settings=experiment.settings,
+            )
+
+    if not experiment.data:
+        hosts.on_primary(make)
+    data = Prepared(experiment.data or folder.data)
+    say(data.summary())
+    return data
+
+
+def _record(
+    experiment: Experiment, streams: Streams, general: Sequence[Instruction], placement: Placement, gin_text: str
+) -> dict:
+    """Writes the manifest, which fixes the experiment, and returns the filled-in settings."""
+    folder, data, base, parent = experiment.folder, streams.data, experiment.base, experiment.parent
+    place_of_data = str(experiment.data) if experiment.data else None
+    if folder.manifest_file.exists():
+        require(
+            folder.manifest.corpora[CORPUS]["checksum"] == data.report["checksum"],
+            f"The data in {data.folder} is not what {folder.root} was trained on. Restore it, or choose another --out.",
+        )
+        stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
+        manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
+    else:
+        total = data.report["lengths"]["total_unit"] // (1 if data.report["lengths"]["unit"] == "tokens" else 4)
+        size = defaults.CorpusSize(total, streams.shape.longest_block, len(streams.chat.opening))
+        settings = defaults.with_shapes(
+            experiment.settings, base.architecture, size, batch_shards(placement.execution.mesh)
+        )
+        filled = defaults.with_steps(settings, streams, general).to_dict()
+        if parent:
+            require(
+                parent.folder.catalog.unit_fingerprints.tobytes() == data.catalog.unit_fingerprints.tobytes(),
+                f"{parent.folder.root} memorised other units than these. Branch with its corpus and DataSettings.",
+            )
+            filled |= {name: parent.folder.manifest.settings[name] for name in parent.inherited}
+        corpus = {"checksum": data.report["checksum"], "counts": data.report["counts"], "shape": vars(streams.shape)}
+        manifest = Manifest(
+            base={"name": base.name, "revision": base.revision, "checksum": base.checksum},
+            inputs=experiment.inputs,
+            asked=experiment.settings.to_dict(),
+            settings=filled,
+            corpora={CORPUS: corpus},
+            data=place_of_data,
+            stages=list(experiment.stages),
+        )
+        data.catalog.save(folder.catalog_file)
+        (folder.root / "config.gin").write_text(gin_text)
+    manifest.write(folder.manifest_file)
+    say(
+        "Steps: "
+        + ", ".join(f"{name.upper()} {manifest.settings[name]['steps']:,}" for name in experiment.stages)
+        + "."
+    )
+    return manifest.settings
+
+
+def _inherit(experiment: Experiment, model: Decoder) -> None:
+    """Copies the parent's stages, so that the branch stands alone."""
+    parent, folder = experiment.parent, experiment.folder
+    finished = folder.finished_stages()
+    for name in parent.inherited if parent else ():
+        if parent and name not in finished:
+            restore_learned(parent.folder.last_checkpoint(name), model)
+            with contextlib.closing(CheckpointWriter(folder.checkpoints(name))) as writer:
+                writer.save(model, parent.folder.progress(name))
+
+
+def _answered(
+    folder: RunFolder,
+    requests: Sequence[Instruction],
+    model: Decoder,
+    chat: Chat,
+    settings: Settings,
+    placement: Placement,
+) -> Sequence[Instruction]:
+    """General requests with their responses. They are stored, so that a resumed run trains on the same ones."""
+    store = folder.data / "general"
+    if not settings.sft.steps:
+        return requests
+    if not hosts.on_primary(lambda: (store / "index.json").exists()):
+        answered = preparing.with_responses(
+            requests, model, chat, settings.sft.general_tokens, 2 * placement.decode_batch
+        )
+        hosts.on_primary(lambda: write_records(store, answered))
+    return Records(store, Instruction)
