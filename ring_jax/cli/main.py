@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ring_jax.cli import arguments
+from ring_jax.cli import allocator, arguments
 from ring_jax.console import console
 from ring_jax.errors import RingError
 
@@ -12,6 +12,7 @@ from ring_jax.errors import RingError
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         parsed = vars(arguments.parse(sys.argv[1:] if argv is None else argv))
+        allocator.keep_freed_memory()
         from ring_jax.cli import commands  # Importing JAX takes seconds, so it waits for a valid command line.
 
         commands.COMMANDS[parsed.pop("command")](**parsed)

@@ -21,10 +21,14 @@ Keys = Float[Array, "batch kv_heads slots dim"]
 
 def _masked_attention(q: Heads, k: Keys, v: Keys, mask: Bool[Array, "batch length slots"]) -> Heads:
     batch, length, heads, dim = q.shape
-    grouped = q.reshape(batch, length, k.shape[1], -1, dim)
-    scores = jnp.einsum("bqhgd,bhkd->bhgqk", grouped, k, preferred_element_type=jnp.float32) * dim**-0.5
-    weights = jax.nn.softmax(jnp.where(mask[:, None, None], scores, -1e30)).astype(v.dtype)
-    return jnp.einsum("bhgqk,bhkd->bqhgd", weights, v).reshape(batch, length, heads, dim)
+    groups = k.shape[1]
+    # A group's query heads are stacked along the length, so that both products are plain batched matrix products.
+    stacked = (q * dim**-0.5).swapaxes(1, 2).reshape(batch, groups, -1, dim)
+    bias = jnp.tile(jnp.where(mask, 0.0, -1e30), (1, heads // groups, 1))[:, None]
+    scores = jnp.einsum("bgqd,bgkd->bgqk", stacked, k, preferred_element_type=jnp.float32) + bias
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    y = jnp.einsum("bgqk,bgkd->bgqd", weights.astype(v.dtype), v, preferred_element_type=jnp.float32)
+    return (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
 
 
 class Packed(struct.PyTreeNode):

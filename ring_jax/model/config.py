@@ -76,7 +76,7 @@ class Experts:
 
     count: int = 1
     """Knowledge Experts in each layer. Documents are dealt out among them."""
-    layer_share: float = 0.5
+    layer_share: float = 1 / 3
     """The share of layers, counted from the top, that have experts."""
     routed: bool = True
     """False sends every token to the Knowledge Expert: a dense model, for comparison."""

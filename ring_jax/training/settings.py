@@ -40,7 +40,7 @@ class CPT(StageSettings):
     """Continued pretraining: writes the units into the memory."""
 
     trains: tuple[str, ...] = ("memory_up", "memory_down")
-    epochs: float = 12
+    epochs: float = 10
     views: tuple[tuple[float, float], ...] = ((1.0, 1.0), (0.5, 0.3), (0.25, 0.1))
     """For each DCA view, the share of an example that is its target block, and the view's weight."""
     every_view: bool = False
@@ -65,7 +65,7 @@ class SFT(StageSettings):
     """Supervised fine-tuning: teaches the model when to search, and what for."""
 
     epochs: float = 2
-    probes_per_unit: float = 40
+    probes_per_unit: float = 32
     """Short probes for every unit in each epoch. Their responses stop after the unit's opening."""
     question_openings: float = 2
     """How often in each epoch a training question is also shown with such a short response."""
