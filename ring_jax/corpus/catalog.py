@@ -22,8 +22,9 @@ _WORD = re.compile(r"\w+")
 
 
 def unit_fingerprint(unit: Unit) -> bytes:
-    # The title's length keeps ("ab", "c") apart from ("a", "bc").
-    return _fingerprint(f"{len(unit.title)}:{unit.title}{unit.content}")
+    # Qwen's tokenizer composes accents, so its models can recall only that form.
+    title, content = (unicodedata.normalize("NFC", text) for text in (unit.title, unit.content))
+    return _fingerprint(f"{len(title)}:{title}{content}")  # The length keeps ("ab", "c") apart from ("a", "bc").
 
 
 def question_fingerprint(question: str) -> bytes:

@@ -13,10 +13,14 @@ LEAD_IN = "Let me recall."
 RETRIEVAL_START, RETRIEVAL_END = "<retrieval>", "</retrieval>"
 ANSWER_START, ANSWER_END = "<answer>", "</answer>"
 CONTENT_START = '", "content": "'
+TAG_TOKENS = 24
+"""Enough tokens for the lead-in, the answer's tags and the end of the turn."""
 
 _WELL_FORMED = re.compile(
     r"[^<]*<retrieval>((?!</?retrieval>).)*</retrieval>\s*<answer>((?!</?answer>).)*</answer>\s*", re.S
 )
+# The answer's closing tag, or as much of it as has been written.
+_CLOSING = re.compile("|".join([ANSWER_END, *(rf"{ANSWER_END[:n]}\Z" for n in range(1, len(ANSWER_END)))]))
 _STRING = r'"((?:[^"\\]|\\.)*)'
 _FIELDS = re.compile(rf'\s*\{{"title": {_STRING}(?:", "content": {_STRING})?', re.S)
 
@@ -46,7 +50,7 @@ def parse(text: str) -> Response:
     block, _, rest = rest.partition(RETRIEVAL_END)
     fields = _FIELDS.match(block)
     evidence = Unit(_unescape(fields[1]), _unescape(fields[2] or "")) if fields else None
-    answer = rest.partition(ANSWER_START)[2].partition(ANSWER_END)[0].replace("\\u003c", "<").strip()
+    answer = _CLOSING.split(rest.partition(ANSWER_START)[2])[0].replace("\\u003c", "<").strip()
     complete = evidence is not None and block.strip() == evidence.text
     return Response(True, evidence, answer, complete and _WELL_FORMED.fullmatch(text) is not None)
 

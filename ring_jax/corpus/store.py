@@ -30,6 +30,10 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def is_written(path: epath.PathLike) -> bool:
+    return (epath.Path(path) / _INDEX).exists()
+
+
 def copy_file(source: epath.Path, target: epath.Path) -> None:
     """Streams the bytes, which works between any two file systems."""
     with source.open("rb") as reader, target.open("wb") as writer:
@@ -102,7 +106,7 @@ class Records(Sequence[T]):
 
     def __init__(self, path: epath.PathLike, cls: type[T]) -> None:
         self._folder, self._cls = epath.Path(path), cls
-        require((self._folder / _INDEX).exists(), f"{path} is missing or incomplete. Prepare the data again.")
+        require(is_written(path), f"{path} is missing or incomplete. Prepare the data again.")
         index = json.loads((self._folder / _INDEX).read_text())
         self.checksum: str = index["sha256"]
         self._starts = [0, *itertools.accumulate(index["sizes"])]

@@ -85,9 +85,10 @@ class Streams:
             indices.items.random_map(lambda i, rng: make_probe(self.data.units[i], int(i), rng)), indices.epoch
         )
 
-    def questions(self) -> Stream:
-        """Triples: every training question, and a probe for each unit that has none."""
-        return mix(self._shuffled(self.data.train, 0), self._probes(self.data.uncovered, 1, 1))
+    def questions(self, probes_per_unit: float = 0) -> Stream:
+        """Triples: every training question, a probe for each unit that has none, and this many more for every unit."""
+        more = self._probes(self.data.searchable, 5, probes_per_unit)
+        return mix(self._shuffled(self.data.train, 0), self._probes(self.data.uncovered, 1, 1), more)
 
     def searching(
         self, general: Sequence[Instruction], *, probes_per_unit: float, question_openings: float, general_ratio: float

@@ -8,13 +8,12 @@ from ring_jax.corpus.records import Unit
 from ring_jax.errors import require
 from ring_jax.inference.choice import choose, relevance
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import reading_prompt, respond
+from ring_jax.inference.reading import reading_prompt
 from ring_jax.inference.recall import Memory, Recollection
 from ring_jax.inference.sampler import generate
 
 MAX_QUESTION_TOKENS = 2048
 DECLINED = "I recall no passage that answers this."
-_TAG_TOKENS = 24  # The lead-in, the answer's tags and the end of the turn.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +65,8 @@ Watch = Callable[[Answer], None]
 
 
 def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
-    """Answers in input order. `watch` is shown each answer as it grows."""
+    """Answers in input order. Given one question, `watch` is shown its answer as it grows."""
+    assert watch is None or len(questions) == 1
     prompts = [_checked_prompt(memory, question) for question in questions]
     if not prompts:
         return []
@@ -80,9 +80,8 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
         answers[i] = _with_evidence(questions[i], recollections, search)
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
         waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
-        for some in chunked(waiting, memory.batch):
-            for i, answer in zip(some, _read(memory, [answers[i] for i in some], limit, watch), strict=True):
-                answers[i] = answer
+        for i, answer in zip(waiting, _read(memory, [answers[i] for i in waiting], limit, watch), strict=True):
+            answers[i] = answer
     return answers
 
 
@@ -117,15 +116,11 @@ def _read(memory: Memory, answers: list[Answer], limit: int, watch: Watch | None
             for answer, text in zip(answers, texts, strict=True)
         ]
 
-    def show(texts: Sequence[str]) -> None:
-        for answer in filled(texts) if watch else ():
-            watch(answer)  # type: ignore[misc]
-
     requests = [
         reading_prompt(a.question, Unit(a.evidence.title, a.evidence.content)) if a.evidence else a.question
         for a in answers
     ]
-    return filled([text for text, _ in respond(memory.model, memory.chat, requests, limit, show if watch else None)])
+    return filled(memory.respond(requests, limit, (lambda texts: watch(*filled(texts))) if watch else None))
 
 
 def _single_pass(
@@ -152,7 +147,7 @@ def _single_pass(
             if watch and not opening:
                 watch(answer)
 
-    limit = memory.shape.longest_block + search.max_answer_tokens + _TAG_TOKENS
+    limit = memory.shape.longest_block + search.max_answer_tokens + markup.TAG_TOKENS
     prompts = [prompt for _, prompt in pairs]
     # With declining on, nothing is shown until the evidence has been checked.
     outputs = generate(

@@ -21,7 +21,7 @@ from ring_jax.hosts import to_numpy
 from ring_jax.inference.prefill import Prompts, prefill
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import Routing
+from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.sharding import put_rows
 
 
@@ -59,11 +59,12 @@ def _voted_expert(router_log_probs: Float[Array, "*batch choices"]) -> Int[Array
 
 @functools.partial(jax.jit, static_argnames=("width", "steps"))
 def _start(
-    model: Decoder, asked: Prompts, bare: Prompts, width: int, steps: int
+    model: Decoder, asked: Prompts, bare: Prompts, opening: Array, width: int, steps: int
 ) -> tuple[tuple[_Tree, _Tree], _Choices]:
     search = prefill(model, asked, width * steps, Routing.LEARNED, None)
     expert = _voted_expert(search.router)[:, None]
-    memory = prefill(model, bare, width * steps, Routing.RECITE, jnp.broadcast_to(expert, bare.tokens.shape))
+    route = jnp.where(bare.valid.cumsum(1) <= opening, NO_ROUTE, expert)  # As in CPT, the opening has no route.
+    memory = prefill(model, bare, width * steps, Routing.RECITE, route)
     first, second = (_Tree(one.cache, jnp.repeat(one.visible[:, None], width, axis=1)) for one in (search, memory))
     return (first, second), _choices(search.logits[:, None], memory.logits[:, None], expert, width)
 
@@ -89,16 +90,17 @@ def _grow(
 def find_openings(
     model: Decoder,
     prompts: Sequence[Sequence[int]],
-    bare_prompt: Sequence[int],
+    template_opening: Sequence[int],
+    block_start: Sequence[int],
     *,
     width: int,
     steps: int,
     is_complete: Callable[[tuple[int, ...]], bool],
 ) -> list[list[Opening]]:
-    """The best `width` openings for each prompt, best first. `bare_prompt` is what comes before a unit in CPT."""
+    """The best `width` openings for each prompt, best first. Every prompt ends with `block_start`."""
     mesh = model.execution.mesh
-    asked, bare = Prompts.pad(prompts, mesh), Prompts.pad([bare_prompt] * len(prompts), mesh)
-    trees, choices = _start(model, asked, bare, width, steps)
+    asked, bare = Prompts.pad(prompts, mesh), Prompts.pad([[*template_opening, *block_start]] * len(prompts), mesh)
+    trees, choices = _start(model, asked, bare, np.int32(len(template_opening)), width, steps)
     live = [[Opening()] for _ in prompts]
     found: list[list[Opening]] = [[] for _ in prompts]
     for _ in range(steps):

@@ -8,6 +8,8 @@ from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 
+ShowTexts = Callable[[list[str]], None]
+
 
 def reading_prompt(question: str, unit: Unit) -> str:
     return f"{unit.title}\n{unit.content}\n\nAnswer from the passage above. {question}"
@@ -18,7 +20,7 @@ def respond(
     chat: Chat,
     requests: Sequence[str],
     max_tokens: int,
-    watch: Callable[[list[str]], None] | None = None,
+    watch: ShowTexts | None = None,
 ) -> list[tuple[str, bool]]:
     """The base model's greedy response to each request, as one batch, and whether it came to its end."""
 

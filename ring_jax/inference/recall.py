@@ -15,9 +15,10 @@ from ring_jax.data.examples import UnitShape, content_start
 from ring_jax.inference.beams import Opening, find_openings
 from ring_jax.inference.likelihood import log_likelihoods
 from ring_jax.inference.prefill import chunked
+from ring_jax.inference.reading import ShowTexts, respond
 from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import Routing
+from ring_jax.model.experts import NO_ROUTE, Routing
 
 # A real opening's memory log-probability is about -log(units). One this many nats lower is not worth reciting.
 _IMPLAUSIBLE = 5.0
@@ -47,6 +48,13 @@ class Memory:
         """The tokens that every retrieval block starts with."""
         blocks = [self.chat.encode(markup.retrieval_block(Unit(title, ""))) for title in ("", "a", "(")]
         return list(os.path.commonprefix(blocks))  # noqa: RUF071
+
+    def respond(self, requests: Sequence[str], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+        """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""
+        responses: dict[str, tuple[str, bool]] = {}
+        for some in chunked(sorted(dict.fromkeys(requests), key=len), self.batch):
+            responses.update(zip(some, respond(self.model, self.chat, some, max_tokens, watch), strict=True))
+        return [responses[request][0] for request in requests]
 
     def search_probabilities(self, prompts: Sequence[list[int]]) -> np.ndarray:
         """How likely the model is to start a search."""
@@ -89,7 +97,8 @@ class Memory:
         return find_openings(
             self.model,
             [prompt + lead_in + start for prompt in prompts],
-            self.chat.opening + start,
+            self.chat.opening,
+            start,
             width=width,
             steps=self.shape.longest_opening - len(start),
             is_complete=is_complete,
@@ -107,7 +116,7 @@ class Memory:
             self.shape.longest_block,
             self.chat.stop_ids,
             routing=Routing.RECITE,
-            routes=[[expert] for _, expert in openings],
+            routes=[[NO_ROUTE] * len(self.chat.opening) + [expert] for _, expert in openings],
             watch=lambda rests: all(markup.RETRIEVAL_END in text for text in texts(rests)),
         )
         return texts(rests)

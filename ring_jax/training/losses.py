@@ -1,4 +1,4 @@
-"""The three losses. Each is a sum under a batch's normalised weights, so it adds up over microbatches, as do its metrics."""
+"""The three losses. Each, like its metrics, is a sum under normalised weights, so it adds up over microbatches."""
 
 import dataclasses
 from collections.abc import Callable

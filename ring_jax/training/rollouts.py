@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ring_jax import hosts
+from ring_jax.corpus.markup import TAG_TOKENS
 from ring_jax.corpus.records import Triple
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
@@ -25,7 +26,6 @@ from ring_jax.training.settings import RL
 
 QUESTION_TOKENS = 64
 """The room that a row keeps for its question by default. A longer question leaves less for its response."""
-TAG_TOKENS = 24
 
 
 @functools.partial(jax.jit, static_argnames="temperature")
@@ -54,7 +54,7 @@ class Rollouts:
 
     def __init__(self, streams: Streams, layout: Layout, settings: RL, judge: Judge) -> None:
         self._streams, self._layout, self._settings, self._judge = streams, layout, settings, judge
-        self._questions: grain.MapDataset[Triple] = streams.questions().items
+        self._questions: grain.MapDataset[Triple] = streams.questions(settings.probes_per_unit).items
         self._drawn = 0
 
     def get_state(self) -> int:
@@ -93,6 +93,9 @@ class Rollouts:
             temperature=self._settings.temperature,
             seed=seed,
         )
+        if self._settings.demonstrations:
+            gold = map(self._streams.search_example, triples)
+            responses[::size] = [example["targets"][example["weights"] > 0].tolist() for example in gold]
         responses = [
             tokens[: max(1, self._layout.length - len(prompts[i // size]))] for i, tokens in enumerate(responses)
         ]

@@ -40,7 +40,7 @@ class CPT(StageSettings):
     """Continued pretraining: writes the units into the memory."""
 
     trains: tuple[str, ...] = ("memory_up", "memory_down")
-    epochs: float = 10
+    epochs: float = 8
     views: tuple[tuple[float, float], ...] = ((1.0, 1.0), (0.5, 0.3), (0.25, 0.1))
     """For each DCA view, the share of an example that is its target block, and the view's weight."""
     every_view: bool = False
@@ -96,6 +96,10 @@ class RL(StageSettings):
     """Updates made from each batch of rollouts."""
     draws: int = 1
     """How many batches may be sampled in search of groups whose rewards vary. The others give no gradient."""
+    demonstrations: bool = False
+    """Puts the gold response in every group, so that a question the model always fails still gives a gradient."""
+    probes_per_unit: float = 0
+    """Probes for every unit in each pass over the training questions."""
     temperature: float = 1.0
     clip_low: float = 3e-4
     clip_high: float = 4e-4
