@@ -6,6 +6,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ring_jax.bundled import DEMO_BASE
 from ring_jax.errors import RingError, require
 
 
@@ -93,6 +94,11 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command("eval", "Score a run.", json=True)
     of_run(evaluate)
     evaluate.add_argument("--questions", metavar="PATH", help="default: synthetic questions that training held out")
+
+    bench = command("bench", "Measure tokens per second and utilisation on the hardware at hand.", json=True)
+    bench.add_argument(
+        "--base", default=DEMO_BASE, metavar="MODEL", help=f"only its config is read (default: {DEMO_BASE})"
+    )
 
     command("info", "Describe a run.", gin=False, json=True).add_argument("run", metavar="RUN")
     return parser

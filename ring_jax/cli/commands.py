@@ -12,6 +12,7 @@ from ring_jax.console import console, say
 from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
 from ring_jax.inference.prefill import chunked
+from ring_jax.workflows import bench as bench_workflow
 from ring_jax.workflows import demo as demo_workflow
 from ring_jax.workflows import evaluating, loading, preparing, training
 from ring_jax.workflows.gin_config import configure
@@ -87,6 +88,11 @@ def info(run: str, json: bool) -> None:
     print(json_module.dumps(described) if json else printing.info_text(described))
 
 
+def bench(base: str, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
+    measured = bench_workflow.bench(base, configure(gin_files, gin_params))
+    print(json_module.dumps(measured) if json else printing.bench_text(measured))
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
     "train": train,
@@ -94,4 +100,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "ask": ask,
     "eval": evaluate,
     "info": info,
+    "bench": bench,
 }

@@ -71,15 +71,28 @@ def info_text(info: dict[str, Any]) -> str:
         f"Base:   {info['base']['name']}{revision}",
     ]
     for name, counts in info["corpora"].items():
-        lines.append(
-            f"Corpus: {name}: {counts['documents']:,} documents, {counts['units']:,} units, {counts['train']:,} training questions"
-        )
+        sizes = "{documents:,} documents, {units:,} units, {train:,} training questions".format(**counts)
+        lines.append(f"Corpus: {name}: {sizes}")
     for name, stage in info["stages"].items():
         lines.append(
             f"{name.upper() + ':':<7} {stage['saved']:,} of {stage['steps']:,} steps saved"
             + ", finished" * stage["finished"]
         )
     return "\n".join(lines)
+
+
+def bench_text(measured: dict[str, Any]) -> str:
+    lines = [
+        f"{measured['base']} on {measured['hardware']}",
+        f"Large matrix products run at {measured['matmul_flops'] / 1e12:.2f} TFLOP/s. Utilisation is a share of that.",
+    ]
+    for name, stage in measured["stages"].items():
+        lines.append(
+            f"{name.upper():<9}{stage['tokens_per_second']:>10,.0f} tokens/s, {stage['utilisation']:.0%} utilisation "
+            f"({stage['rows']} rows of {stage['length']})"
+        )
+    sampling = measured["sampling"]
+    return "\n".join([*lines, f"Sampling {sampling['tokens_per_second']:>10,.0f} tokens/s (batch {sampling['batch']})"])
 
 
 def demo_text(demo: Demo, run: str) -> str:

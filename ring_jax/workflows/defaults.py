@@ -7,13 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from ring_jax.corpus.markup import TAG_TOKENS
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.streams import Stream, Streams
 from ring_jax.errors import require
 from ring_jax.model.config import Architecture
 from ring_jax.sharding import round_up
 from ring_jax.training import stages
-from ring_jax.training.rollouts import QUESTION_TOKENS, TAG_TOKENS
+from ring_jax.training.rollouts import QUESTION_TOKENS
 from ring_jax.training.settings import StageSettings
 from ring_jax.workflows.settings import Settings
 
@@ -49,7 +50,7 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
 
     def shaped(stage: S, rate: float) -> S:
         rows = round_up(max(1, step_tokens // (stage.length or length)), shards)
-        return _filled(stage, length=length, rows=rows, learning_rate=rate, router_learning_rate=5 * rate)
+        return _filled(stage, length=length, rows=rows, learning_rate=rate, router_learning_rate=20 * rate)
 
     rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
     rl = _filled(
@@ -60,7 +61,7 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
         needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)
         require(
             (stage.length or 0) >= needed,
-            f"{type(stage).__name__}.length = {stage.length} cannot hold the longest unit, which needs {needed} tokens. "
+            f"{type(stage).__name__}.length = {stage.length} cannot hold the longest unit ({needed} tokens in all). "
             "Raise it, or lower DataSettings.max_unit_length.",
         )
     return settings

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 from etils import epath
 
+from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.console import say
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import Scores, score
 from ring_jax.inference.answering import Answer
-from ring_jax.inference.reading import respond
 from ring_jax.workflows.evaluating import read_gold
-from ring_jax.workflows.preparing import BUNDLED
 from ring_jax.workflows.training import train
-
-BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +25,13 @@ class Demo:
 
 def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_params: Sequence[str] = ()) -> Demo:
     say(
-        f"The demo downloads {BASE} (270 MB) from the Hugging Face Hub, unless it is cached.\n"
+        f"The demo downloads {DEMO_BASE} (270 MB) from the Hugging Face Hub, unless it is cached.\n"
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
         "That takes 5 to 10 minutes on 2 CPU cores."
     )
     ring = train(
         BUNDLED / "demo_corpus.jsonl",
-        BASE,
+        DEMO_BASE,
         out,
         questions=BUNDLED / "demo_train.jsonl",
         gin_files=["runs/demo.gin", *gin_files],
@@ -43,8 +40,8 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
     questions = read_gold(BUNDLED / "demo_heldout.jsonl")
     texts, memory = [question.question for question in questions], ring.memory
     say(f"Answering {len(questions)} held-out questions, with the base model and with the trained one.")
-    closed_book = respond(memory.model, memory.chat, texts, ring.settings.search.max_answer_tokens)
-    before = [Answer(text, response) for text, (response, _) in zip(texts, closed_book, strict=True)]
+    closed_book = memory.respond(texts, ring.settings.search.max_answer_tokens)
+    before = [Answer(text, response) for text, response in zip(texts, closed_book, strict=True)]
     after = ring.ask_all(texts)
     return Demo(
         questions, before, after, score(questions, before, memory.catalog), score(questions, after, memory.catalog)

@@ -43,7 +43,7 @@ def model_judge(settings: Settings, cache: epath.Path | None = None) -> Judge | 
 def synthetic_questions(ring: Ring, count: int = _SYNTHETIC_COUNT) -> list[Question]:
     require(
         (ring.folder.prepared / "report.json").exists(),
-        f"The run's prepared data is no longer in {ring.folder.prepared}, so it has no questions of its own. Give --questions.",
+        f"The run's prepared data is gone from {ring.folder.prepared}, and its own questions too. Give --questions.",
     )
     data = Prepared(ring.folder.prepared)
     probes = held_out_probes(data, np.arange(len(data.units)), count, ring.settings.seed, "test")
@@ -56,9 +56,7 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
     say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
     scores = score(questions, ring.ask_all([question.question for question in questions]), ring.memory.catalog, judge)
     if scores.trained_on:
-        warn(
-            f"The run was trained on {scores.trained_on} of these {len(questions)} questions, so the figures flatter it."
-        )
+        warn(f"The run was trained on {scores.trained_on} of these {len(questions)} questions. That flatters it.")
     held_out = ring.settings.data.held_out_documents
     return Report(
         stage=ring.stage,

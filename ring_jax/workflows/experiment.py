@@ -4,7 +4,8 @@ Everything here only reads, so a refusal leaves every folder as it was.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from etils import epath
@@ -89,60 +90,47 @@ class Experiment:
 
         inputs: dict[str, Any] = checksums(corpus=corpus, questions=questions, general=general)
         if data:
-            prepared = Prepared(data)
-            made_from = prepared.report["provenance"]
-            for name in ("corpus", "questions"):
-                require(inputs[name] in (None, made_from.get(name)), f"{data} was not prepared from this --{name}.")
-                inputs[name] = made_from.get(name)
-            inputs["data"] = prepared.report["checksum"]
-            own = {"data": prepared.report["settings"], "teacher": made_from.get("teacher", {})}
-            asked = {name: settings.to_dict()[name] for name in own}
-            defaults = {name: Settings().to_dict()[name] for name in own}
-            conflicts = set(differences(own, asked)) - set(differences(own, defaults))
-            require(
-                not conflicts,
-                f"{data} was prepared with other settings. Prepare it again with these.\n  "
-                + "\n  ".join(sorted(conflicts)),
-            )
-            settings = settings.updated(own)
-        elif corpus and not resuming:
-            for _ in readers.read_documents(corpus):
-                pass
-            for _ in readers.read_questions(questions) if questions else ():
+            inputs, settings = _taken_from(Prepared(data), inputs, settings)
+        elif corpus and not resuming:  # Reading to the end finds a broken row before anything is written.
+            for _ in itertools.chain(
+                readers.read_documents(corpus), readers.read_questions(questions) if questions else ()
+            ):
                 pass
         inputs["from"] = parent and parent.stage
 
         pinned = folder if resuming else parent.folder if parent else None
         found = stored_base(pinned, base) if pinned else Base.find(str(base))
         if parent:
-            conflicts_with_parent = list(
-                differences(parent.folder.manifest.asked["experts"], settings.to_dict()["experts"], "experts.")
-            )
-            require(
-                not conflicts_with_parent,
-                "A branch needs the experts of its parent run.\n  " + "\n  ".join(conflicts_with_parent),
-            )
+            experts = differences(parent.folder.manifest.asked["experts"], settings.to_dict()["experts"], "experts.")
+            _refuse(experts, "A branch needs the experts of its parent run.")
         if resuming:
             stored = {"inputs": folder.manifest.inputs, **Settings.from_dict(folder.manifest.asked).experiment()}
-            changed = list(differences(stored, {"inputs": inputs, **settings.experiment()}))
-            require(
-                not changed,
-                f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.\n  "
-                + "\n  ".join(changed),
+            _refuse(
+                differences(stored, {"inputs": inputs, **settings.experiment()}),
+                f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
-        done = [*(parent.inherited if parent else ()), *folder.finished_stages()]
-        wanted = _wanted_stages(stages, done, parent)
-        return cls(
-            folder,
-            settings,
-            found,
-            corpus,
-            questions,
-            RunFolder.at(data).root if data else None,
-            parent,
-            wanted,
-            inputs,
-        )
+        wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
+        data = RunFolder.at(data).root if data else None
+        return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)
+
+
+def _refuse(conflicts: Iterable[str], message: str) -> None:
+    lines = sorted(conflicts)
+    require(not lines, "\n  ".join([message, *lines]))
+
+
+def _taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
+    """Prepared data brings its own checksums and settings. Those that the user also gave must agree with them."""
+    made_from = data.report["provenance"]
+    files = {name: made_from.get(name) for name in ("corpus", "questions")}
+    for name, checksum in files.items():
+        require(inputs[name] in (None, checksum), f"{data.folder} was not prepared from this --{name}.")
+    own = {"data": data.report["settings"], "teacher": made_from.get("teacher", {})}
+    asked, defaults = (
+        set(differences(own, {name: one.to_dict()[name] for name in own})) for one in (settings, Settings())
+    )
+    _refuse(asked - defaults, f"{data.folder} was prepared with other settings. Prepare it again with these.")
+    return inputs | files | {"data": data.report["checksum"]}, settings.updated(own)
 
 
 def _is_empty(path: epath.Path) -> bool:

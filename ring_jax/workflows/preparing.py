@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import json
-import pathlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from etils import epath
 
+from ring_jax.bundled import BUNDLED
 from ring_jax.console import say
 from ring_jax.corpus import prepare as corpus_prepare
 from ring_jax.corpus import readers
@@ -28,7 +28,6 @@ from ring_jax.scoring.generation import Generate
 from ring_jax.workflows.hardware import place
 from ring_jax.workflows.settings import Settings
 
-BUNDLED = pathlib.Path(__file__).parents[1] / "bundled"
 _TEACHER_TOKENS = 96
 
 

@@ -13,7 +13,7 @@ from ring_jax import hosts
 from ring_jax.console import say
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction
-from ring_jax.corpus.store import Records, write_records
+from ring_jax.corpus.store import Records, is_written, write_records
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import UnitShape
 from ring_jax.data.streams import Streams
@@ -220,7 +220,7 @@ def _answered(
     store = folder.data / "general"
     if not settings.sft.steps:
         return requests
-    if not hosts.on_primary(lambda: (store / "index.json").exists()):
+    if not hosts.on_primary(lambda: is_written(store)):
         answered = preparing.with_responses(
             requests, model, chat, settings.sft.general_tokens, 2 * placement.decode_batch
         )

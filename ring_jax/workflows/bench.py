@@ -1,0 +1,117 @@
+"""`ring bench`: the speed of each stage's update, and of sampling, on the hardware at hand.
+
+The weights and tokens are random, so that only a model's config is needed.
+"""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from flax import nnx
+
+from ring_jax.console import say
+from ring_jax.data import examples
+from ring_jax.data.batch import Layout
+from ring_jax.data.packing import single_row
+from ring_jax.inference.sampler import generate
+from ring_jax.model.base import Base
+from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.weights import build
+from ring_jax.sharding import batch_shards
+from ring_jax.training.rollouts import with_old_log_probs
+from ring_jax.training.settings import CPT, RL, SFT
+from ring_jax.training.stages import objective
+from ring_jax.training.step import make_update, optimizer_shapes, shardings_of
+from ring_jax.workflows import defaults
+from ring_jax.workflows.hardware import place
+from ring_jax.workflows.settings import Settings
+
+_REPEATS = 5
+_SAMPLED_TOKENS = 32
+
+
+def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
+    """Utilisation is the share of the rate at which these devices multiply large matrices, measured here too."""
+    arch, placement = Base.find(base, weights=False).architecture, place(settings.hardware, settings.experts)
+    execution, shards = placement.execution, batch_shards(placement.execution.mesh)
+    model = build(arch, settings.experts, execution, _random)
+    peak = _matmul_flops(execution.dtype) * execution.mesh.size
+    # A corpus of the size that fills each device's microbatch.
+    size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
+    settings, stages = defaults.with_shapes(settings, arch, size, shards), {}
+    for stage in (settings.cpt, settings.sft, settings.rl):
+        assert stage.rows and stage.length
+        name = type(stage).__name__.lower()
+        say(f"Timing {name.upper()}.")
+        layout = Layout(stage.rows, stage.length, execution.mesh, placement.device_tokens)
+        rate = stage.rows * stage.length / _update_seconds(model, dataclasses.replace(stage, steps=1), layout)
+        utilisation = rate * token_flops(arch, settings.experts, stage) / peak
+        stages[name] = {
+            "rows": stage.rows,
+            "length": stage.length,
+            "tokens_per_second": rate,
+            "utilisation": utilisation,
+        }
+    prompts = [[0]] * placement.decode_batch
+    seconds = _seconds(lambda: generate(model, prompts, _SAMPLED_TOKENS, [arch.vocab], temperature=1.0))
+    sampling = {"batch": len(prompts), "tokens_per_second": len(prompts) * _SAMPLED_TOKENS / seconds}
+    return {"base": str(base), "hardware": str(placement), "matmul_flops": peak, "stages": stages, "sampling": sampling}
+
+
+def token_flops(arch: Architecture, experts: Experts, stage: CPT | SFT | RL) -> float:
+    """What one token needs in an update: one expert a layer, causal attention, and nothing computed twice."""
+    matrix = 2 * arch.embed * arch.mlp
+    projections = 4 * arch.embed * arch.head_dim * (arch.heads + arch.kv_heads)
+    attention = 2 * (stage.length or 0) * arch.heads * arch.head_dim
+    forward = projections + attention + 3 * matrix
+    backward = forward + attention + matrix * len(set(stage.trains) - {"router"})
+    return arch.layers * forward + len(experts.layers(arch)) * backward + 4 * arch.embed * arch.vocab
+
+
+def _random(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
+    return jax.jit(
+        lambda: 0.02 * jax.random.normal(jax.random.key(0), like.shape, like.dtype), out_shardings=like.sharding
+    )()
+
+
+def _update_seconds(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> float:
+    tokens = np.random.default_rng(0).integers(model.arch.vocab, size=layout.length).tolist()
+    rows = dict.fromkeys(layout.local_rows(), single_row(examples.dca_view(tokens, 1.0, 1.0, route=1)))
+    batch = layout.assemble(rows, ["advantages"])
+    batch = with_old_log_probs(model, batch, stage.temperature) if isinstance(stage, RL) else batch
+    goal = objective(stage)
+    update = make_update(model, goal)
+    _, params, frozen = nnx.split(model, goal.trainable, ...)
+    state = jax.jit(goal.optimizer.init, out_shardings=shardings_of(optimizer_shapes(model, goal)))(params)
+
+    def step() -> Any:
+        nonlocal params, state
+        params, state, metrics = update(params, state, frozen, batch)
+        return metrics
+
+    seconds = _seconds(step)
+    nnx.update(model, params)  # The model's own were donated.
+    return seconds
+
+
+def _matmul_flops(dtype: jax.typing.DTypeLike) -> float:
+    side = 2048 if jax.default_backend() == "cpu" else 16384
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+    return 2 * side**3 / _seconds(lambda: jnp.matmul(matrix, matrix))
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    """The median time, which leaves out the first calls' compilation."""
+
+    def once() -> float:
+        start = time.perf_counter()
+        jax.block_until_ready(work())
+        return time.perf_counter() - start
+
+    return float(np.median([once() for _ in range(2 + _REPEATS)][2:]))
