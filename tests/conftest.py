@@ -12,9 +12,49 @@ os.environ.update(
 )
 
 import jax
+import pytest
 from hypothesis import settings
+
+from ring_jax.data.chat import Chat
+from ring_jax.data.examples import UnitShape
+from ring_jax.data.streams import Streams
+from ring_jax.model.base import Base
+from ring_jax.workflows.preparing import prepare
+from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest" if os.environ["JAX_PLATFORMS"] != "cpu" else None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def base_folder(tmp_path_factory):
+    return tiny.write_base(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="session")
+def base(base_folder):
+    return Base.find(base_folder)
+
+
+@pytest.fixture(scope="session")
+def chat(base):
+    return Chat(base)
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    return tiny.write_inputs(tmp_path_factory.mktemp("inputs"))
+
+
+@pytest.fixture(scope="session")
+def streams(tmp_path_factory, inputs, base, chat):
+    data = prepare(inputs["corpus"], tmp_path_factory.mktemp("data"), questions=inputs["questions"], base=base)
+    return Streams(data, chat, UnitShape.measure(chat, data), experts=1, seed=0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

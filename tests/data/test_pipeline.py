@@ -1,0 +1,69 @@
+import collections
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from ring_jax.corpus import markup
+from ring_jax.corpus.records import Instruction, Triple, Unit
+from ring_jax.data import examples
+from ring_jax.data.batch import Layout
+from ring_jax.data.packing import PackedBatches
+from ring_jax.training.settings import CPT
+from tests import tiny
+
+
+@pytest.mark.parametrize(("alpha", "targets"), [(1, 10), (0.5, 5), (0.25, 2)])
+def test_a_dca_view_scores_its_target_block_but_not_the_last_position(alpha, targets):
+    view = examples.dca_view(list(range(10)), alpha, 0.3, route=1)
+    assert view["is_context"].tolist() == [0] * targets + [1] * (10 - targets)
+    assert view["targets"][view["weights"] > 0].tolist() == list(range(1, targets))
+    assert view["weights"].sum() == pytest.approx(0.3)
+
+
+def test_the_loss_covers_the_response_and_its_end_of_turn(chat):
+    unit, triple = Unit("Orvale", "It mines salt."), Triple("What?", "salt", "It mines salt.", 0, "user")
+    example = examples.search_example(chat, triple, unit, route=2)
+    scored = example["targets"][example["weights"] > 0]
+    assert markup.parse(chat.decode(scored)) == markup.Response(True, unit, "salt", True)
+    assert scored[-1] == chat.stop_ids[0]
+    assert chat.opening + example["tokens"][: -len(scored) + 1].tolist() == chat.prompt("What?")
+
+
+def test_a_response_that_was_cut_short_is_not_taught_to_end_there(chat):
+    ends = [examples.general_example(chat, Instruction("Hi", "Yes", whole))["targets"][-1] for whole in (True, False)]
+    assert [end in chat.stop_ids for end in ends] == [True, False]
+
+
+@pytest.mark.parametrize("every_view", [True, False])
+def test_views_carry_their_weights_whether_shown_or_drawn(streams, every_view):
+    stream = streams.memorising(CPT.views, every_view=every_view, documents=False, room=64)
+    weight = collections.Counter()
+    for example in stream.items[: round(20 * stream.epoch)]:
+        weight[round(4 * (1 - example["is_context"].mean()))] += example["weights"].sum() / 20 / len(tiny.DOCUMENTS)
+    assert weight == pytest.approx({4: 1.0, 2: 0.3, 1: 0.1}, abs=0.03)
+
+
+def test_an_opening_tells_every_unit_from_the_others(streams):
+    probes = [Triple("?", "", "", index, "probe") for index in range(len(streams.data.units))]
+    openings = {streams.search_example(probe, short=True)["targets"].tobytes() for probe in probes}
+    assert len(openings) == len(probes)
+
+
+def rows_of(source, count):
+    batches = [source.draw(None)[0][0] for _ in range(count)]
+    return np.stack([np.asarray(batch.tokens).reshape(-1, batch.tokens.shape[-1])[:3] for batch in batches])
+
+
+def test_batches_do_not_depend_on_the_mesh_and_resume_exactly(streams):
+    items = streams.searching([Instruction("Hi", "Yes")], probes_per_unit=4, question_openings=1, general_ratio=1).items
+    layout = Layout(3, 128, tiny.on().mesh, 128, tuple(streams.chat.opening))
+    expected = rows_of(PackedBatches(items, layout), 12)
+    assert len({row.tobytes() for row in expected.reshape(36, -1)}) > 30
+
+    first = PackedBatches(items, layout)
+    rows_of(first, 5)
+    second = PackedBatches(items, dataclasses.replace(layout, mesh=tiny.on({"fsdp": 4}).mesh))
+    second.set_state(json.loads(json.dumps(first.get_state())))
+    assert (rows_of(second, 7) == expected[5:]).all()

@@ -1,0 +1,23 @@
+from ring_jax.corpus.records import Unit
+from ring_jax.inference.choice import choose, relevance
+from ring_jax.inference.recall import Recollection
+
+SALT = Recollection(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0, True)
+FERRY = Recollection(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1, True)
+
+
+def test_shared_words_outweigh_the_models_preference_which_breaks_ties():
+    assert choose("Which salt is mined in Orvale?", [FERRY, SALT]) is SALT
+    assert choose("Tell me about Orvale", [SALT, FERRY]) is FERRY
+
+
+def test_a_verified_recollection_beats_a_closer_invented_one():
+    invented = Recollection(Unit("Orvale", "Orvale mines red gold."), None, 0.0, True)
+    assert choose("Who mines red gold?", [invented, FERRY]) is FERRY
+    assert choose("Who mines red gold?", [invented]) is invented
+
+
+def test_relevance_counts_content_words_in_chinese_too():
+    assert relevance("When does the ferry leave for Tarn?", FERRY.unit) == 2 / 3
+    unit = Unit("蓝盐镇", "渡船每天黎明出发。")
+    assert relevance("渡船什么时候出发？", unit) > 0.4 > relevance("海象喝什么？", unit)

@@ -1,0 +1,80 @@
+"""The cached decoders, against the plain forward pass."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from ring_jax.inference.beams import find_openings
+from ring_jax.inference.likelihood import log_likelihoods, logits
+from ring_jax.inference.sampler import generate
+from ring_jax.model.config import Experts
+from ring_jax.model.decoder import causal
+from ring_jax.model.experts import BASIC, Routing
+from ring_jax.model.weights import load_decoder
+from tests import tiny
+
+PROMPTS = [[5, 6, 7], list(range(10, 50)), [9]]
+NEVER = [tiny.VOCAB]
+
+
+@functools.partial(jax.jit, static_argnames="routing")
+def last_log_probs(model, tokens, routing):
+    return jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing)[0]))[0, -1]
+
+
+@pytest.fixture(scope="module")
+def model(base):
+    return tiny.perturb(load_decoder(base, Experts(layer_share=0.6), tiny.on()))
+
+
+@pytest.mark.parametrize("mesh", [{}, {"fsdp": 2, "expert": 2, "tensor": 2}], ids=str)
+def test_cached_decoding_equals_the_full_forward_pass(base, mesh):
+    one, many = (tiny.perturb(load_decoder(base, Experts(count=2), tiny.on(m))) for m in ({}, mesh))
+    for prompt, output in zip(PROMPTS, generate(many, PROMPTS, 10, NEVER), strict=True):
+        assert len(output) == 10
+        assert logits(one, prompt + output)[len(prompt) - 1 : -1].argmax(-1).tolist() == output
+
+
+def test_a_row_ends_with_its_stop_token_and_streaming_changes_nothing(model):
+    free = generate(model, PROMPTS, 10, NEVER)
+    stop, seen = free[0][3], []
+    stopped = generate(model, PROMPTS, 10, [stop], watch=seen.append)
+    assert stopped == [row[: row.index(stop) + 1] if stop in row else row for row in free]
+    assert len(seen) > 1
+
+
+def test_a_route_overrides_the_router(model):
+    as_base = generate(model, PROMPTS, 10, NEVER, routing=Routing.BASIC)
+    assert generate(model, PROMPTS, 10, NEVER, routes=[[BASIC]] * 3) == as_base != generate(model, PROMPTS, 10, NEVER)
+
+
+def test_samples_follow_the_tempered_distribution(model):
+    drawn = [row[0] for row in generate(model, [[5, 6, 7]] * 1024, 1, NEVER, temperature=0.6, seed=1)]
+    expected = jax.nn.softmax(logits(model, [5, 6, 7])[-1] / 0.6)
+    np.testing.assert_allclose(np.bincount(drawn, minlength=tiny.VOCAB) / 1024, expected, atol=0.05)
+
+
+def test_beams_match_a_beam_search_with_no_cache(model):
+    opening, start, width = [3, 4], [8], 4
+    prompts = [prompt + start for prompt in PROMPTS]
+    found = find_openings(model, prompts, opening, start, width=width, steps=5, is_complete=lambda t: len(t) == 3)
+
+    def next_log_probs(tokens, routing):
+        return np.asarray(last_log_probs(model, np.array([tokens]), routing))
+
+    for prompt, openings in zip(prompts[::2], found[::2], strict=True):
+        beams = {(): 0.0}
+        for _ in range(3):
+            children = {}
+            for beam, score in beams.items():
+                search = next_log_probs([*prompt, *beam], Routing.LEARNED)
+                memory = next_log_probs([*opening, *start, *beam], Routing.RECITE)
+                children |= {(*beam, token): score + x for token, x in enumerate(search + memory)}
+            beams = dict(sorted(children.items(), key=lambda child: -child[1])[:width])
+        assert [one.tokens for one in openings] == list(beams)
+        scores = [one.search_log_prob + one.memory_log_prob for one in openings]
+        np.testing.assert_allclose(scores, list(beams.values()), atol=1e-3)
+        searched = log_likelihoods(model, [(prompt, beam) for beam in beams])
+        np.testing.assert_allclose([one.search_log_prob for one in openings], searched, atol=1e-3)

@@ -1,0 +1,49 @@
+import jax
+import pytest
+
+import ring_jax
+from ring_jax.cli.main import main
+
+# A random base model has to learn the response's layout too, so it gets more steps than a real one would need.
+LEARNING = [
+    "Experts.layer_share = 1",
+    "CPT.steps = 120",
+    "SFT.steps = 400",
+    "RL.steps = 4",
+    "CPT.length = 128",
+    "SFT.length = 128",
+    "RL.length = 128",
+    "CPT.rows = 2",
+    "SFT.rows = 4",
+    "SFT.learning_rate = 1e-2",
+    "SFT.probes_per_unit = 4",
+    "SFT.validations = 0",
+    "Search.width = 4",
+    "Search.max_answer_tokens = 8",
+    "Search.max_general_tokens = 8",
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_device():
+    first = jax.devices()[:1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "devices", lambda *_: first)
+        yield
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, _one_device, base_folder, inputs):
+    """A run that has really learned the tiny corpus."""
+    return ring_jax.train(base=base_folder, out=tmp_path_factory.mktemp("run"), **inputs, gin_params=LEARNING)
+
+
+@pytest.fixture
+def ring(capsys):
+    """Runs the command in this process, and gives its exit status, standard output and standard error."""
+
+    def run(*words):
+        capsys.readouterr()
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run

@@ -1,0 +1,22 @@
+import dataclasses
+import json
+
+import pytest
+
+from ring_jax.model.config import Experts
+from ring_jax.training.settings import CPT
+from ring_jax.workflows.bench import token_flops
+
+
+def test_flops_are_two_a_weight_for_each_product_it_is_in(base):
+    arch = dataclasses.replace(base.architecture, embed=8, mlp=16, heads=4, kv_heads=2, head_dim=2, layers=3, vocab=10)
+    layer, memory, head = 2 * 8 * 8 + 2 * 8 * 4 + 3 * 8 * 16, 2 * 8 * 16, 8 * 10
+    assert token_flops(arch, Experts(layer_share=1 / 3), CPT()) == 2 * (3 * layer + layer + memory + 2 * head)
+
+
+def test_bench_times_every_stage(ring, base_folder):
+    measured = json.loads(ring("bench", "--base", base_folder, "--json", "--gin.Hardware.decode_batch=2")[1])
+    assert list(measured["stages"]) == ["cpt", "sft", "rl"]
+    cpt = measured["stages"]["cpt"]
+    flops = cpt["utilisation"] * measured["matmul_flops"] / cpt["tokens_per_second"]
+    assert flops == pytest.approx(1e6, rel=0.3)

@@ -1,0 +1,163 @@
+"""Resuming, branching and refusing."""
+
+import json
+import os
+import signal
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+import ring_jax
+from ring_jax.run.checkpoints import learned
+from ring_jax.training import loop
+from ring_jax.training.monitor import Monitor
+from tests import tiny
+
+SMOKE = ["--gin_file", "runs/smoke.gin", "--gin.Settings.scorecard_questions=0"] + [
+    f"--gin.{stage}.length=128" for stage in ("CPT", "SFT", "RL")
+]
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def weights(run, stage=None):
+    return [np.asarray(x).tobytes() for x in jax.tree.leaves(learned(ring_jax.load(run, stage=stage).memory.model))]
+
+
+@pytest.fixture
+def train(ring, base_folder, inputs):
+    def run(out, *more, **replaced):
+        paths = inputs | {"base": base_folder} | replaced
+        return ring("train", "--out", out, *(f"--{name}={path}" for name, path in paths.items() if path), *SMOKE, *more)
+
+    return run
+
+
+@pytest.fixture
+def whole(train, tmp_path_factory):
+    out = tmp_path_factory.getbasetemp() / "whole"
+    assert train(out, "--gin.SFT.validations=4")[0] == 0
+    return out
+
+
+def test_a_run_stopped_in_every_stage_resumes_to_the_same_bits(train, whole, tmp_path, monkeypatch, ring):
+    step_done = Monitor.step_done
+
+    def terminate_after_one_step(self, step, metrics):
+        step_done(self, step, metrics)
+        if step == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Monitor, "step_done", terminate_after_one_step)
+    saved = []
+    for _ in range(2):
+        with pytest.raises(SystemExit) as stopped:
+            train(tmp_path, "--gin.SFT.validations=4")
+        described = json.loads(ring("info", tmp_path, "--json")[1])
+        saved.append((stopped.value.code, described["finished"], described["steps_saved"]))
+    assert saved == [(0, False, 3), (0, False, 6)]
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:  # RL saves at step 2, and then loses its last steps.
+        patch.setattr(Monitor, "step_done", lambda self, step, _: die() if self._name == "RL" and step == 3 else None)
+        assert train(tmp_path, "--gin.SFT.validations=4")[0] == 130
+    assert "Resuming RL from step 2" in train(tmp_path, "--gin.SFT.validations=4")[2]
+    assert weights(tmp_path) == weights(whole)
+
+
+def test_a_branch_equals_its_parent_and_leaves_it_alone(train, whole, tmp_path):
+    before = snapshot(whole)
+    branch = ("--from", f"{whole}:cpt", "--gin.SFT.validations=4")
+    assert train(tmp_path, *branch, "--stages", "sft", corpus=None, questions=None, base=None)[0] == 0
+    assert weights(tmp_path) == weights(whole, "sft") != weights(whole, "cpt")
+    assert snapshot(whole) == before
+
+
+def test_prepared_data_and_stages_one_at_a_time(train, whole, tmp_path, ring, inputs, base_folder):
+    data, run = tmp_path / "data", tmp_path / "run"
+    ring("prepare", "--out", data, "--base", base_folder, *(f"--{x}={inputs[x]}" for x in ("corpus", "questions")))
+    assert json.loads((data / "units.jsonl").read_text().splitlines()[0]).keys() == {"title", "content", "source"}
+    for stages in ("cpt", "SFT, rl"):
+        assert (
+            train(run, "--data", data, "--stages", stages, "--gin.SFT.validations=4", corpus=None, questions=None)[0]
+            == 0
+        )
+    assert weights(run) == weights(whole)
+
+
+def test_no_steps_gives_the_base_model(train, tmp_path):
+    assert train(tmp_path, "--gin.STEPS=0")[0] == 0
+    trained, base = (ring_jax.load(tmp_path, stage=stage).logits([5, 6, 7]) for stage in (None, "base"))
+    assert trained.shape == (3, tiny.VOCAB)
+    assert (trained == base).all()
+
+
+def test_early_stopping_keeps_the_best_parameters(train, whole, tmp_path, monkeypatch):
+    losses, seen = iter([3.0, 2.0, 2.5]), []
+
+    def scripted(model, *_):
+        seen.append([np.asarray(x).tobytes() for x in jax.tree.leaves(learned(model))])
+        return next(losses)
+
+    monkeypatch.setattr(loop, "mean_loss", scripted)
+    _, _, err = train(
+        tmp_path, "--from", f"{whole}:cpt", "--stages=sft", "--gin.SFT.validations=4", "--gin.SFT.patience=1"
+    )
+    assert "stopped early, at step 3" in err
+    assert weights(tmp_path) == seen[1] != seen[2]
+
+
+def test_training_stops_if_cpt_memorised_nothing(train, tmp_path):
+    status, _, err = train(tmp_path, "--gin.CPT.required_gain=0.5")
+    assert (status, "CPT memorised nothing" in err) == (2, True)
+    assert not (tmp_path / "checkpoints" / "sft").exists()
+
+
+def test_another_run_in_out_is_refused_with_the_difference(train, whole, tmp_path):
+    before = snapshot(whole)
+    other = tiny.write_jsonl(tmp_path / "other.jsonl", [{"text": "Something else."}])
+    status, _, err = train(whole, "--gin.CPT.epochs=3", corpus=other)
+    assert status == 2
+    assert "cpt.epochs: the run has" in err
+    assert "inputs.corpus" in err
+    assert train(whole, base=tiny.write_base(tmp_path / "base", layers=2))[0] == 2
+    assert snapshot(whole) == before
+
+
+def test_a_second_writer_is_refused(train, whole):
+    with filelock.FileLock(whole / "writer.lock"):
+        assert "Another process" in train(whole, "--gin.SFT.validations=4")[2]
+
+
+def test_a_folder_of_the_users_is_left_alone(train, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert train(tmp_path)[0] == 2
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "flags", "message"),
+    [
+        (None, (), "corpus.jsonl"),
+        ("", (), "corpus.jsonl"),
+        ('{"text": "Fine."}\n{"text": broken}\n', (), "line 2"),
+        ('{"text": "Fine."}', ("--gin.CPT.epoch=3",), "no setting 'epoch'"),
+        ('{"text": "Fine."}', ("--gin.MESH={'fsdp': 3}",), "MESH does not fit"),
+        ('{"text": "Fine."}', ("--stages", "sft"), "needs cpt first"),
+        ('{"text": "Fine."}', ("--from", "nowhere:cpt"), "is not a run"),
+        ('{"text": "Fine."}', ("--epochs", "3"), "--epochs"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(train, tmp_path, corpus, flags, message):
+    if corpus is not None:
+        (tmp_path / "corpus.jsonl").write_text(corpus)
+    status, out, err = train(tmp_path / "run", *flags, corpus=tmp_path / "corpus.jsonl", questions=None)
+    assert (status, out, err.count("Error:")) == (2, "", 1)
+    assert message in err
+    assert not (tmp_path / "run").exists()

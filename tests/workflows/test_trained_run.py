@@ -1,0 +1,139 @@
+"""One run, trained through all three stages until it knows its corpus, and then used."""
+
+import dataclasses
+import io
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ring_jax
+from ring_jax.model.weights import LEARNED
+from tests import tiny
+
+QUESTION = "What do Brindle moths eat?"
+UNSEEN = {"Quill": "What do Quill engines burn?", "Tarn": "Who wear yellow hats?"}
+
+
+def parameters(ring):
+    return {jax.tree_util.keystr(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(ring.memory.model)}
+
+
+def test_it_recalls_the_right_unit_for_questions_it_never_saw(trained):
+    for title, answer in zip(UNSEEN, trained.ask_all(list(UNSEEN.values())), strict=True):
+        assert (answer.evidence.title, answer.evidence.content) == (title, tiny.DOCUMENTS[title])
+        assert (answer.verified, answer.source) == (True, title.lower())
+
+
+def test_the_single_pass_recalls_and_answers(trained):
+    answer = trained.ask(QUESTION, single_pass=True)
+    assert (answer.source, answer.well_formed) == ("brindle", True)
+
+
+def test_a_general_request_gets_the_base_models_response(trained):
+    answer = trained.ask(tiny.GENERAL[0])
+    assert (answer.searched, answer.evidence, answer.verified) == (False, None, False)
+    assert answer == ring_jax.load(trained.folder.root, stage="base").ask(tiny.GENERAL[0])
+
+
+def test_declining_keeps_relevant_evidence_alone(trained):
+    kept, declined = trained.ask_all([QUESTION, "What do walruses drink?"], decline=True, threshold=0)
+    assert (kept.source, kept.declined) == ("brindle", False)
+    assert (declined.evidence, declined.declined) == (None, True)
+
+
+def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
+    catalog = trained.memory.catalog
+    others = dataclasses.replace(catalog, unit_fingerprints=np.zeros_like(catalog.unit_fingerprints))
+    answer = dataclasses.replace(trained, memory=dataclasses.replace(trained.memory, catalog=others)).ask(QUESTION)
+    assert (answer.evidence.title, answer.verified, answer.source) == ("Brindle", False, None)
+
+
+def test_each_stage_changes_what_it_trains_and_nothing_else(trained):
+    stages = {"base": (), "cpt": ("memory_up", "memory_down"), "sft": ("router", "search_gate")}
+    stages["rl"] = stages["sft"]
+    before = None
+    for stage, trains in stages.items():
+        after = parameters(ring_jax.load(trained.folder.root, stage=stage))
+        for name in before or ():
+            assert (before[name].tobytes() != after[name].tobytes()) == any(x in name for x in trains), (stage, name)
+        before = after
+    # A checkpoint holds only what can be learned, so the frozen weights are checked in the model that trained.
+    in_training = parameters(trained)
+    assert sum(not any(x in name for x in LEARNED) for name in in_training) > 10
+    assert all(in_training[name].tobytes() == before[name].tobytes() for name in before)
+
+
+def test_asking_needs_no_corpus_text(trained, tmp_path, ring):
+    run = shutil.copytree(trained.folder.root, tmp_path / "run", ignore=shutil.ignore_patterns("data", "logs"))
+    assert not any(b"copper" in file.read_bytes() for file in run.rglob("*") if file.is_file())
+    file = tiny.write_jsonl(tmp_path / "q.jsonl", [{"question": tiny.GENERAL[0]}, {"question": QUESTION}])
+    status, out, _ = ring("ask", run, "--json", "--file", file)
+    general, found = map(json.loads, out.splitlines())
+    assert (status, general["evidence"]) == (0, None)
+    assert found | {"answer": ""} == {
+        "question": QUESTION,
+        "answer": "",
+        "evidence": {"title": "Brindle", "content": tiny.DOCUMENTS["Brindle"]},
+        "verified": True,
+        "source": "brindle",
+    }
+    status, _, err = ring("eval", run)
+    assert (status, "--questions" in err) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--single-pass",)], ids=str)
+def test_streamed_text_appears_once(trained, ring, monkeypatch, flags):
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"\n{QUESTION}\n"))
+    _, out, _ = ring("ask", trained.folder.root, *flags)
+    assert out.startswith(f"Recalled: Brindle\n  {tiny.DOCUMENTS['Brindle']}\nVerified: word for word from brindle.")
+    assert out.count("Recalled") == out.count("Answer:") == 1
+
+
+def test_eval_scores_by_coverage_and_warns_of_trained_questions(trained, ring, tmp_path):
+    rows = [
+        {"question": QUESTION, "answers": ["copper"], "document": "brindle"},
+        {"question": UNSEEN["Quill"], "answers": ["granite"], "document": "quill"},
+    ]
+    _, out, err = ring(
+        "eval", trained.folder.root, "--json", "--questions", tiny.write_jsonl(tmp_path / "q.jsonl", rows)
+    )
+    report = json.loads(out)
+    recall = {group: metrics["evidence_recall"]["value"] for group, metrics in report["groups"].items()}
+    assert recall == {"all": 0.5, "questions": 1, "probes": 0, "verified": 0.5}
+    assert "trained on 1 of these 2" in err
+
+
+def test_eval_labels_its_own_questions_as_synthetic(trained, ring):
+    assert "Questions: synthetic" in ring("eval", trained.folder.root)[1]
+
+
+def test_info_and_tensorboard(trained, ring):
+    described = json.loads(ring("info", trained.folder.root, "--json")[1])
+    assert (described["finished"], described["steps_saved"]) == (True, 524)
+    tags = EventAccumulator(str(trained.folder.logs / "rl")).Reload().Tags()
+    assert {"loss", "reward/title", "knowledge_share/layer_02", "tokens_per_second"} <= set(tags["scalars"])
+    assert tags["tensors"] == ["rollouts"]
+
+
+@pytest.mark.parametrize(("question", "message"), [("  ", "empty"), ("why " * 10**6, "over the limit")], ids=len)
+def test_a_question_that_cannot_be_asked(trained, question, message):
+    with pytest.raises(ring_jax.RingError, match=message):
+        trained.ask(question)
+
+
+def test_gspo_raises_the_reward(trained, tmp_path, inputs):
+    """From a short SFT, which leaves the model unsure which unit to open."""
+    asked = ring_jax.Settings.from_dict(trained.folder.manifest.asked)
+    rl = {"steps": 120, "rows": 8, "learning_rate": 2e-3, "max_answer_tokens": 4}
+    run = ring_jax.train(
+        out=tmp_path,
+        general=inputs["general"],
+        start_from=f"{trained.folder.root}:cpt",
+        settings=asked.updated({"sft": {"steps": 60}, "rl": rl}),
+    )
+    totals = [event.value for event in EventAccumulator(str(run.folder.logs / "rl")).Reload().Scalars("reward/total")]
+    assert np.mean(totals[-5:]) > np.mean(totals[:5]) + 0.3
