@@ -1,0 +1,1 @@
+"""The generated-facts benchmark: RING's ablations, RL against more SFT, and a capacity curve."""
