@@ -114,7 +114,7 @@ def _initial_params(arch: Architecture, execution: Execution, rng: np.random.Gen
 
 
 def _checkpoint_tensors(params: Params) -> dict[str, np.ndarray]:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for name, values in jax.device_get(params).items():
         stored = weights.TENSORS[name]
         if "{}" in stored:

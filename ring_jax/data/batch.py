@@ -99,7 +99,8 @@ class Layout:
             arrays["route"][number, :start] = self.opening_route
         arrays["positions"][:, :start] = np.arange(start)
         arrays["positions"][:, start:] += start
-        arrays["route_weights"][...] = (arrays["segment_ids"] > 0) & (arrays["route"] != NO_ROUTE)
+        labelled = (arrays["segment_ids"] > 0) & (arrays["route"] != NO_ROUTE)
+        arrays["route_weights"][...] = labelled * np.maximum(arrays["weights"], 1)
         placed = {
             name: jax.make_array_from_callback(self.shape, self._sharding, array.reshape(self.shape).__getitem__)
             for name, array in arrays.items()

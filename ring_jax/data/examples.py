@@ -38,13 +38,14 @@ def _example(tokens: Sequence[int], route: int) -> Example:
 def dca_view(tokens: Sequence[int], alpha: float, weight: float, route: int) -> Example:
     """The first `alpha` of the tokens are the target block, and the rest its context.
 
-    The block's weights sum to `weight`. Its last position would predict a token that it can see, so it has none.
+    The block's weights sum to `weight` for each token of the whole example, so a long unit is learned as well as a
+    short one. The block's last position would predict a token that it can see, so it has none.
     """
     example = _example(tokens, route)
     split = int(alpha * len(tokens))
     example["is_context"][split:] = 1
     if split > 1:
-        example["weights"][: split - 1] = weight / (split - 1)
+        example["weights"][: split - 1] = weight * len(tokens) / (split - 1)
     return example
 
 
@@ -69,6 +70,13 @@ def search_example(chat: Chat, triple: Triple, unit: Unit, route: int, opening_t
 def general_example(chat: Chat, instruction: Instruction) -> Example:
     response = chat.encode(instruction.response or "") + list(chat.stop_ids[: instruction.complete])
     return exchange(chat, chat.prompt(instruction.prompt), response, BASIC)
+
+
+def stress_decision(example: Example, weight: float) -> Example:
+    """Weights the response's first token, which alone says whether a search follows."""
+    weights = example["weights"].copy()
+    weights[weights.argmax()] = weight
+    return example | {"weights": weights}
 
 
 def content_start(chat: Chat, block: Sequence[int]) -> int:

@@ -68,7 +68,7 @@ class Streams:
             return tokens[start : start + room], self._document_route(index)
 
         sources = [(unit, len(self.data.units))] + [(document, len(self.data.documents))] * documents
-        parts = []
+        parts: list[Stream] = []
         for alpha, weight in views:
             passes, scale = (1.0, weight) if every_view else (weight, 1.0)
             for read, count in sources:

@@ -102,9 +102,9 @@ def generate(
     padded = Prompts.pad(prompts, mesh)
     route = pad_routes(routes or [[NO_ROUTE]] * len(prompts), [*map(len, prompts)], padded, bucket(max_tokens))
     state = start(model, padded, put_rows(route, mesh), routing)
-    stride = _TOKENS_BETWEEN_LOOKS if watch else max_tokens
+    stride, stops = _TOKENS_BETWEEN_LOOKS if watch else max_tokens, np.array(stop_ids, np.int32)
     for limit in (*range(stride, max_tokens, stride), max_tokens):
-        state = advance(model, state, np.int32(limit), np.int32(stop_ids), np.uint32(seed), routing, temperature)
+        state = advance(model, state, np.int32(limit), stops, np.uint32(seed), routing, temperature)
         outputs = [row[row >= 0].tolist() for row in to_numpy(state.output)[: len(prompts)]]
         if (watch and watch(outputs)) or to_numpy(state.done).all():
             break

@@ -79,9 +79,19 @@ class Cache(struct.PyTreeNode):
 
     def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
         assert self.mask is not None
-        at = (layer, 0, 0, self.slot, 0)
-        keys = jax.lax.dynamic_update_slice(self.keys, k.swapaxes(1, 2)[None], at)
-        values = jax.lax.dynamic_update_slice(self.values, v.swapaxes(1, 2)[None], at)
+
+        def write(old: Array, new: Heads) -> Array:
+            return jax.lax.dynamic_update_slice(old, new.swapaxes(1, 2)[None], (layer, 0, 0, self.slot, 0))
+
+        def write_unfused(old: Array, new: Heads) -> Array:
+            # XLA on CPU would fuse the write into the read too, and so copy the whole cache in every layer.
+            # It drops an optimization_barrier before it fuses, but it does not look inside a conditional.
+            return jax.lax.cond(self.slot >= 0, write, lambda old, _: old, old, new)
+
+        keys, values = (
+            jax.lax.platform_dependent(old, new, cpu=write_unfused, default=write)
+            for old, new in ((self.keys, k), (self.values, v))
+        )
         return _masked_attention(q, keys[layer], values[layer], self.mask), self.replace(keys=keys, values=values)
 
 

@@ -77,7 +77,7 @@ class _Trainer:
         )
 
     def update(self, batch: Any, monitor: Monitor) -> None:
-        _, params, frozen = nnx.split(self.model, self.stage.objective.trainable, ...)
+        params, frozen = nnx.state(self.model, self.stage.objective.trainable, ...)
         params, self.optimizer, metrics = self._update(params, self.optimizer, frozen, batch)
         nnx.update(self.model, params)
         self.read_metrics(monitor)  # The last step's, so that the host prepares a batch while the devices work.
@@ -127,7 +127,7 @@ class _Trainer:
 
 def _restore_leaves(checkpoint: Any, item: str, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
-    return structure.unflatten(checkpoints.restore(checkpoint, item, leaves))
+    return jax.tree.unflatten(structure, checkpoints.restore(checkpoint, item, leaves))
 
 
 def run_stage(

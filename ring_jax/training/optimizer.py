@@ -15,8 +15,9 @@ def make_optimizer(settings: StageSettings) -> optax.GradientTransformation:
 
     def scale_by_peak_rate(updates: Any, params: Any) -> Any:
         def scale(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
-            is_router = "router" in jax.tree_util.keystr(path)
-            return update * (settings.router_learning_rate if is_router else settings.learning_rate)
+            rate = settings.router_learning_rate if "router" in jax.tree_util.keystr(path) else settings.learning_rate
+            assert rate is not None
+            return update * rate
 
         return jax.tree.map_with_path(scale, updates)
 

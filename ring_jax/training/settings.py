@@ -40,7 +40,7 @@ class CPT(StageSettings):
     """Continued pretraining: writes the units into the memory."""
 
     trains: tuple[str, ...] = ("memory_up", "memory_down")
-    epochs: float = 8
+    epochs: float = 12
     views: tuple[tuple[float, float], ...] = ((1.0, 1.0), (0.5, 0.3), (0.25, 0.1))
     """For each DCA view, the share of an example that is its target block, and the view's weight."""
     every_view: bool = False
@@ -69,11 +69,13 @@ class SFT(StageSettings):
     """Short probes for every unit in each epoch. Their responses stop after the unit's opening."""
     question_openings: float = 2
     """How often in each epoch a training question is also shown with such a short response."""
-    general_ratio: float = 0.15
+    general_ratio: float = 0.3
     """General requests for each example that searches."""
-    general_tokens: int = 32
+    general_tokens: int = 16
     """How much of the base model's response is written for a general request that comes without one."""
     router_loss_weight: float = 1.0
+    decision_weight: float = 8.0
+    """The weight, in both losses, of the token at which the model decides whether to search. The others have 1."""
     label_opening: bool = True
     """Sends the chat template's opening to the Basic Expert. False leaves those tokens without a label."""
     validations: int = 8
@@ -83,7 +85,7 @@ class SFT(StageSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_positive("general_tokens", "patience")
+        self._require_positive("general_tokens", "patience", "decision_weight")
 
 
 @dataclasses.dataclass(frozen=True)

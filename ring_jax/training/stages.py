@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 from ring_jax.console import say
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
+from ring_jax.data.examples import stress_decision
 from ring_jax.data.packing import PackedBatches, fixed_batches
 from ring_jax.data.streams import Stream, Streams, held_out_probes
 from ring_jax.errors import require
@@ -45,12 +46,13 @@ def memorising(streams: Streams, settings: CPT) -> Stream:
 
 
 def searching(streams: Streams, general: Sequence[Instruction], settings: SFT) -> Stream:
-    return streams.searching(
+    stream = streams.searching(
         general,
         probes_per_unit=settings.probes_per_unit,
         question_openings=settings.question_openings,
         general_ratio=settings.general_ratio,
     )
+    return Stream(stream.items.map(lambda example: stress_decision(example, settings.decision_weight)), stream.epoch)
 
 
 @dataclasses.dataclass(frozen=True)

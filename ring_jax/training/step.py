@@ -81,7 +81,7 @@ def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
 
     Gradients exist only for `params`. An update that is not finite is skipped, and counted in `skipped`.
     """
-    graph, params, _ = nnx.split(model, objective.trainable, ...)
+    graph, params = nnx.graphdef(model), nnx.state(model, objective.trainable)
 
     def update(
         params: nnx.State, state: optax.OptState, frozen: nnx.State, batch: Batch

@@ -87,7 +87,7 @@ def _update_seconds(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> fl
     batch = with_old_log_probs(model, batch, stage.temperature) if isinstance(stage, RL) else batch
     goal = objective(stage)
     update = make_update(model, goal)
-    _, params, frozen = nnx.split(model, goal.trainable, ...)
+    params, frozen = nnx.state(model, goal.trainable, ...)
     state = jax.jit(goal.optimizer.init, out_shardings=shardings_of(optimizer_shapes(model, goal)))(params)
 
     def step() -> Any:

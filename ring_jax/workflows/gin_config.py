@@ -10,8 +10,8 @@ import tokenize
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import gin.config_parser as config_parser
 from etils import epath
-from gin import config_parser
 
 from ring_jax.errors import RingError, require
 from ring_jax.workflows.settings import Settings

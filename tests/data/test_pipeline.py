@@ -9,7 +9,7 @@ from ring_jax.corpus import markup
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
-from ring_jax.data.packing import PackedBatches
+from ring_jax.data.packing import PackedBatches, single_row
 from ring_jax.training.settings import CPT
 from tests import tiny
 
@@ -19,7 +19,7 @@ def test_a_dca_view_scores_its_target_block_but_not_the_last_position(alpha, tar
     view = examples.dca_view(list(range(10)), alpha, 0.3, route=1)
     assert view["is_context"].tolist() == [0] * targets + [1] * (10 - targets)
     assert view["targets"][view["weights"] > 0].tolist() == list(range(1, targets))
-    assert view["weights"].sum() == pytest.approx(0.3)
+    assert view["weights"].sum() == pytest.approx(0.3 * 10)
 
 
 def test_the_loss_covers_the_response_and_its_end_of_turn(chat):
@@ -29,6 +29,14 @@ def test_the_loss_covers_the_response_and_its_end_of_turn(chat):
     assert markup.parse(chat.decode(scored)) == markup.Response(True, unit, "salt", True)
     assert scored[-1] == chat.stop_ids[0]
     assert chat.opening + example["tokens"][: -len(scored) + 1].tolist() == chat.prompt("What?")
+
+
+def test_the_decision_to_search_weighs_more_in_both_losses(chat):
+    example = examples.stress_decision(examples.general_example(chat, Instruction("Hi", "Yes")), 8)
+    batch = Layout(1, 64, tiny.on().mesh, 64).assemble({0: single_row(example)})
+    decision = len(chat.prompt("Hi")) - len(chat.opening) - 1
+    for weights in (batch.weights, batch.route_weights):
+        assert np.flatnonzero(np.asarray(weights) > 1).tolist() == [decision]
 
 
 def test_a_response_that_was_cut_short_is_not_taught_to_end_there(chat):
@@ -41,7 +49,7 @@ def test_views_carry_their_weights_whether_shown_or_drawn(streams, every_view):
     stream = streams.memorising(CPT.views, every_view=every_view, documents=False, room=64)
     weight = collections.Counter()
     for example in stream.items[: round(20 * stream.epoch)]:
-        weight[round(4 * (1 - example["is_context"].mean()))] += example["weights"].sum() / 20 / len(tiny.DOCUMENTS)
+        weight[round(4 * (1 - example["is_context"].mean()))] += example["weights"].mean() / 20 / len(tiny.DOCUMENTS)
     assert weight == pytest.approx({4: 1.0, 2: 0.3, 1: 0.1}, abs=0.03)
 
 

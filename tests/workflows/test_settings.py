@@ -32,6 +32,7 @@ def test_the_papers_settings_are_pinned():
             "general_ratio": 1,
             "probes_per_unit": 0,
             "question_openings": 0,
+            "decision_weight": 1,
         },
         "rl": {
             "trains": ["router", "search_gate"],

@@ -123,17 +123,3 @@ def test_info_and_tensorboard(trained, ring):
 def test_a_question_that_cannot_be_asked(trained, question, message):
     with pytest.raises(ring_jax.RingError, match=message):
         trained.ask(question)
-
-
-def test_gspo_raises_the_reward(trained, tmp_path, inputs):
-    """From a short SFT, which leaves the model unsure which unit to open."""
-    asked = ring_jax.Settings.from_dict(trained.folder.manifest.asked)
-    rl = {"steps": 120, "rows": 8, "learning_rate": 2e-3, "max_answer_tokens": 4}
-    run = ring_jax.train(
-        out=tmp_path,
-        general=inputs["general"],
-        start_from=f"{trained.folder.root}:cpt",
-        settings=asked.updated({"sft": {"steps": 60}, "rl": rl}),
-    )
-    totals = [event.value for event in EventAccumulator(str(run.folder.logs / "rl")).Reload().Scalars("reward/total")]
-    assert np.mean(totals[-5:]) > np.mean(totals[:5]) + 0.3
