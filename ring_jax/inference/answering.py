@@ -24,7 +24,7 @@ class Search:
     """The paper's way: one greedy response that recalls and answers."""
     width: int = 16
     """How many openings a wide search keeps."""
-    threshold: float = 0.5
+    threshold: float = 0.3
     """A wide search starts when the model gives the lead-in at least this probability."""
     decline: bool = False
     """Gives no answer when no recollection is both verified and relevant."""

@@ -21,3 +21,9 @@ def test_relevance_counts_content_words_in_chinese_too():
     assert relevance("When does the ferry leave for Tarn?", FERRY.unit) == 2 / 3
     unit = Unit("蓝盐镇", "渡船每天黎明出发。")
     assert relevance("渡船什么时候出发？", unit) > 0.4 > relevance("海象喝什么？", unit)
+
+
+def test_words_that_stand_together_beat_the_same_words_apart():
+    apart = Recollection(Unit("", "Blue boats sail. Salt is mined."), "a", 0.0, True)
+    together = Recollection(Unit("", "Boats sail. Blue salt is mined."), "b", -1.0, True)
+    assert choose("Where is blue salt?", [apart, together]) is together

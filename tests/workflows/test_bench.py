@@ -14,9 +14,9 @@ def test_flops_are_two_a_weight_for_each_product_it_is_in(base):
     assert token_flops(arch, Experts(layer_share=1 / 3), CPT()) == 2 * (3 * layer + layer + memory + 2 * head)
 
 
-def test_bench_times_every_stage(ring, base_folder):
+def test_bench_times_every_stage(ring, base_folder, base):
     measured = json.loads(ring("bench", "--base", base_folder, "--json", "--gin.Hardware.decode_batch=2")[1])
     assert list(measured["stages"]) == ["cpt", "sft", "rl"]
     cpt = measured["stages"]["cpt"]
     flops = cpt["utilisation"] * measured["matmul_flops"] / cpt["tokens_per_second"]
-    assert flops == pytest.approx(1e6, rel=0.3)
+    assert flops == pytest.approx(token_flops(base.architecture, Experts(), CPT(length=cpt["length"])))
