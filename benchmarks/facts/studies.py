@@ -49,7 +49,10 @@ TUNING = Study(
     "tuning",
     (0,),
     (
-        Arm("no_rl", _NO_RL, wide=False),
+        Arm("no_rl", _NO_RL),
+        Arm("sft_longer", _NO_RL, ("SFT.epochs = 24",), wide=False),
+        Arm("sft_faster", _NO_RL, ("SFT.learning_rate = 1e-2",), wide=False),
+        Arm("all_layers", _NO_RL, ("Experts.layer_share = 1",), wide=False),
         *(Arm(name, gin_params=params, parent="no_rl", wide=False) for name, params in _RL_CHANGES.items()),
     ),
 )
