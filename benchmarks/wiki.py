@@ -120,10 +120,9 @@ def print_declining(ring: Ring, questions: Sequence[Question], answers: list[Ans
     careful = ring.ask_all([question.question for question in questions], decline=True)
     lost = [not now for was, now in zip(right(questions, answers), right(questions, careful), strict=True) if was]
     print(f"Declining loses {sum(lost)} of {len(lost)} right answers: {proportion(lost)}")
-    others = ring.ask_all([question.question for question in foreign], decline=True, max_general_tokens=1)
-    unanswered = proportion([answer.evidence is None for answer in others])
-    print(f"{len(foreign)} foreign questions get no answer from the corpus: {unanswered}")
-    print(f"  of them, declined outright: {sum(answer.declined for answer in others)}", flush=True)
+    others = ring.ask_all([question.question for question in foreign], decline=True)
+    unanswered = proportion([answer.declined for answer in others])
+    print(f"{len(foreign)} foreign questions are declined: {unanswered}", flush=True)
 
 
 def print_harm(ring: Ring, general: Sequence[Instruction]) -> None:

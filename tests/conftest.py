@@ -16,7 +16,7 @@ import pytest
 from hypothesis import settings
 
 from ring_jax.data.chat import Chat
-from ring_jax.data.examples import UnitShape
+from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.model.base import Base
 from ring_jax.workflows.preparing import prepare
@@ -51,7 +51,7 @@ def inputs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def streams(tmp_path_factory, inputs, base, chat):
     data = prepare(inputs["corpus"], tmp_path_factory.mktemp("data"), questions=inputs["questions"], base=base)
-    return Streams(data, chat, UnitShape.measure(chat, data), experts=1, seed=0)
+    return Streams(data, chat, UnitShape.measure(chat, data.units), experts=1, seed=0)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -63,6 +63,8 @@ def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> No
             try:
                 answer_one(typed)
             except RingError as error:
+                if not sys.stdin.isatty():  # A script would otherwise pair later answers with the wrong questions.
+                    raise
                 say(f"Error: {error}")
 
 

@@ -44,8 +44,8 @@ class Response:
 
 def parse(text: str) -> Response:
     """Reads a response, or as much of one as has been written."""
-    _, searched, rest = text.partition(RETRIEVAL_START)
-    if not searched:
+    before, searched, rest = text.partition(RETRIEVAL_START)
+    if not searched or before.strip() not in ("", LEAD_IN):  # Elsewhere the tag is text, perhaps echoed from a user.
         return Response(False, None, text.strip(), False)
     block, _, rest = rest.partition(RETRIEVAL_END)
     fields = _FIELDS.match(block)

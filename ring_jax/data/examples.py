@@ -3,23 +3,14 @@
 An example leaves out the chat template's opening. A packed row holds that once, for all its examples.
 """
 
-import collections
-import dataclasses
-import itertools
-import os
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
 from ring_jax.corpus import markup
-from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.data.chat import Chat
 from ring_jax.model.experts import BASIC
-
-_SAMPLE = 4096
-_BLOCK_TAG_TOKENS = 32
 
 Example = dict[str, np.ndarray]
 """`tokens`, `targets`, `weights` (of each target in the loss), `is_context` and `route`, all of one length."""
@@ -38,14 +29,13 @@ def _example(tokens: Sequence[int], route: int) -> Example:
 def dca_view(tokens: Sequence[int], alpha: float, weight: float, route: int) -> Example:
     """The first `alpha` of the tokens are the target block, and the rest its context.
 
-    The block's weights sum to `weight` for each token of the whole example, so a long unit is learned as well as a
-    short one. The block's last position would predict a token that it can see, so it has none.
+    The block's weights sum to `weight`. Its last position would predict a token that it can see, so it has none.
     """
     example = _example(tokens, route)
     split = int(alpha * len(tokens))
     example["is_context"][split:] = 1
     if split > 1:
-        example["weights"][: split - 1] = weight * len(tokens) / (split - 1)
+        example["weights"][: split - 1] = weight / (split - 1)
     return example
 
 
@@ -79,39 +69,14 @@ def stress_decision(example: Example, weight: float) -> Example:
     return example | {"weights": weights}
 
 
+def content_only(chat: Chat, block: Example) -> Example:
+    """Loss on a retrieval block's content alone. Its tags and title repeat, and are learned long before the rest."""
+    start = content_start(chat, block["tokens"].tolist())
+    stop = max(len(block["tokens"]) - len(chat.encode(f" {markup.RETRIEVAL_END}")), start + 1)
+    predicted = np.arange(len(block["tokens"])) + 1
+    return block | {"weights": block["weights"] * ((start <= predicted) & (predicted < stop))}
+
+
 def content_start(chat: Chat, block: Sequence[int]) -> int:
     """How many tokens of a retrieval block come before its content; all of them, if it has none yet."""
     return next((n for n in range(len(block)) if markup.CONTENT_START in chat.decode(block[:n])), len(block))
-
-
-@dataclasses.dataclass(frozen=True)
-class UnitShape:
-    """The sizes, in tokens, that training and searching need to know of a corpus's retrieval blocks."""
-
-    units: int
-    opening_tokens: int
-    """How far into its content a search must go before it has named one unit."""
-    longest_opening: int
-    longest_block: int
-
-    @classmethod
-    def measure(cls, chat: Chat, data: Prepared) -> Self:
-        by_title, starts, longest = collections.defaultdict(list), [], 0
-        for unit in itertools.islice(data.units, _SAMPLE):
-            block = chat.encode(markup.retrieval_block(unit))
-            starts.append(content_start(chat, block))
-            by_title[unit.title].append(block[starts[-1] :])
-            longest = max(longest, len(block))
-        shared = [
-            len(os.path.commonprefix(pair))  # noqa: RUF071
-            for contents in by_title.values()
-            for pair in itertools.pairwise(sorted(contents))
-        ]
-        opening = int(np.clip(np.quantile(shared or [0], 0.99, method="higher") + 2, 4, 48))
-        if len(data.units) > _SAMPLE:
-            longest = (
-                max(len(chat.encode(markup.retrieval_block(unit))) for unit in data.units)
-                if (data.report["lengths"]["unit"] != "tokens")
-                else data.report["lengths"]["longest_unit"] + _BLOCK_TAG_TOKENS
-            )
-        return cls(len(data.units), opening, max(starts) + opening, longest)

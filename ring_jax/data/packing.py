@@ -32,16 +32,21 @@ def pack(examples: grain.MapDataset[Example], room: int) -> grain.IterDataset[Ro
     )
 
 
+def _lane(examples: grain.MapDataset[Example], row: int, rows: int) -> grain.MapDataset[Example]:
+    """One of each run of `rows` examples, in rotation: a fixed stride could lock on to a mixture's pattern."""
+    return grain.MapDataset.range(len(examples) // rows).map(lambda i: examples[i * rows + (row + i) % rows])
+
+
 class PackedBatches:
     """Batches from an endless stream of examples.
 
-    Row r of every batch packs its own lane of the stream: examples r, r + rows, and so on. A host reads only the
-    lanes of its devices, and the global batch is the same for any number of hosts.
+    Row r of every batch packs its own lane of the stream. A host reads only the lanes of its devices, and the global
+    batch is the same for any number of hosts.
     """
 
     def __init__(self, examples: grain.MapDataset[Example], layout: Layout) -> None:
         self._layout = layout
-        self._lanes = {row: iter(pack(examples[row :: layout.rows], layout.room)) for row in layout.local_rows()}
+        self._lanes = {row: iter(pack(_lane(examples, row, layout.rows), layout.room)) for row in layout.local_rows()}
 
     def draw(self, model: object) -> tuple[list[Batch], dict[str, Any]]:
         return [self._layout.assemble({row: next(lane) for row, lane in self._lanes.items()})], {}

@@ -1,6 +1,7 @@
 """The endless, deterministic streams of examples that the stages train on."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import grain
@@ -12,7 +13,8 @@ from ring_jax.corpus.probes import Use, make_probe
 from ring_jax.corpus.records import Instruction, Triple
 from ring_jax.data import examples
 from ring_jax.data.chat import Chat
-from ring_jax.data.examples import Example, UnitShape
+from ring_jax.data.examples import Example
+from ring_jax.data.shape import UnitShape
 
 Views = Sequence[tuple[float, float]]
 """Each DCA view's share of target tokens, and its weight in the loss."""
@@ -52,10 +54,11 @@ class Streams:
         items = grain.MapDataset.source(source if len(source) else [None]).seed(64 * self.seed + salt)
         return Stream(items.shuffle().repeat(), passes * len(source))
 
-    def memorising(self, views: Views, *, every_view: bool, documents: bool, room: int) -> Stream:
+    def memorising(self, views: Views, *, every_view: bool, by_length: bool, documents: bool, room: int) -> Stream:
         """CPT's examples. Without `every_view`, a view of weight 0.3 is seen in 0.3 of the epochs, at full weight.
 
-        That has the same expected gradient, for less than half of the tokens.
+        That has the same expected gradient, for less than half of the tokens. With `by_length`, an example's weight
+        grows with its tokens.
         """
 
         def unit(index: int, rng: np.random.Generator) -> tuple[list[int], int]:
@@ -67,15 +70,17 @@ class Streams:
             start = rng.integers(max(1, len(tokens) - room + 1))  # A long document shows a new window each time.
             return tokens[start : start + room], self._document_route(index)
 
+        def view(text: tuple[list[int], int], alpha: float, scale: float) -> Example:
+            tokens, route = text
+            return examples.dca_view(tokens, alpha, scale * (len(tokens) if by_length else 1), route)
+
         sources = [(unit, len(self.data.units))] + [(document, len(self.data.documents))] * documents
         parts: list[Stream] = []
         for alpha, weight in views:
             passes, scale = (1.0, weight) if every_view else (weight, 1.0)
             for read, count in sources:
                 indices = self._shuffled(range(count), 8 + len(parts), passes)
-                items = indices.items.random_map(read).map(
-                    lambda text, alpha=alpha, scale=scale: examples.dca_view(text[0], alpha, scale, text[1])
-                )
+                items = indices.items.random_map(read).map(functools.partial(view, alpha=alpha, scale=scale))
                 parts.append(Stream(items, indices.epoch))
         return mix(*parts)
 

@@ -27,7 +27,7 @@ class Search:
     threshold: float = 0.3
     """A wide search starts when the model gives the lead-in at least this probability."""
     decline: bool = False
-    """Gives no answer when no recollection is both verified and relevant."""
+    """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""
     min_relevance: float = 0.4
     max_answer_tokens: int = 48
     max_general_tokens: int = 256
@@ -74,10 +74,12 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
         pairs = list(zip(questions, prompts, strict=True))
         return [answer for some in chunked(pairs, memory.batch) for answer in _single_pass(memory, some, search, watch)]
 
-    answers = [Answer(question) for question in questions]
+    answers = [_unsearched(question, "", search) for question in questions]
     wanted = [i for i, p in enumerate(memory.search_probabilities(prompts)) if p >= search.threshold]
     for i, recollections in zip(wanted, memory.recall([prompts[i] for i in wanted], search.width), strict=True):
         answers[i] = _with_evidence(questions[i], recollections, search)
+        if watch:
+            watch(answers[i])
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
         waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
         for i, answer in zip(waiting, _read(memory, [answers[i] for i in waiting], limit, watch), strict=True):
@@ -87,12 +89,17 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
 
 def _checked_prompt(memory: Memory, question: str) -> list[int]:
     require(question.strip(), "The question is empty.")
+    require(question.encode(errors="replace").decode() == question, "The question is not valid UTF-8. Retype it.")
     prompt = memory.chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])
     require(
         len(prompt) <= MAX_QUESTION_TOKENS and len(question) <= 32 * MAX_QUESTION_TOKENS,
         f"The question {question[:40]!r}... is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",
     )
     return prompt
+
+
+def _unsearched(question: str, response: str, search: Search) -> Answer:
+    return Answer(question, DECLINED, declined=True) if search.decline else Answer(question, response)
 
 
 def _with_evidence(question: str, recollections: Sequence[Recollection], search: Search) -> Answer:
@@ -131,7 +138,7 @@ def _single_pass(
     def read(question: str, tokens: list[int]) -> Answer:
         response = markup.parse(chat.decode(tokens))
         if not response.searched:
-            return Answer(question, response.answer)
+            return _unsearched(question, chat.decode(tokens[: search.max_general_tokens]).strip(), search)
         found = []
         if unit := response.evidence:
             found = [Recollection(unit, memory.catalog.source(unit), 0.0, response.well_formed)]

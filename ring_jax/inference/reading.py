@@ -27,12 +27,16 @@ def respond(
     def texts(outputs: list[list[int]]) -> list[str]:
         return [chat.decode(tokens).strip() for tokens in outputs]
 
+    def show(outputs: list[list[int]]) -> None:  # Returns nothing, since the sampler would stop at a true value.
+        if watch:
+            watch(texts(outputs))
+
     outputs = generate(
         model,
         [chat.prompt(request) for request in requests],
         max_tokens,
         chat.stop_ids,
         routing=Routing.BASIC,
-        watch=(lambda outputs: watch(texts(outputs))) if watch else None,
+        watch=show if watch else None,
     )
     return [(text, tokens[-1] in chat.stop_ids) for text, tokens in zip(texts(outputs), outputs, strict=True)]

@@ -11,7 +11,8 @@ from ring_jax.corpus import markup
 from ring_jax.corpus.catalog import Catalog
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
-from ring_jax.data.examples import UnitShape, content_start
+from ring_jax.data.examples import content_start
+from ring_jax.data.shape import UnitShape
 from ring_jax.inference.beams import Opening, find_openings
 from ring_jax.inference.likelihood import log_likelihoods
 from ring_jax.inference.prefill import chunked
@@ -92,7 +93,8 @@ class Memory:
         start, lead_in = self._block_start, self.chat.encode(markup.LEAD_IN)
 
         def is_complete(tokens: tuple[int, ...]) -> bool:
-            return len(tokens) - content_start(self.chat, tokens) >= self.shape.opening_tokens
+            long_enough = len(tokens) - content_start(self.chat, tokens) >= self.shape.opening_tokens
+            return long_enough or markup.RETRIEVAL_END in self.chat.decode(tokens)
 
         return find_openings(
             self.model,

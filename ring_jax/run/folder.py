@@ -8,6 +8,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ring_jax.corpus.catalog import Catalog
+from ring_jax.data.shape import UnitShape
 from ring_jax.errors import require
 from ring_jax.run.manifest import STAGES, Manifest
 
@@ -56,6 +57,10 @@ class RunFolder:
             self.manifest_file.exists(), f"{self.root} is not a run: it has no run.json. Make one with `ring train`."
         )
         return Manifest.read(self.manifest_file)
+
+    @property
+    def unit_shape(self) -> UnitShape:
+        return UnitShape(**self.manifest.corpora[CORPUS]["shape"])
 
     @property
     def prepared(self) -> epath.Path:

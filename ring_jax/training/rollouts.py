@@ -15,6 +15,7 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
+from ring_jax.inference.prefill import chunked
 from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
@@ -52,8 +53,9 @@ class _Group:
 class Rollouts:
     """Every host samples the whole batch together, and scores its own share of it."""
 
-    def __init__(self, streams: Streams, layout: Layout, settings: RL, judge: Judge) -> None:
+    def __init__(self, streams: Streams, layout: Layout, settings: RL, judge: Judge, decode_batch: int) -> None:
         self._streams, self._layout, self._settings, self._judge = streams, layout, settings, judge
+        self._decode_batch = decode_batch
         self._questions: grain.MapDataset[Triple] = streams.questions(settings.probes_per_unit).items
         self._drawn = 0
 
@@ -85,14 +87,12 @@ class Rollouts:
         seed = int(np.random.SeedSequence([self._streams.seed, self._drawn]).generate_state(1)[0])
         self._drawn += count
         prompts = [chat.prompt(triple.question) for triple in triples]
-        responses = generate(
-            model,
-            [prompt for prompt in prompts for _ in range(size)],
-            self._streams.shape.longest_block + self._settings.max_answer_tokens + TAG_TOKENS,
-            chat.stop_ids,
-            temperature=self._settings.temperature,
-            seed=seed,
-        )
+        limit = self._streams.shape.longest_block + self._settings.max_answer_tokens + TAG_TOKENS
+        responses: list[list[int]] = []
+        for i, some in enumerate(chunked([prompt for prompt in prompts for _ in range(size)], self._decode_batch)):
+            responses += generate(
+                model, some, limit, chat.stop_ids, temperature=self._settings.temperature, seed=(seed + i) % 2**32
+            )
         if self._settings.demonstrations:
             gold = map(self._streams.search_example, triples)
             responses[::size] = [example["targets"][example["weights"] > 0].tolist() for example in gold]

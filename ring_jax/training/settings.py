@@ -45,6 +45,8 @@ class CPT(StageSettings):
     """For each DCA view, the share of an example that is its target block, and the view's weight."""
     every_view: bool = False
     """Shows each view in every epoch, as the paper does, in place of drawing views in proportion to their weights."""
+    by_length: bool = True
+    """Weights each example by its tokens. Under the paper's mean for each example, long units are learned less well."""
     sealed: bool = True
     """False gives the mask as the paper prints it, which lets a target see itself through the context."""
     documents: bool = False

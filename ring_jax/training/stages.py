@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from ring_jax.console import say
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
-from ring_jax.data.examples import stress_decision
+from ring_jax.data.examples import content_only, stress_decision
 from ring_jax.data.packing import PackedBatches, fixed_batches
 from ring_jax.data.streams import Stream, Streams, held_out_probes
 from ring_jax.errors import require
@@ -42,7 +42,13 @@ def objective(settings: CPT | SFT | RL) -> Objective:
 def memorising(streams: Streams, settings: CPT) -> Stream:
     assert settings.length
     room = settings.length - len(streams.chat.opening)
-    return streams.memorising(settings.views, every_view=settings.every_view, documents=settings.documents, room=room)
+    return streams.memorising(
+        settings.views,
+        every_view=settings.every_view,
+        by_length=settings.by_length,
+        documents=settings.documents,
+        room=room,
+    )
 
 
 def searching(streams: Streams, general: Sequence[Instruction], settings: SFT) -> Stream:
@@ -62,6 +68,7 @@ class Stages:
     streams: Streams
     mesh: Mesh
     device_tokens: int
+    decode_batch: int
 
     def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
         assert settings.rows and settings.length
@@ -103,19 +110,21 @@ class Stages:
         return Stage(
             "rl",
             objective(settings),
-            Rollouts(self.streams, self._layout(settings), settings, judge),
+            Rollouts(self.streams, self._layout(settings), settings, judge, self.decode_batch),
             settings.steps or 0,
         )
 
     def _memorisation_check(self, layout: Layout, required_gain: float) -> Callable[[Decoder], None]:
         def check(model: Decoder) -> None:
-            units = self.streams.memorising([(1.0, 1.0)], every_view=True, documents=False, room=layout.room)
-            sample = list(units.items[: _CHECKED_UNITS * layout.rows])
+            units = self.streams.memorising(
+                [(1.0, 1.0)], every_view=True, by_length=True, documents=False, room=layout.room
+            )
+            sample = [content_only(self.streams.chat, unit) for unit in units.items[: _CHECKED_UNITS * layout.rows]]
             batches = list(fixed_batches(sample, layout))
             before, after = (
                 mean_loss(model, batches, DCALoss(1.0, True), r) for r in (Routing.BASIC, Routing.KNOWLEDGE)
             )
-            say(f"Loss on the memory units: {before:.2f} for the base model, {after:.2f} after CPT.")
+            say(f"Loss on the units' content: {before:.2f} for the base model, {after:.2f} after CPT.")
             require(
                 after <= (1 - required_gain) * before,
                 f"CPT memorised nothing: the loss on the units went from {before:.2f} to {after:.2f}, so there is "

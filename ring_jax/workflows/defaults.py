@@ -24,6 +24,7 @@ S = TypeVar("S", bound=StageSettings)
 _FEWEST_STEPS = {"cpt": 100, "sft": 200}
 _MOST_STEP_TOKENS = 2**19
 _ROW_FILL = 0.9
+_ROUTER_SPEED = 20  # The router starts from zero, where the gate starts from a trained one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,11 @@ def _filled(settings: S, **defaults: float) -> S:
     return dataclasses.replace(settings, **{name: x for name, x in defaults.items() if getattr(settings, name) is None})  # type: ignore[arg-type]
 
 
+def _with_rates(stage: S, rate: float, router_speed: float) -> S:
+    rate = rate if stage.learning_rate is None else stage.learning_rate
+    return _filled(stage, learning_rate=rate, router_learning_rate=router_speed * rate)
+
+
 def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards: int) -> Settings:
     """Batch shapes and learning rates. `shards` is the number of devices that a batch is split over."""
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
@@ -48,15 +54,13 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
     length = round_up(max(longest, min(step_tokens, 2048)), 512)
     rate = min(0.6 / arch.embed, 3e-3)  # Adam's best rate falls with the width of the model.
 
-    def shaped(stage: S, rate: float) -> S:
+    def shaped(stage: S) -> S:
         rows = round_up(max(1, step_tokens // (stage.length or length)), shards)
-        return _filled(stage, length=length, rows=rows, learning_rate=rate, router_learning_rate=20 * rate)
+        return _with_rates(_filled(stage, length=length, rows=rows), rate, _ROUTER_SPEED)
 
     rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
-    rl = _filled(
-        settings.rl, length=round_up(longest, 64), rows=rl_rows, learning_rate=rate / 50, router_learning_rate=rate / 50
-    )
-    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt, rate), sft=shaped(settings.sft, rate), rl=rl)
+    rl = _with_rates(_filled(settings.rl, length=round_up(longest, 64), rows=rl_rows), rate / 50, 1)
+    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt), sft=shaped(settings.sft), rl=rl)
     for stage in (settings.cpt, settings.sft, settings.rl):
         needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)
         require(

@@ -54,7 +54,9 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
     """`origin` says where the questions came from."""
     judge, search = model_judge(ring.settings), ring.settings.search
     say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
-    scores = score(questions, ring.ask_all([question.question for question in questions]), ring.memory.catalog, judge)
+    # One limit, searched or not: a longer answer is likelier to hold the gold one.
+    answers = ring.ask_all([question.question for question in questions], max_general_tokens=search.max_answer_tokens)
+    scores = score(questions, answers, ring.memory.catalog, judge)
     if scores.trained_on:
         warn(f"The run was trained on {scores.trained_on} of these {len(questions)} questions. That flatters it.")
     held_out = ring.settings.data.held_out_documents

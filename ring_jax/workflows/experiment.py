@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from etils import epath
 
+from ring_jax.console import warn
 from ring_jax.corpus import readers
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.errors import require
@@ -44,6 +45,24 @@ class Parent:
     def inherited(self) -> tuple[str, ...]:
         return STAGES[: STAGES.index(self.stage) + 1]
 
+    @property
+    def settings(self) -> Settings:
+        """As they were asked for, but for the hardware."""
+        return Settings.from_dict(self.folder.manifest.asked | {"hardware": {}})
+
+    def passed_on(self, settings: Settings, general: epath.PathLike | None) -> Settings:
+        """A branch's settings, with the parent's in place for the stages that it inherits."""
+        own, given = self.settings.to_dict(), settings.to_dict()
+        _refuse(differences(own["experts"], given["experts"], "experts."), "A branch needs its parent's experts.")
+        require(
+            general or "sft" in self.inherited or not self.folder.manifest.inputs["general"],
+            f"{self.folder.root} was given --general. Give it to the branch too.",
+        )
+        kept = {name: own[name] for name in self.inherited}
+        if ignored := list(differences(kept, {name: given[name] for name in kept})):
+            warn("\n  ".join(["These settings have no effect, since their stage comes from the parent run.", *ignored]))
+        return settings.updated(kept)
+
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
@@ -70,7 +89,7 @@ class Experiment:
         general: epath.PathLike | None,
         data: epath.PathLike | None,
         stages: Sequence[str] | str | None,
-        start_from: str | None,
+        parent: Parent | None,
     ) -> Self:
         folder = RunFolder.at(out)
         resuming = folder.manifest_file.exists()
@@ -78,7 +97,6 @@ class Experiment:
             resuming or not folder.root.exists() or folder.lease_file.exists() or _is_empty(folder.root),
             f"{out} already holds something that is not a run. Choose a new or empty folder as --out.",
         )
-        parent = Parent.parse(start_from) if start_from else None
         require(
             not parent or parent.folder != folder, "--from and --out name the same run. A branch needs a new --out."
         )
@@ -101,8 +119,7 @@ class Experiment:
         pinned = folder if resuming else parent.folder if parent else None
         found = stored_base(pinned, base) if pinned else Base.find(str(base))
         if parent:
-            experts = differences(parent.folder.manifest.asked["experts"], settings.to_dict()["experts"], "experts.")
-            _refuse(experts, "A branch needs the experts of its parent run.")
+            settings = parent.passed_on(settings, general)
         if resuming:
             stored = {"inputs": folder.manifest.inputs, **Settings.from_dict(folder.manifest.asked).experiment()}
             _refuse(

@@ -24,7 +24,7 @@ class Hardware:
     device_tokens: int | None = None
     """The most tokens that a device takes in one microbatch."""
     decode_batch: int | None = None
-    """How many sequences are decoded at once, outside RL."""
+    """How many sequences are decoded at once."""
 
     def __post_init__(self) -> None:
         for name in ("device_tokens", "decode_batch"):

@@ -9,7 +9,6 @@ from etils import epath
 
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
-from ring_jax.data.examples import UnitShape
 from ring_jax.errors import require
 from ring_jax.inference import likelihood
 from ring_jax.inference.answering import Answer, Search, Watch, answer_all
@@ -17,7 +16,7 @@ from ring_jax.inference.recall import Memory
 from ring_jax.model.base import Base
 from ring_jax.model.weights import load_decoder
 from ring_jax.run.checkpoints import restore_learned
-from ring_jax.run.folder import CORPUS, RunFolder
+from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Hardware, place
@@ -97,8 +96,8 @@ def load(
     model = load_decoder(found, settings.experts, placement.execution)
     if stage in saved:
         restore_learned(saved[stage], model)
-    shape = UnitShape(**manifest.corpora[CORPUS]["shape"])
-    return Ring(folder, stage, settings, Memory(model, Chat(found), folder.catalog, shape, placement.decode_batch))
+    memory = Memory(model, Chat(found), folder.catalog, folder.unit_shape, placement.decode_batch)
+    return Ring(folder, stage, settings, memory)
 
 
 def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:
@@ -110,8 +109,9 @@ def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Ba
         f"The run's base model is no longer at {name}. Say where it is with --base.",
     )
     base = Base.find(name, stored["revision"] if str(name) == stored["name"] else None)
+    pinned = base.revision is not None and base.revision == stored["revision"]  # Spares hashing gigabytes.
     require(
-        base.checksum == stored["checksum"],
+        pinned or base.checksum == stored["checksum"],
         f"{folder.root} was trained on other weights than those now at {name}. Give the original base model as --base.",
     )
     return base

@@ -15,7 +15,7 @@ from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction
 from ring_jax.corpus.store import Records, is_written, write_records
 from ring_jax.data.chat import Chat
-from ring_jax.data.examples import UnitShape
+from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.errors import require
 from ring_jax.inference.recall import Memory
@@ -30,7 +30,7 @@ from ring_jax.sharding import batch_shards
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
 from ring_jax.workflows import defaults, evaluating, preparing
-from ring_jax.workflows.experiment import Experiment
+from ring_jax.workflows.experiment import Experiment, Parent
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Placement, place
 from ring_jax.workflows.loading import Ring
@@ -66,21 +66,21 @@ def train(
         data: a folder that `ring prepare` made, in place of `corpus` and `questions`.
         stages: which of "cpt", "sft" and "rl" to run.
         start_from: "RUN:STAGE", a finished stage to branch from.
-        settings: what `gin_files` and then `gin_params` are applied to.
+        settings: what `gin_files` and then `gin_params` are applied to. A branch starts from its parent's.
     """
     require(out, "Give the run's folder as `out`.")
-    bindings = read_bindings(gin_files, gin_params)
+    bindings, parent = read_bindings(gin_files, gin_params), Parent.parse(start_from) if start_from else None
     requests = preparing.read_general(general)
     experiment = Experiment.check(
         out=str(out),
-        settings=(settings or Settings()).updated(bindings.changes),
+        settings=(settings or (parent.settings if parent else Settings())).updated(bindings.changes),
         base=base,
         corpus=corpus,
         questions=questions,
         general=general,
         data=data,
         stages=stages,
-        start_from=start_from,
+        parent=parent,
     )
     folder, asked = experiment.folder, experiment.settings
     placement, chat = place(asked.hardware, asked.experts), Chat(experiment.base)
@@ -88,15 +88,16 @@ def train(
     model = load_decoder(experiment.base, asked.experts, placement.execution)
     say(f"Training {experiment.base.name} on {placement}.")
 
-    with lease.writing(folder.lease_file), _stop_on_sigterm() as stop:
+    with lease.writing(folder.lease_file):
         prepared = _prepared_data(experiment)
-        streams = Streams(prepared, chat, UnitShape.measure(chat, prepared), asked.experts.count, asked.seed)
+        shape = folder.unit_shape if folder.manifest_file.exists() else UnitShape.measure(chat, prepared.units)
+        streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed)
         filled = Settings.from_dict(
             hosts.on_primary(lambda: _record(experiment, streams, requests, placement, bindings.text))
         )
         filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
         _inherit(experiment, model)
-        build = Stages(streams, placement.execution.mesh, placement.device_tokens)
+        build = Stages(streams, placement.execution.mesh, placement.device_tokens, placement.decode_batch)
         builders = {
             "cpt": lambda: build.cpt(filled.cpt),
             "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, chat, filled, placement)),
@@ -107,15 +108,15 @@ def train(
             restore_learned(folder.last_checkpoint(finished[-1]), model)
         for name in (name for name in experiment.stages if name not in finished):
             started, stage = time.monotonic(), builders[name]()
-            if not run_stage(model, stage, folder, asked.checkpointing, stop):
+            with _stop_on_sigterm() as stop:  # Outside a stage there is nothing to save, so SIGTERM acts at once.
+                done = run_stage(model, stage, folder, asked.checkpointing, stop)
+            if not done or any(hosts.exchange(stop.is_set())):
                 say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
                 raise Interrupted(0)
             say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
             finished.append(name)
 
-    return Ring(
-        folder, finished[-1], filled, Memory(model, chat, prepared.catalog, streams.shape, placement.decode_batch)
-    )
+    return Ring(folder, finished[-1], filled, Memory(model, chat, prepared.catalog, shape, placement.decode_batch))
 
 
 @contextlib.contextmanager

@@ -24,3 +24,8 @@ def test_no_unfinished_response_is_well_formed():
 @pytest.mark.parametrize("text", [WHOLE + " more", WHOLE + WHOLE, WHOLE.replace('"}', ""), "<answer> A </answer>"])
 def test_a_broken_response_is_not_well_formed(text):
     assert not markup.parse(text).well_formed
+
+
+def test_a_tag_inside_a_general_response_is_text():
+    text = 'Write <retrieval> {"title": "X", "content": "Y"} </retrieval> to search.'
+    assert markup.parse(text) == markup.Response(False, None, text, False)

@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import json
 
+import grain
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import PackedBatches, single_row
+from ring_jax.data.streams import Stream, mix
 from ring_jax.training.settings import CPT
 from tests import tiny
 
@@ -19,7 +21,7 @@ def test_a_dca_view_scores_its_target_block_but_not_the_last_position(alpha, tar
     view = examples.dca_view(list(range(10)), alpha, 0.3, route=1)
     assert view["is_context"].tolist() == [0] * targets + [1] * (10 - targets)
     assert view["targets"][view["weights"] > 0].tolist() == list(range(1, targets))
-    assert view["weights"].sum() == pytest.approx(0.3 * 10)
+    assert view["weights"].sum() == pytest.approx(0.3)
 
 
 def test_the_loss_covers_the_response_and_its_end_of_turn(chat):
@@ -46,7 +48,7 @@ def test_a_response_that_was_cut_short_is_not_taught_to_end_there(chat):
 
 @pytest.mark.parametrize("every_view", [True, False])
 def test_views_carry_their_weights_whether_shown_or_drawn(streams, every_view):
-    stream = streams.memorising(CPT.views, every_view=every_view, documents=False, room=64)
+    stream = streams.memorising(CPT.views, every_view=every_view, by_length=True, documents=False, room=64)
     weight = collections.Counter()
     for example in stream.items[: round(20 * stream.epoch)]:
         weight[round(4 * (1 - example["is_context"].mean()))] += example["weights"].mean() / 20 / len(tiny.DOCUMENTS)
@@ -75,3 +77,16 @@ def test_batches_do_not_depend_on_the_mesh_and_resume_exactly(streams):
     second = PackedBatches(items, dataclasses.replace(layout, mesh=tiny.on({"fsdp": 4}).mesh))
     second.set_state(json.loads(json.dumps(first.get_state())))
     assert (rows_of(second, 7) == expected[5:]).all()
+
+
+def test_every_row_gets_the_whole_mixture():
+    kinds = [grain.MapDataset.source([examples.dca_view([token] * 4, 1, 1, 1)]).repeat() for token in (5, 6)]
+    layout = Layout(4, 16, tiny.on().mesh, 64)
+    rows = rows_of(PackedBatches(mix(*(Stream(kind, 1) for kind in kinds)).items, layout), 2)
+    assert (rows == 5).mean(axis=(0, 2)).tolist() == [0.5] * 3
+
+
+def test_the_memorisation_check_scores_the_content_alone(chat):
+    block = chat.encode(markup.retrieval_block(Unit("Orvale", "Orvale mines blue salt.")))
+    example = examples.content_only(chat, examples.dca_view(block, 1, 1, 1))
+    assert chat.decode(example["targets"][example["weights"] > 0]) == 'Orvale mines blue salt."}'

@@ -20,8 +20,8 @@ NEVER = [tiny.VOCAB]
 
 
 @functools.partial(jax.jit, static_argnames="routing")
-def last_log_probs(model, tokens, routing):
-    return jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing)[0]))[0, -1]
+def last_log_probs(model, tokens, routing, route=None):
+    return jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing, route)[0]))[0, -1]
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +78,16 @@ def test_beams_match_a_beam_search_with_no_cache(model):
         np.testing.assert_allclose(scores, list(beams.values()), atol=1e-3)
         searched = log_likelihoods(model, [(prompt, beam) for beam in beams])
         np.testing.assert_allclose([one.search_log_prob for one in openings], searched, atol=1e-3)
+
+
+def test_beams_read_the_expert_that_the_routers_vote_for(base):
+    one, many = (tiny.perturb(load_decoder(base, Experts(count=2), tiny.on(m))) for m in ({}, {"expert": 2, "fsdp": 2}))
+    prompts = [[token, 8] for token in range(10, 18)]
+    found = find_openings(many, prompts, [], [8], width=2, steps=1, is_complete=lambda tokens: True)
+    assert {best.expert for best, _ in found} == {1, 2}
+    tokens, start = np.array(prompts), np.array([[8]])
+    votes = jax.jit(lambda model: model(tokens, *causal(tokens))[1].log_probs.mean(0))(one)[:, -1, 1:]
+    for vote, (best, _) in zip(votes, found, strict=True):
+        assert best.expert == 1 + vote.argmax()
+        memory = last_log_probs(one, start, Routing.RECITE, np.full_like(start, best.expert))
+        assert best.memory_log_prob == pytest.approx(memory[best.tokens[0]], abs=1e-3)

@@ -95,8 +95,9 @@ def test_bf16_arithmetic_trains_float32_weights(base, chat, reference):
     assert 0.8 < ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) < 1 - 1e-6
 
 
-def test_the_first_rl_minibatch_has_a_ratio_of_one(base, chat):
-    metrics, _ = step_on(base, chat, "rl", tiny.on())
+@pytest.mark.parametrize("options", [{}, {"dtype": jnp.bfloat16, "remat": True}], ids=["float32", "bfloat16"])
+def test_the_first_rl_minibatch_has_a_ratio_of_one(base, chat, options):
+    metrics, _ = step_on(base, chat, "rl", tiny.on(**options))
     assert metrics["ratio"] == pytest.approx(1, abs=1e-5)
     assert metrics["clipped"] == 0
 

@@ -16,6 +16,7 @@ LEARNING = [
     "CPT.rows = 2",
     "SFT.rows = 4",
     "SFT.learning_rate = 1e-2",
+    "SFT.router_learning_rate = 6e-2",
     "SFT.probes_per_unit = 4",
     "SFT.validations = 0",
     "Search.width = 4",

@@ -20,6 +20,7 @@ def test_the_papers_settings_are_pinned():
             "length": 4096,
             "views": [[1, 1], [0.5, 0.3], [0.25, 0.1]],
             "every_view": True,
+            "by_length": False,
             "documents": True,
             "sealed": True,
         },
@@ -92,5 +93,7 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
     assert large.cpt.rows * large.cpt.length >= 2**19
     assert large.cpt.rows % 48 == large.rl.rows % 48 == large.rl.rows % large.rl.group == 0
     assert large.cpt.learning_rate < small.cpt.learning_rate / 4
+    slow = configure(gin_params=["SFT.learning_rate = 1e-6"])
+    assert defaults.with_shapes(slow, narrow, defaults.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
     with pytest.raises(RingError, match="cannot hold the longest unit"):
         defaults.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, defaults.CorpusSize(4000, 250, 20), 1)

@@ -8,6 +8,8 @@ import filelock
 import jax
 import numpy as np
 import pytest
+import torch
+import transformers
 
 import ring_jax
 from ring_jax.run.checkpoints import learned
@@ -91,11 +93,19 @@ def test_prepared_data_and_stages_one_at_a_time(train, whole, tmp_path, ring, in
     assert weights(run) == weights(whole)
 
 
-def test_no_steps_gives_the_base_model(train, tmp_path):
+def test_a_branch_starts_from_its_parents_settings_and_says_what_it_ignores(whole, tmp_path, ring, inputs):
+    branch = ("train", "--out", tmp_path, "--from", f"{whole}:cpt", "--stages=sft", "--gin.SFT.steps=0")
+    assert "Give it to the branch too" in ring(*branch)[2]
+    _, _, err = ring(*branch, "--general", inputs["general"], "--gin.CPT.sealed=False")
+    assert "cpt.sealed: the run has True" in err
+    settings = ring_jax.load(tmp_path).settings
+    assert (settings.cpt.sealed, settings.sft.length, settings.sft.steps) == (True, 128, 0)
+
+
+def test_no_steps_gives_the_base_model(train, tmp_path, base_folder):
     assert train(tmp_path, "--gin.STEPS=0")[0] == 0
-    trained, base = (ring_jax.load(tmp_path, stage=stage).logits([5, 6, 7]) for stage in (None, "base"))
-    assert trained.shape == (3, tiny.VOCAB)
-    assert (trained == base).all()
+    expected = transformers.AutoModelForCausalLM.from_pretrained(base_folder)(torch.tensor([[5, 6, 7]])).logits[0]
+    np.testing.assert_allclose(ring_jax.load(tmp_path).logits([5, 6, 7]), expected.detach(), atol=1e-4)
 
 
 def test_early_stopping_keeps_the_best_parameters(train, whole, tmp_path, monkeypatch):

@@ -40,9 +40,19 @@ def test_a_general_request_gets_the_base_models_response(trained):
 
 
 def test_declining_keeps_relevant_evidence_alone(trained):
-    kept, declined = trained.ask_all([QUESTION, "What do walruses drink?"], decline=True, threshold=0)
+    kept, foreign = trained.ask_all([QUESTION, "What do walruses drink?"], decline=True, threshold=0)
     assert (kept.source, kept.declined) == ("brindle", False)
-    assert (declined.evidence, declined.declined) == (None, True)
+    for declined in (foreign, trained.ask(tiny.GENERAL[0], decline=True)):
+        assert (declined.evidence, declined.declined) == (None, True)
+
+
+def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(trained):
+    seen = []
+    answer = trained.ask(QUESTION, watch=lambda so_far: seen.append(so_far) or True)
+    request = f"Brindle\n{tiny.DOCUMENTS['Brindle']}\n\nAnswer from the passage above. {QUESTION}"
+    assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(request).answer
+    assert (seen[0].evidence, seen[0].answer, seen[-1]) == (answer.evidence, "", answer)
+    assert len({so_far.answer for so_far in seen}) == 3
 
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
@@ -119,7 +129,11 @@ def test_info_and_tensorboard(trained, ring):
     assert tags["tensors"] == ["rollouts"]
 
 
-@pytest.mark.parametrize(("question", "message"), [("  ", "empty"), ("why " * 10**6, "over the limit")], ids=len)
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [("  ", "empty"), ("caf\udce9?", "not valid UTF-8"), ("why " * 10**6, "over the limit")],
+    ids=len,
+)
 def test_a_question_that_cannot_be_asked(trained, question, message):
     with pytest.raises(ring_jax.RingError, match=message):
         trained.ask(question)
