@@ -71,16 +71,26 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
     return settings
 
 
+def _examples_per_step(stage: StageSettings, streams: Streams, stream: Stream) -> float:
+    assert stage.rows and stage.length
+    room = stage.length - len(streams.chat.opening)
+    mean_length = np.mean([min(len(example["tokens"]), room) for example in stream.items[:512]])
+    return float(stage.rows * room * _ROW_FILL / mean_length)
+
+
+def general_in_use(settings: Settings, streams: Streams, general: Sequence[Instruction]) -> list[Instruction]:
+    """A sample of about as many general requests as SFT will reach, since the base model has to answer each."""
+    sft = settings.sft
+    examples = (sft.steps or 0) * _examples_per_step(sft, streams, stages.searching(streams, general, sft))
+    count = max(1, math.ceil(examples * sft.general_ratio / (1 + sft.general_ratio)))
+    return [general[i] for i in sorted(np.random.default_rng(settings.seed).permutation(len(general))[:count])]
+
+
 def with_steps(settings: Settings, streams: Streams, general: Sequence[Instruction]) -> Settings:
     """Steps, from epochs. The shapes must have been filled in."""
 
     def steps(name: str, stage: StageSettings, epochs: float, stream: Stream) -> int:
-        assert stage.rows and stage.length
-        room = stage.length - len(streams.chat.opening)
-        mean_length = np.mean([min(len(example["tokens"]), room) for example in stream.items[:512]])
-        return max(
-            math.ceil(epochs * stream.epoch * mean_length / (stage.rows * room * _ROW_FILL)), _FEWEST_STEPS[name]
-        )
+        return max(math.ceil(epochs * stream.epoch / _examples_per_step(stage, streams, stream)), _FEWEST_STEPS[name])
 
     cpt = _filled(
         settings.cpt, steps=steps("cpt", settings.cpt, settings.cpt.epochs, stages.memorising(streams, settings.cpt))

@@ -100,7 +100,7 @@ def train(
         build = Stages(streams, placement.execution.mesh, placement.device_tokens, placement.decode_batch)
         builders = {
             "cpt": lambda: build.cpt(filled.cpt),
-            "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, chat, filled, placement)),
+            "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, streams, filled, placement)),
             "rl": lambda: build.rl(filled.rl, judge),
         }
         finished = folder.finished_stages()
@@ -213,7 +213,7 @@ def _answered(
     folder: RunFolder,
     requests: Sequence[Instruction],
     model: Decoder,
-    chat: Chat,
+    streams: Streams,
     settings: Settings,
     placement: Placement,
 ) -> Sequence[Instruction]:
@@ -222,8 +222,9 @@ def _answered(
     if not settings.sft.steps:
         return requests
     if not hosts.on_primary(lambda: is_written(store)):
+        used = defaults.general_in_use(settings, streams, requests)
         answered = preparing.with_responses(
-            requests, model, chat, settings.sft.general_tokens, 2 * placement.decode_batch
+            used, model, streams.chat, settings.sft.general_tokens, 2 * placement.decode_batch
         )
         hosts.on_primary(lambda: write_records(store, answered))
     return Records(store, Instruction)

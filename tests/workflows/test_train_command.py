@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import filelock
@@ -100,6 +101,13 @@ def test_a_branch_starts_from_its_parents_settings_and_says_what_it_ignores(whol
     assert "cpt.sealed: the run has True" in err
     settings = ring_jax.load(tmp_path).settings
     assert (settings.cpt.sealed, settings.sft.length, settings.sft.steps) == (True, 128, 0)
+
+
+def test_the_base_model_answers_only_the_general_requests_that_sft_will_reach(train, whole, tmp_path):
+    general = tiny.write_jsonl(tmp_path / "general.jsonl", [{"prompt": f"Count to {n}."} for n in range(2000)])
+    _, _, err = train(tmp_path / "run", "--from", f"{whole}:cpt", "--stages=sft", general=general)
+    answered = int(re.search(r"is answering (\d+) general", err)[1])
+    assert 1 <= answered <= 4 * 4 * 128 // 8  # Steps x rows x tokens, and no example is under 8 tokens.
 
 
 def test_no_steps_gives_the_base_model(train, tmp_path, base_folder):
