@@ -21,7 +21,7 @@ NEVER = [tiny.VOCAB]
 
 @functools.partial(jax.jit, static_argnames="routing")
 def last_log_probs(model, tokens, routing, route=None):
-    return jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing, route)[0]))[0, -1]
+    return np.asarray(jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing, route)[0]))[0, -1])
 
 
 @pytest.fixture(scope="module")
