@@ -9,6 +9,7 @@ reading prompt and limit on answer length.
 import argparse
 import collections
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 
@@ -152,6 +153,7 @@ def main() -> None:
     args = parser.parse_args()
 
     keep_freed_memory()
+    logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
     ring = ring_jax.load(args.run, gin_params=args.gin_param)
     ring = dataclasses.replace(ring, memory=Remembering(**vars(ring.memory)))
     units, questions = list(Prepared(ring.folder.prepared).units), read_gold(args.questions)

@@ -1,6 +1,7 @@
 """Each command: calls a workflow, and prints its result."""
 
 import json as json_module
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +31,8 @@ def demo(out: str, **gin: list[str]) -> None:
 def train(**arguments: Any) -> None:
     ring = training.train(**arguments)
     print(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
+    if ring.stage != "cpt":
+        say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
 
 
 def prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
@@ -62,6 +65,7 @@ def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> No
         for typed in _typed_questions():
             try:
                 answer_one(typed)
+                print(end="" if json or sys.stdin.isatty() else "\n")
             except RingError as error:
                 if not sys.stdin.isatty():  # A script would otherwise pair later answers with the wrong questions.
                     raise

@@ -38,7 +38,7 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
     elif answer.searched and not (whole or answer.answer):
         return ""
     elif not answer.declined:
-        text = "Nothing was recalled" if answer.searched else "No search"
+        text = "Nothing relevant was recalled" if answer.searched else "No search"
         text += ": this does not come from the documents.\n"
     text = _printable(f"{text}Answer: {answer.answer}")
     return text if whole else text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.

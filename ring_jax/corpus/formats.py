@@ -41,6 +41,12 @@ def list_files(path: epath.PathLike, suffixes: Collection[str]) -> list[tuple[st
     return files
 
 
+def unread_files(path: epath.PathLike) -> list[str]:
+    """The relative names of a folder's visible files that are in no known format."""
+    files = _walk(epath.Path(path)) if epath.Path(path).is_dir() else ()
+    return [name for name, file in files if file.suffix.lower() not in TABLE_SUFFIXES + TEXT_SUFFIXES]
+
+
 def checksum(path: epath.PathLike) -> str:
     """The SHA-256 of a file, or of the relative names and contents of the files that a folder is read from."""
     if not epath.Path(path).is_dir():

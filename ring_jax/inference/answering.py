@@ -29,6 +29,8 @@ class Search:
     decline: bool = False
     """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""
     min_relevance: float = 0.4
+    drop_unrelated: bool = True
+    """A wide search finds nothing if no recollection shares a content word with the question."""
     max_answer_tokens: int = 48
     max_general_tokens: int = 256
     """The limit for a response that needs no search."""
@@ -66,6 +68,7 @@ Watch = Callable[[Answer], None]
 
 def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
     """Answers in input order. Given one question, `watch` is shown its answer as it grows."""
+    require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
     assert watch is None or len(questions) == 1
     prompts = [_checked_prompt(memory, question) for question in questions]
     if not prompts:
@@ -77,7 +80,8 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
     answers = [_unsearched(question, "", search) for question in questions]
     wanted = [i for i, p in enumerate(memory.search_probabilities(prompts)) if p >= search.threshold]
     for i, recollections in zip(wanted, memory.recall([prompts[i] for i in wanted], search.width), strict=True):
-        answers[i] = _with_evidence(questions[i], recollections, search)
+        related = not search.drop_unrelated or any(relevance(questions[i], found.unit) for found in recollections)
+        answers[i] = _with_evidence(questions[i], recollections if related else [], search)
         if watch:
             watch(answers[i])
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
@@ -88,6 +92,7 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
 
 
 def _checked_prompt(memory: Memory, question: str) -> list[int]:
+    require(isinstance(question, str), f"A question must be a string, not {question!r:.40}.")
     require(question.strip(), "The question is empty.")
     require(question.encode(errors="replace").decode() == question, "The question is not valid UTF-8. Retype it.")
     prompt = memory.chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])

@@ -27,6 +27,7 @@ class Monitor(contextlib.ExitStack):
         self._name, self._steps, self._layers = name.upper(), steps, layers
         self._last_step = self._last_line = time.monotonic()
         self._seconds: list[float] = []
+        self._reward: float | None = None
         self._writer = None
         if hosts.is_primary():
             self._writer = self.enter_context(contextlib.closing(EventFileWriter(str(folder / name))))
@@ -37,6 +38,7 @@ class Monitor(contextlib.ExitStack):
         """A value is a number, a number for each layer with experts, or text."""
         if self._writer is None or not values:
             return
+        self._reward = values.get("reward/total", self._reward)
         summary = summary_pb2.Summary()
         for tag, value in values.items():
             if isinstance(value, str):  # Indented, so that TensorBoard shows it as it is and not as Markdown.
@@ -55,8 +57,10 @@ class Monitor(contextlib.ExitStack):
         self._seconds = [*self._seconds[-19:], now - self._last_step]
         self._last_step = now
         self.log(step, {**metrics, "tokens_per_second": metrics["tokens"] / max(self._seconds[-1], 1e-6)})
-        self._bar.update(self._task, completed=step, description=f"{self._name} loss {metrics['loss']:.3f}")
+        # Advantages sum to zero, and so does GSPO's loss, nearly. Where there is a reward, it says more.
+        figure = f"loss {metrics['loss']:.3f}" if self._reward is None else f"reward {self._reward:.2f}"
+        self._bar.update(self._task, completed=step, description=f"{self._name} {figure}")
         if step == self._steps or (self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES):
             left = datetime.timedelta(seconds=round(np.mean(self._seconds) * (self._steps - step)))
-            say(f"{self._name} step {step}/{self._steps}: loss {metrics['loss']:.3f}, {left} left")
+            say(f"{self._name} step {step}/{self._steps}: {figure}, {left} left")
             self._last_line = now

@@ -61,6 +61,9 @@ class Parent:
         kept = {name: own[name] for name in self.inherited}
         if ignored := list(differences(kept, {name: given[name] for name in kept})):
             warn("\n  ".join(["These settings have no effect, since their stage comes from the parent run.", *ignored]))
+        for name in {"cpt", "sft"} - kept.keys():
+            if given[name]["epochs"] != own[name]["epochs"] and given[name]["steps"] is not None:
+                warn(f"{name.upper()}.epochs has no effect while {name.upper()}.steps is set. Bind that to None.")
         return settings.updated(kept)
 
 
@@ -106,7 +109,7 @@ class Experiment:
         if parent and not corpus and not data:
             data = parent.folder.prepared
 
-        inputs: dict[str, Any] = checksums(corpus=corpus, questions=questions, general=general)
+        inputs: dict[str, Any] = checksums(out, corpus=corpus, questions=questions, general=general)
         if data:
             inputs, settings = _taken_from(Prepared(data), inputs, settings)
         elif corpus and not resuming:  # Reading to the end finds a broken row before anything is written.
@@ -121,9 +124,12 @@ class Experiment:
         if parent:
             settings = parent.passed_on(settings, general)
         if resuming:
-            stored = {"inputs": folder.manifest.inputs, **Settings.from_dict(folder.manifest.asked).experiment()}
+            first = folder.manifest.inputs
+            changed = [
+                f"--{name} is not the run's" for name in {*first, *inputs} if first.get(name) != inputs.get(name)
+            ]
             _refuse(
-                differences(stored, {"inputs": inputs, **settings.experiment()}),
+                [*changed, *differences(Settings.from_dict(folder.manifest.asked).experiment(), settings.experiment())],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)

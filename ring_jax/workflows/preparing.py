@@ -9,9 +9,9 @@ from typing import Any
 from etils import epath
 
 from ring_jax.bundled import BUNDLED
-from ring_jax.console import say
+from ring_jax.console import say, warn
+from ring_jax.corpus import formats, readers
 from ring_jax.corpus import prepare as corpus_prepare
-from ring_jax.corpus import readers
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.synthesis import synthesise
@@ -22,6 +22,7 @@ from ring_jax.inference.reading import respond
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import load_decoder
+from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
@@ -31,7 +32,13 @@ from ring_jax.workflows.settings import Settings
 _TEACHER_TOKENS = 96
 
 
-def checksums(**paths: epath.PathLike | None) -> dict[str, str | None]:
+def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, str | None]:
+    """Of the inputs, none of which may be a folder around `out`: it would change with every file written."""
+    for name, path in paths.items():
+        require(
+            path is None or RunFolder.at(path).root not in RunFolder.at(out).root.parents,
+            f"--out is inside --{name} ({path}), and would be read as part of it. Choose a folder elsewhere.",
+        )
     return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
 
 
@@ -45,7 +52,9 @@ def prepare(
 ) -> Prepared:
     """Cuts the corpus into units and aligns the questions. With no base, lengths are in characters."""
     settings = settings or Settings()
-    provenance = checksums(corpus=corpus, questions=questions)
+    provenance = checksums(out, corpus=corpus, questions=questions)
+    if unread := formats.unread_files(corpus):
+        warn(f"Files left out of the corpus: {len(unread):,}, such as {unread[0]}. Convert them to .txt or .md.")
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(

@@ -105,6 +105,7 @@ def train(
         }
         finished = folder.finished_stages()
         if finished:
+            say(f"Already finished: {', '.join(finished).upper()}.")
             restore_learned(folder.last_checkpoint(finished[-1]), model)
         for name in (name for name in experiment.stages if name not in finished):
             started, stage = time.monotonic(), builders[name]()

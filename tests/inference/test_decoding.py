@@ -21,7 +21,7 @@ NEVER = [tiny.VOCAB]
 
 @functools.partial(jax.jit, static_argnames="routing")
 def last_log_probs(model, tokens, routing, route=None):
-    return np.asarray(jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing, route)[0]))[0, -1])
+    return jax.nn.log_softmax(model.logits(model(tokens, *causal(tokens), routing, route)[0]))[0, -1]
 
 
 @pytest.fixture(scope="module")
@@ -90,4 +90,4 @@ def test_beams_read_the_expert_that_the_routers_vote_for(base):
     for vote, (best, _) in zip(votes, found, strict=True):
         assert best.expert == 1 + vote.argmax()
         memory = last_log_probs(one, start, Routing.RECITE, np.full_like(start, best.expert))
-        assert best.memory_log_prob == pytest.approx(memory[best.tokens[0]], abs=1e-3)
+        assert best.memory_log_prob == pytest.approx(float(memory[best.tokens[0]]), abs=1e-3)

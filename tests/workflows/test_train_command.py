@@ -97,7 +97,8 @@ def test_prepared_data_and_stages_one_at_a_time(train, whole, tmp_path, ring, in
 def test_a_branch_starts_from_its_parents_settings_and_says_what_it_ignores(whole, tmp_path, ring, inputs):
     branch = ("train", "--out", tmp_path, "--from", f"{whole}:cpt", "--stages=sft", "--gin.SFT.steps=0")
     assert "Give it to the branch too" in ring(*branch)[2]
-    _, _, err = ring(*branch, "--general", inputs["general"], "--gin.CPT.sealed=False")
+    _, _, err = ring(*branch, "--general", inputs["general"], "--gin.CPT.sealed=False", "--gin.SFT.epochs=9")
+    assert "SFT.epochs has no effect" in err
     assert "cpt.sealed: the run has True" in err
     settings = ring_jax.load(tmp_path).settings
     assert (settings.cpt.sealed, settings.sft.length, settings.sft.steps) == (True, 128, 0)
@@ -143,9 +144,24 @@ def test_another_run_in_out_is_refused_with_the_difference(train, whole, tmp_pat
     status, _, err = train(whole, "--gin.CPT.epochs=3", corpus=other)
     assert status == 2
     assert "cpt.epochs: the run has" in err
-    assert "inputs.corpus" in err
+    assert "--corpus is not the run's" in err
     assert train(whole, base=tiny.write_base(tmp_path / "base", layers=2))[0] == 2
     assert snapshot(whole) == before
+
+
+def test_an_out_inside_the_corpus_is_refused(train, tmp_path):
+    (tmp_path / "notes.txt").write_text("Mine.")
+    status, _, err = train(tmp_path / "runs" / "x", corpus=tmp_path, questions=None)
+    assert (status, "--out is inside --corpus" in err, (tmp_path / "runs").exists()) == (2, True, False)
+
+
+def test_files_that_cannot_be_read_are_counted(ring, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    for name in ("a.txt", "b.pdf", "c.html", ".hidden"):
+        (tmp_path / "corpus" / name).write_text("Some text.")
+    _, out, err = ring("prepare", "--corpus", tmp_path / "corpus", "--out", tmp_path / "data")
+    assert "Documents: 1." in out
+    assert "left out of the corpus: 2, such as b.pdf" in err
 
 
 def test_a_second_writer_is_refused(train, whole):

@@ -46,6 +46,14 @@ def test_declining_keeps_relevant_evidence_alone(trained):
         assert (declined.evidence, declined.declined) == (None, True)
 
 
+def test_a_search_that_finds_nothing_related_leaves_the_question_to_the_base_model(trained):
+    question = "What do walruses drink?"
+    answer = trained.ask(question, threshold=0)
+    assert (answer.searched, answer.evidence) == (True, None)
+    assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(question).answer
+    assert trained.ask(question, threshold=0, drop_unrelated=False).verified
+
+
 def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(trained):
     seen = []
     answer = trained.ask(QUESTION, watch=lambda so_far: seen.append(so_far) or True)
@@ -131,7 +139,7 @@ def test_info_and_tensorboard(trained, ring):
 
 @pytest.mark.parametrize(
     ("question", "message"),
-    [("  ", "empty"), ("caf\udce9?", "not valid UTF-8"), ("why " * 10**6, "over the limit")],
+    [("  ", "empty"), ("caf\udce9?", "not valid UTF-8"), ("why " * 10**6, "over the limit"), ([], "string")],
     ids=len,
 )
 def test_a_question_that_cannot_be_asked(trained, question, message):
