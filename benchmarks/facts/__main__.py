@@ -23,8 +23,8 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", help="only these, and those that they need")
     parser.add_argument("--seeds", type=int, nargs="+", help="in place of the study's")
     parser.add_argument("--workers", type=int, default=1, help="processes, which share the accelerator if there is one")
-    parser.add_argument("--questions", type=int, default=1024, help="held-out questions for each run")
-    parser.add_argument("--pretraining-steps", type=int, default=5000)
+    parser.add_argument("--questions", type=int, default=512, help="held-out questions for each run")
+    parser.add_argument("--pretraining-steps", type=int, default=4000)
     parser.add_argument("--gin_param", action="append", default=[], help="a binding for every arm")
     args = parser.parse_args()
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from benchmarks.facts.language import Split
 
-UNITS = 256
+UNITS = 128
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ NAME_WORDS = tuple(
     first + second
     for first, second in itertools.product(
         ("Ba", "Do", "Fi", "Gu", "Ke", "La", "Mo", "Ni", "Pu", "Re", "Sa", "To", "Vi", "Wu", "Ye", "Zo"),
-        ("bo", "di", "fa", "gu", "ji", "ko", "lu", "mi", "nu", "pa", "ri", "su", "te", "vo", "xa", "zi"),
+        ("bo", "di", "fa", "gu", "ji", "ko", "lu", "mi"),
     )
 )
 
@@ -52,12 +52,12 @@ REVERSE: dict[Split, tuple[str, ...]] = {
 
 
 def sentence(town: str, relation: str, value: str) -> str:
-    return f"The {relation} of {town} is {value}."
+    return f"{town} has {relation} {value}."
 
 
 def general_exchange(rng: random.Random) -> tuple[str, str]:
     """A request that needs no search, and its response."""
-    words = rng.sample(NAME_WORDS, rng.randint(2, 6))
+    words = rng.sample(NAME_WORDS, rng.randint(2, 12))
     if rng.random() < 0.5:
         return f"Repeat these words: {' '.join(words)}.", f"They are {' '.join(words)}."
     return f"What is the last word of {' '.join(words)}?", f"It is {words[-1]}."

@@ -23,8 +23,8 @@ from ring_jax.sharding import make_mesh
 Params = dict[str, jax.Array]
 """By the names of `weights.TENSORS`, stacked over layers."""
 
-SHAPE = {"hidden_size": 192, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 6}
-_ROWS, _EPOCHS, _LEARNING_RATE = 128, 4, 2e-3
+SHAPE = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4}
+_ROWS, _EPOCHS, _LEARNING_RATE = 32, 2, 6e-3
 _TOKENIZER_TEXTS = 8192
 _PADDING = -1
 _ONE_STACK = Experts(layer_share=1.0)
@@ -101,11 +101,11 @@ def _fit(arch: Architecture, tokens: np.ndarray, steps: int) -> Params:
 
 
 def _initial_params(arch: Architecture, execution: Execution, rng: np.random.Generator) -> Params:
-    params = {}
+    params, scale = {}, 0.5 * arch.embed**-0.5
 
     def record(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         if name not in weights.LEARNED:
-            values = np.ones(like.shape) if name.endswith("norm") else rng.normal(0, 0.02, like.shape)
+            values = np.ones(like.shape) if name.endswith("norm") else rng.normal(0, scale, like.shape)
             params[name] = jax.device_put(values.astype(np.float32), like.sharding)
         return like
 

@@ -1,4 +1,8 @@
-"""What the base model is pretrained on. Every text is about a town of its own, so only skills can be learned."""
+"""What the base model is pretrained on.
+
+Most texts are about a town of their own, which teaches reading. The rest are about a few towns that keep coming back,
+which teaches attention to fetch what recalling a fact needs, as a real model's does. No injected name occurs.
+"""
 
 import random
 
@@ -13,13 +17,15 @@ CHAT_TEMPLATE = (
 )
 
 _KINDS = {"reading": 8, "worked example": 8, "record": 1, "closed book": 1, "general": 2}
+_KNOWN_TOWNS, _KNOWN_SHARE = 24, 0.25
 
 
 def sample_text(rng: random.Random) -> str:
     """Uses every wording, as a real base model has met every turn of phrase before RING's training starts."""
-    fact = rng.choice(world.town_facts(rng.sample(world.PRETRAINING_NAMES, 1 + world.FACTS_PER_UNIT), rng))
+    town = random.Random(f"known {rng.randrange(_KNOWN_TOWNS)}") if rng.random() < _KNOWN_SHARE else rng
+    fact = rng.choice(world.town_facts(town.sample(world.PRETRAINING_NAMES, 1 + len(language.RELATIONS)), town))
     [split] = rng.choices(list(language.FORWARD), [len(wordings) for wordings in language.FORWARD.values()])
-    [query] = world.ask(fact, rng.random() < 0.5, split, rng)
+    query = world.ask(fact, rng.random() < 0.5, split, rng)
     block = markup.retrieval_block(fact.unit)
     match rng.choices(list(_KINDS), list(_KINDS.values()))[0]:
         case "reading":

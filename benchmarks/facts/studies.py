@@ -2,15 +2,11 @@
 
 from benchmarks.facts.arms import UNITS, Arm, Study
 
-CAPACITIES = (2048, 1024, 512, 128)
+CAPACITIES = (2048, 512, 32)
 
 
 def _ablation(name: str) -> tuple[str, ...]:
     return (f"ablations/{name}.gin",)
-
-
-def _rate(rate: float) -> tuple[str, ...]:
-    return f"RL.learning_rate = {rate}", f"RL.router_learning_rate = {rate}"
 
 
 _NO_RL = _ablation("no_rl")
@@ -35,24 +31,24 @@ REPORTED = Study(
 
 _RL_CHANGES = {
     "plain": (),
-    "plain_slower": _rate(2e-5),
-    "plain_faster": _rate(5e-4),
+    "slower": ("RL.learning_rate = 1e-4", "RL.router_learning_rate = 1e-4"),
     "varied": ("RL.draws = 3",),
-    "varied_faster": ("RL.draws = 3", *_rate(5e-4)),
-    "probes": ("RL.probes_per_unit = 8",),
-    "probes_faster": ("RL.probes_per_unit = 8", *_rate(5e-4)),
     "demonstrations": ("RL.demonstrations = True",),
-    "demonstrations_faster": ("RL.demonstrations = True", *_rate(5e-4)),
-    "hotter": ("RL.temperature = 1.4",),
+    "on_policy": ("RL.minibatches = 1", "RL.learning_rate = 2e-3"),
+    "probes": ("RL.probes_per_unit = 8",),
 }
 TUNING = Study(
     "tuning",
     (0,),
     (
         Arm("no_rl", _NO_RL),
-        Arm("sft_longer", _NO_RL, ("SFT.epochs = 24",), wide=False),
-        Arm("sft_faster", _NO_RL, ("SFT.learning_rate = 1e-2",), wide=False),
-        Arm("all_layers", _NO_RL, ("Experts.layer_share = 1",), wide=False),
+        Arm(
+            "sft_faster",
+            _NO_RL,
+            ("SFT.learning_rate = 2e-2", "SFT.router_learning_rate = 6e-2"),
+            parent="no_rl",
+            after="cpt",
+        ),
         *(Arm(name, gin_params=params, parent="no_rl", wide=False) for name, params in _RL_CHANGES.items()),
     ),
 )

@@ -14,7 +14,6 @@ from ring_jax.corpus.records import Unit
 
 FACTS_PER_UNIT = 3
 UNITS_PER_TOWN = len(language.RELATIONS) // FACTS_PER_UNIT
-_WORDINGS_PER_FACT = 2
 _GENERAL_REQUESTS = 512
 
 
@@ -61,13 +60,10 @@ def town_facts(names: Sequence[str], rng: random.Random) -> list[Fact]:
     return facts
 
 
-def ask(fact: Fact, reverse: bool, split: Split, rng: random.Random, count: int = 1) -> list[Query]:
-    """`count` questions in different wordings."""
-    nouns = fact.relation, language.RELATIONS[fact.relation]
-    return [
-        Query(fact, reverse, wording.format(relation=rng.choice(nouns), town=fact.unit.title, value=fact.value))
-        for wording in rng.sample((language.REVERSE if reverse else language.FORWARD)[split], count)
-    ]
+def ask(fact: Fact, reverse: bool, split: Split, rng: random.Random) -> Query:
+    wording = rng.choice((language.REVERSE if reverse else language.FORWARD)[split])
+    noun = rng.choice((fact.relation, language.RELATIONS[fact.relation]))
+    return Query(fact, reverse, wording.format(relation=noun, town=fact.unit.title, value=fact.value))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,13 +86,13 @@ class World:
     def training_queries(self) -> list[Query]:
         rng = random.Random(f"train {self.seed}")
         asked = itertools.product((fact for fact in self.facts if fact.taught), (False, True))
-        return [query for fact, reverse in asked for query in ask(fact, reverse, "train", rng, _WORDINGS_PER_FACT)]
+        return [ask(fact, reverse, "train", rng) for fact, reverse in asked]
 
     def held_out_queries(self, split: Split, count: int) -> list[Query]:
         """Up to `count` questions, on taught and untaught facts alike."""
         rng = random.Random(f"{split} {self.seed}")
         asked = list(itertools.product(self.facts, (False, True)))
-        return [ask(fact, reverse, split, rng)[0] for fact, reverse in rng.sample(asked, min(count, len(asked)))]
+        return [ask(fact, reverse, split, rng) for fact, reverse in rng.sample(asked, min(count, len(asked)))]
 
     def write(self, folder: pathlib.Path) -> dict[str, pathlib.Path]:
         """What `ring_jax.train` is given, by the names of its arguments. No held-out question is ever written."""
