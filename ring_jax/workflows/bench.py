@@ -48,7 +48,7 @@ def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
     for stage in (settings.cpt, settings.sft, settings.rl):
         assert stage.rows and stage.length
         name = type(stage).__name__.lower()
-        say(f"Timing {name.upper()}.")
+        say(f"Compiling and timing {name.upper()}.")
         layout = Layout(stage.rows, stage.length, execution.mesh, placement.device_tokens)
         rate = stage.rows * stage.length / _update_seconds(model, dataclasses.replace(stage, steps=1), layout)
         utilisation = rate * token_flops(arch, settings.experts, stage) / peak
@@ -58,6 +58,8 @@ def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
             "tokens_per_second": rate,
             "utilisation": utilisation,
         }
+        say(f"  {rate:,.0f} tokens/s")
+    say("Compiling and timing the sampler.")
     prompts = [[0]] * placement.decode_batch
     seconds = _seconds(lambda: generate(model, prompts, _SAMPLED_TOKENS, [arch.vocab], temperature=1.0))
     sampling = {"batch": len(prompts), "tokens_per_second": len(prompts) * _SAMPLED_TOKENS / seconds}
