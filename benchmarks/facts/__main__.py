@@ -1,7 +1,7 @@
 """Runs the generated-facts benchmark and prints its tables. The same command again runs only what is missing.
 
-python -m benchmarks.facts --workers 15
-python -m benchmarks.facts --results benchmarks/facts/reported.json    # The tables of docs/ablations.md.
+python -m benchmarks.facts --workers 2
+python -m benchmarks.facts --arms ring more_sft --results benchmarks/facts/reported.json    # The stored figures.
 """
 
 import argparse
