@@ -65,7 +65,8 @@ def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> No
         for typed in _typed_questions():
             try:
                 answer_one(typed)
-                print(end="" if json or sys.stdin.isatty() else "\n")
+                if not (json or sys.stdin.isatty()):  # No prompt will set the next answer apart.
+                    print()
             except RingError as error:
                 if not sys.stdin.isatty():  # A script would otherwise pair later answers with the wrong questions.
                     raise

@@ -14,6 +14,7 @@ from ring_jax.errors import RingError, require
 
 TEXT_SUFFIXES = (".txt", ".md", ".markdown")
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+SUFFIXES = TABLE_SUFFIXES + TEXT_SUFFIXES
 
 _HEADER_SEARCH_LINES = 20
 
@@ -44,7 +45,7 @@ def list_files(path: epath.PathLike, suffixes: Collection[str]) -> list[tuple[st
 def unread_files(path: epath.PathLike) -> list[str]:
     """The relative names of a folder's visible files that are in no known format."""
     files = _walk(epath.Path(path)) if epath.Path(path).is_dir() else ()
-    return [name for name, file in files if file.suffix.lower() not in TABLE_SUFFIXES + TEXT_SUFFIXES]
+    return [name for name, file in files if file.suffix.lower() not in SUFFIXES]
 
 
 def checksum(path: epath.PathLike) -> str:
@@ -52,7 +53,7 @@ def checksum(path: epath.PathLike) -> str:
     if not epath.Path(path).is_dir():
         [(_, file)] = list_files(path, ())
         return _file_checksum(file)
-    listing = [(name, _file_checksum(file)) for name, file in list_files(path, TABLE_SUFFIXES + TEXT_SUFFIXES)]
+    listing = [(name, _file_checksum(file)) for name, file in list_files(path, SUFFIXES)]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
@@ -79,7 +80,7 @@ def read_rows(file: epath.Path, required: Collection[str], known: Collection[str
             return _csv_rows(file, required, known)
         case ".parquet":
             return _parquet_rows(file)
-    raise RingError(f"{file} is not in a known format. Use one of {', '.join(TABLE_SUFFIXES + TEXT_SUFFIXES)}.")
+    raise RingError(f"{file} is not in a known format. Use one of {', '.join(SUFFIXES)}.")
 
 
 def _column(name: object) -> str:

@@ -44,7 +44,7 @@ _HEADING = re.compile(r"\s*# +(.+)\n")
 
 
 def read_documents(path: epath.PathLike) -> Iterator[Document]:
-    files = formats.list_files(path, formats.TABLE_SUFFIXES + formats.TEXT_SUFFIXES)
+    files = formats.list_files(path, formats.SUFFIXES)
     return _checked((found for name, file in files for found in _file_documents(name, file)), path)
 
 
