@@ -3,7 +3,7 @@
     python -m benchmarks.wiki RUN --questions heldout.jsonl --foreign other_heldout.jsonl --general instructions.jsonl
 
 The run must still hold its prepared data, which is what BM25 searches. Every row uses the run's own base model,
-reading prompt and limit on answer length.
+reading prompt and limit on answer length. RAG is shown as it is usually run, and with RING's `Search.copy_bonus`.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from ring_jax.evaluation.scores import score
 from ring_jax.inference.answering import Answer, Evidence
 from ring_jax.inference.likelihood import log_likelihoods
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import ShowTexts, reading_prompt
+from ring_jax.inference.reading import Request, ShowTexts
 from ring_jax.inference.recall import Memory, Recollection
 from ring_jax.model.experts import Routing
 from ring_jax.scoring.intervals import proportion
@@ -42,14 +42,14 @@ class Remembering(Memory):
     """Recalls and reads each thing once, so that rows which share a passage share its answer, and cost less."""
 
     recalled: dict[tuple, list[Recollection]] = dataclasses.field(default_factory=dict)
-    responses: dict[tuple[str, int], str] = dataclasses.field(default_factory=dict)
+    responses: dict[tuple[Request, int], str] = dataclasses.field(default_factory=dict)
 
     def recall(self, prompts: Sequence[list[int]], width: int) -> list[list[Recollection]]:
         new = [prompt for prompt in prompts if (*prompt, width) not in self.recalled]
         self.recalled.update(zip([(*prompt, width) for prompt in new], super().recall(new, width), strict=True))
         return [self.recalled[*prompt, width] for prompt in prompts]
 
-    def respond(self, requests: Sequence[str], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         new = [request for request in requests if (request, max_tokens) not in self.responses]
         self.responses.update(zip([(one, max_tokens) for one in new], super().respond(new, max_tokens), strict=True))
         return [self.responses[request, max_tokens] for request in requests]
@@ -75,15 +75,14 @@ def gold_unit(units: Sequence[Unit], question: Question) -> Unit:
     return max((unit for unit in units if unit.source == question.document), key=fit)
 
 
-def given(ring: Ring, questions: Sequence[Question], units: Sequence[Unit] | None) -> list[Answer]:
-    """The base model's answers, with a unit in each prompt or with none."""
-    texts, limit = [question.question for question in questions], ring.settings.search.max_answer_tokens
-    if units is None:
-        return [*map(Answer, texts, ring.memory.respond(texts, limit))]
-    responses = ring.memory.respond([*map(reading_prompt, texts, units)], limit)
+def given(ring: Ring, questions: Sequence[Question], units: Sequence[Unit | None], bonus: float = 0) -> list[Answer]:
+    """The base model's answers, with each question's unit in its prompt."""
+    passages = [unit and Unit(unit.title, unit.content) for unit in units]
+    requests = [Request(one.question, passage, bonus) for one, passage in zip(questions, passages, strict=True)]
+    responses = ring.memory.respond(requests, ring.settings.search.max_answer_tokens)
     return [
-        Answer(text, response, Evidence(unit.title, unit.content), verified=True)
-        for text, response, unit in zip(texts, responses, units, strict=True)
+        Answer(one.question, response, Evidence(unit.title, unit.content) if unit else None, verified=bool(unit))
+        for one, response, unit in zip(questions, responses, units, strict=True)
     ]
 
 
@@ -162,17 +161,23 @@ def main() -> None:
     print(f"{len(questions)} questions, {len(units)} units, 95% intervals in brackets.\n")
     print("| | evidence recall | HasAnswer | F1 | words |\n| --- | --- | --- | --- | --- |")
     ours = {"RING": ring.ask_all(texts, max_general_tokens=ring.settings.search.max_answer_tokens)}
-    rows = ours | {"base model, BM25's top unit": given(ring, questions, bm25_top(units, questions))}
+    retrieved, bonus = bm25_top(units, questions), ring.settings.search.copy_bonus
+    rivals = {
+        "BM25's top unit": given(ring, questions, retrieved),
+        "BM25's top unit, copy bonus": given(ring, questions, retrieved, bonus),
+    }
+    rows = ours | rivals
     if not args.brief:
         rows["RING, single pass"] = ours["RING, single pass"] = ring.ask_all(texts, single_pass=True)
-        rows["base model, closed book"] = given(ring, questions, None)
-        rows["base model, gold unit"] = given(ring, questions, [gold_unit(units, question) for question in questions])
+        rows["closed book"] = given(ring, questions, [None] * len(questions))
+        rows["gold unit, copy bonus"] = given(ring, questions, [gold_unit(units, one) for one in questions], bonus)
     for name, answers in rows.items():
         print_row(name, ring, questions, answers)
 
-    wide, retrieved = right(questions, ours["RING"]), right(questions, rows["base model, BM25's top unit"])
-    only = collections.Counter(zip(wide, retrieved, strict=True))
-    print(f"\nRight with RING alone: {only[True, False]}. With BM25 alone: {only[False, True]}.")
+    print()
+    for name, answers in rivals.items():
+        only = collections.Counter(zip(right(questions, ours["RING"]), right(questions, answers), strict=True))
+        print(f"Right with RING alone: {only[True, False]}. With {name}, alone: {only[False, True]}.")
     print(
         "Outcomes:",
         dict(collections.Counter(outcome(ring, *pair) for pair in zip(questions, ours["RING"], strict=True))),

@@ -13,7 +13,7 @@ import ring_jax
 from benchmarks.facts.arms import Arm, Study
 from benchmarks.facts.world import Query, World
 from ring_jax.inference.answering import Answer, Evidence
-from ring_jax.inference.reading import reading_prompt
+from ring_jax.inference.reading import Request
 from ring_jax.scoring.matching import has_answer
 from ring_jax.workflows.loading import Ring
 
@@ -98,8 +98,8 @@ def _single_pass(ring: Ring, queries: Sequence[Query]) -> dict[str, float | None
 def _base_model(ring: Ring, queries: Sequence[Query]) -> dict[str, float | None]:
     """The floor and the ceiling. The Basic Expert is the base model, whatever the run has learned."""
     requests = {
-        "closed_book": [query.question for query in queries],
-        "open_book": [reading_prompt(query.question, query.fact.unit) for query in queries],
+        "closed_book": [Request(query.question) for query in queries],
+        "open_book": [Request(query.question, query.fact.unit) for query in queries],
     }
     limit = ring.settings.search.max_answer_tokens
     return {name: _share(_right(queries, ring.memory.respond(prompts, limit))) for name, prompts in requests.items()}

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.facts.measuring import Bench, Result, measure
 from benchmarks.facts.pretraining import pretrain
+from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.console import say, warn
 
 
@@ -17,8 +18,8 @@ def run_study(bench: Bench, done: Sequence[Result], workers: int, pretraining_st
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(bench.folder / "compiled"))
     results = {(result["arm"], result["seed"]): result for result in done}
     waiting = [(arm, seed) for arm in bench.study.arms for seed in bench.study.seeds if (arm.name, seed) not in results]
-    failures = []
-    with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    failures, context = [], multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(workers, context, keep_freed_memory) as pool:
         if waiting and not (bench.base / "model.safetensors").exists():
             pool.submit(pretrain, bench.base, pretraining_steps).result()
         running: dict[concurrent.futures.Future[Result], str] = {}

@@ -11,12 +11,12 @@ Column = Callable[[Result], float | None]
 
 _ABLATIONS = {
     "ring": "RING",
-    "dense": "dense",
-    "no_separate_gate": "no separate gate",
-    "causal_only": "causal only",
-    "printed_mask": "printed mask",
-    "no_rl": "no RL",
     "no_search_reward": "no search reward",
+    "no_rl": "no RL",
+    "dense": "no RL, dense",
+    "no_separate_gate": "no RL, no separate gate",
+    "causal_only": "no RL, causal only",
+    "printed_mask": "no RL, printed mask",
 }
 _AFTER_SFT = {"no_rl": "SFT", "ring": "SFT, then RL", "more_sft": "SFT, longer by RL's time"}
 
@@ -72,7 +72,7 @@ def tables(study: str, results: Sequence[Result]) -> dict[str, str]:
         return {"Tuning": _table("arm", {arm: arm for arm in (r["arm"] for r in results)}, after_sft, results)}
     ablations = {
         "accuracy": accuracy,
-        "change from RING": _change_from("ring", results),
+        "change from no RL": _change_from("no_rl", results),
         "right unit": recall,
         "accuracy, wide search": wide,
     }

@@ -15,6 +15,7 @@ from ring_jax.corpus.records import Unit
 FACTS_PER_UNIT = 3
 UNITS_PER_TOWN = len(language.RELATIONS) // FACTS_PER_UNIT
 _GENERAL_REQUESTS = 512
+_ASKINGS = 6  # Asked once, a fact is learned in that one wording.
 
 
 def _names(parity: int) -> tuple[str, ...]:
@@ -85,8 +86,8 @@ class World:
 
     def training_queries(self) -> list[Query]:
         rng = random.Random(f"train {self.seed}")
-        asked = itertools.product((fact for fact in self.facts if fact.taught), (False, True))
-        return [ask(fact, reverse, "train", rng) for fact, reverse in asked]
+        asked = itertools.product((fact for fact in self.facts if fact.taught), (False, True), range(_ASKINGS))
+        return list(dict.fromkeys(ask(fact, reverse, "train", rng) for fact, reverse, _ in asked))
 
     def held_out_queries(self, split: Split, count: int) -> list[Query]:
         """Up to `count` questions, on taught and untaught facts alike."""

@@ -10,7 +10,7 @@ from flax import struct
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model.experts import NO_ROUTE
+from ring_jax.model.experts import BASIC, NO_ROUTE
 from ring_jax.sharding import batch_shards, sharding
 
 Row = dict[str, np.ndarray]
@@ -99,7 +99,7 @@ class Layout:
             arrays["route"][number, :start] = self.opening_route
         arrays["positions"][:, :start] = np.arange(start)
         arrays["positions"][:, start:] += start
-        labelled = (arrays["segment_ids"] > 0) & (arrays["route"] != NO_ROUTE)
+        labelled = (arrays["segment_ids"] > 0) & (arrays["route"] >= BASIC)
         arrays["route_weights"][...] = labelled * np.maximum(arrays["weights"], 1)
         placed = {
             name: jax.make_array_from_callback(self.shape, self._sharding, array.reshape(self.shape).__getitem__)

@@ -69,6 +69,13 @@ def stress_decision(example: Example, weight: float) -> Example:
     return example | {"weights": weights}
 
 
+def route_question(example: Example, route: int) -> Example:
+    """Labels the tokens before the one that decides whether to search."""
+    routes = example["route"].copy()
+    routes[: example["weights"].argmax()] = route
+    return example | {"route": routes}
+
+
 def content_only(chat: Chat, block: Example) -> Example:
     """Loss on a retrieval block's content alone. Its tags and title repeat, and are learned long before the rest."""
     start = content_start(chat, block["tokens"].tolist())

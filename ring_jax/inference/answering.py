@@ -1,6 +1,7 @@
 """From a question to an answer with its evidence, by wide search or in the paper's single pass."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 from ring_jax.corpus import markup
@@ -8,7 +9,7 @@ from ring_jax.corpus.records import Unit
 from ring_jax.errors import require
 from ring_jax.inference.choice import choose, relevance
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import reading_prompt
+from ring_jax.inference.reading import Request
 from ring_jax.inference.recall import Memory, Recollection
 from ring_jax.inference.sampler import generate
 
@@ -22,6 +23,8 @@ class Search:
 
     single_pass: bool = False
     """The paper's way: one greedy response that recalls and answers."""
+    hold_route: bool = True
+    """Once a single pass has written the lead-in, it stays with the Knowledge Experts, whatever the routers say."""
     width: int = 16
     """How many openings a wide search keeps."""
     threshold: float = 0.3
@@ -31,6 +34,8 @@ class Search:
     min_relevance: float = 0.4
     drop_unrelated: bool = True
     """A wide search finds nothing if no recollection shares a content word with the question."""
+    copy_bonus: float = 3.0
+    """In reading, what the logits of the passage's key sentence gain. At 0 the base model reads unaided."""
     max_answer_tokens: int = 48
     max_general_tokens: int = 256
     """The limit for a response that needs no search."""
@@ -38,6 +43,7 @@ class Search:
     def __post_init__(self) -> None:
         for name in ("width", "max_answer_tokens", "max_general_tokens"):
             require(getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
+        require(0 <= self.copy_bonus < math.inf, "Search.copy_bonus must be a number from 0 up.")
         for name in ("threshold", "min_relevance"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
 
@@ -86,7 +92,8 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
             watch(answers[i])
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
         waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
-        for i, answer in zip(waiting, _read(memory, [answers[i] for i in waiting], limit, watch), strict=True):
+        read = _read(memory, [answers[i] for i in waiting], limit, search.copy_bonus, watch)
+        for i, answer in zip(waiting, read, strict=True):
             answers[i] = answer
     return answers
 
@@ -121,17 +128,15 @@ def _with_evidence(question: str, recollections: Sequence[Recollection], search:
     return Answer(question, "", evidence, best.source is not None, best.source, True, well_formed=best.complete)
 
 
-def _read(memory: Memory, answers: list[Answer], limit: int, watch: Watch | None) -> list[Answer]:
+def _read(memory: Memory, answers: list[Answer], limit: int, copy_bonus: float, watch: Watch | None) -> list[Answer]:
     def filled(texts: Sequence[str]) -> list[Answer]:
         return [
             dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
             for answer, text in zip(answers, texts, strict=True)
         ]
 
-    requests = [
-        reading_prompt(a.question, Unit(a.evidence.title, a.evidence.content)) if a.evidence else a.question
-        for a in answers
-    ]
+    passages = [Unit(a.evidence.title, a.evidence.content) if a.evidence else None for a in answers]
+    requests = [Request(a.question, passage, copy_bonus) for a, passage in zip(answers, passages, strict=True)]
     return filled(memory.respond(requests, limit, (lambda texts: watch(*filled(texts))) if watch else None))
 
 
@@ -163,6 +168,11 @@ def _single_pass(
     prompts = [prompt for _, prompt in pairs]
     # With declining on, nothing is shown until the evidence has been checked.
     outputs = generate(
-        memory.model, prompts, limit, chat.stop_ids, watch=show if watch and not search.decline else None
+        memory.model,
+        prompts,
+        limit,
+        chat.stop_ids,
+        hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else (),
+        watch=show if watch and not search.decline else None,
     )
     return [read(question, tokens) for (question, _), tokens in zip(pairs, outputs, strict=True)]

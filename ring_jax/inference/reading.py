@@ -1,7 +1,9 @@
 """Plain generation by the Basic Expert, which is the base model: reading a passage, or answering a general request."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
+from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
 from ring_jax.inference.sampler import generate
@@ -15,10 +17,28 @@ def reading_prompt(question: str, unit: Unit) -> str:
     return f"{unit.title}\n{unit.content}\n\nAnswer from the passage above. {question}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    question: str
+    passage: Unit | None = None
+    copy_bonus: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return reading_prompt(self.question, self.passage) if self.passage else self.question
+
+    def bonuses(self, chat: Chat) -> dict[int, float]:
+        """A small model drifts from the passage to what it believes, so what the key sentence adds is favoured."""
+        if not (self.passage and self.copy_bonus):
+            return {}
+        new = set(chat.encode(f" {key_sentence(self.question, self.passage)}".rstrip()))
+        return dict.fromkeys(new - set(chat.encode(f" {self.question}")), self.copy_bonus)
+
+
 def respond(
     model: Decoder,
     chat: Chat,
-    requests: Sequence[str],
+    requests: Sequence[Request],
     max_tokens: int,
     watch: ShowTexts | None = None,
 ) -> list[tuple[str, bool]]:
@@ -33,10 +53,11 @@ def respond(
 
     outputs = generate(
         model,
-        [chat.prompt(request) for request in requests],
+        [chat.prompt(request.text) for request in requests],
         max_tokens,
         chat.stop_ids,
         routing=Routing.BASIC,
+        bonuses=[request.bonuses(chat) for request in requests],
         watch=show if watch else None,
     )
     return [(text, tokens[-1] in chat.stop_ids) for text, tokens in zip(texts(outputs), outputs, strict=True)]

@@ -16,7 +16,7 @@ from ring_jax.data.shape import UnitShape
 from ring_jax.inference.beams import Opening, find_openings
 from ring_jax.inference.likelihood import log_likelihoods
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import ShowTexts, respond
+from ring_jax.inference.reading import Request, ShowTexts, respond
 from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
@@ -50,10 +50,10 @@ class Memory:
         blocks = [self.chat.encode(markup.retrieval_block(Unit(title, ""))) for title in ("", "a", "(")]
         return list(os.path.commonprefix(blocks))  # noqa: RUF071
 
-    def respond(self, requests: Sequence[str], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""
-        responses: dict[str, tuple[str, bool]] = {}
-        for some in chunked(sorted(dict.fromkeys(requests), key=len), self.batch):
+        responses: dict[Request, tuple[str, bool]] = {}
+        for some in chunked(sorted(dict.fromkeys(requests), key=lambda request: len(request.text)), self.batch):
             responses.update(zip(some, respond(self.model, self.chat, some, max_tokens, watch), strict=True))
         return [responses[request][0] for request in requests]
 

@@ -1,7 +1,7 @@
 """A jitted sampler with a KV cache. It serves RL's rollouts and every kind of answer."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from ring_jax.hosts import to_numpy
 from ring_jax.inference.prefill import Prompts, bucket, pad_routes, prefill
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
 from ring_jax.sharding import put_rows
 
 _TOKENS_BETWEEN_LOOKS = 4
@@ -30,6 +30,8 @@ class SamplerState(struct.PyTreeNode):
     """The tokens so far, the stop token included, and then -1."""
     done: Bool[Array, " batch"]
     step: Int[Array, ""]
+    bonus: Float[Array, "batch vocab"] | None = None
+    """Added to the logits. A token loses its bonus once it is written, or the response would loop on it."""
 
 
 @functools.partial(jax.jit, static_argnames="routing")
@@ -47,6 +49,7 @@ def advance(
     state: SamplerState,
     limit: Array,
     stop_ids: Array,
+    hold_after: Array,
     seed: Array,
     routing: Routing,
     temperature: float,
@@ -54,11 +57,14 @@ def advance(
     """Samples until there are `limit` tokens or every row has stopped."""
 
     def step(state: SamplerState) -> SamplerState:
+        logits = state.logits if state.bonus is None else state.logits + state.bonus
         if temperature:
             key = jax.random.fold_in(jax.random.key(seed), state.step)
-            token = jax.random.categorical(key, state.logits / temperature)
+            token = jax.random.categorical(key, logits / temperature)
         else:
-            token = state.logits.argmax(-1)
+            token = logits.argmax(-1)
+        output = state.output.at[:, state.step].set(jnp.where(state.done, -1, token))
+        held = jnp.all(output[:, : len(hold_after)] == hold_after, axis=1) & (len(hold_after) > 0)
         slot = state.cache.slot
         visible = state.visible.at[:, slot].set(True)
         hidden, _, cache = model(
@@ -66,15 +72,16 @@ def advance(
             state.visible.sum(1, keepdims=True),
             state.cache.replace(mask=visible[:, None]),
             routing,
-            state.route[:, slot, None],
+            jnp.where(held, ANY_KNOWLEDGE, state.route[:, slot])[:, None],
         )
         return state.replace(
             cache=cache.replace(slot=slot + 1, mask=None),
             visible=visible,
             logits=model.logits(hidden)[:, 0],
-            output=state.output.at[:, state.step].set(jnp.where(state.done, -1, token)),
+            output=output,
             done=state.done | jnp.isin(token, stop_ids),
             step=state.step + 1,
+            bonus=None if state.bonus is None else state.bonus * (token[:, None] != jnp.arange(logits.shape[-1])),
         )
 
     return jax.lax.while_loop(lambda state: (state.step < limit) & ~state.done.all(), step, state)
@@ -88,6 +95,8 @@ def generate(
     *,
     routing: Routing = Routing.LEARNED,
     routes: Sequence[Sequence[int]] | None = None,
+    hold_after: Sequence[int] = (),
+    bonuses: Sequence[Mapping[int, float]] = (),
     temperature: float = 0.0,
     seed: int = 0,
     watch: Callable[[list[list[int]]], bool | None] | None = None,
@@ -96,15 +105,23 @@ def generate(
 
     Args:
         routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
+        hold_after: a continuation that opens with these tokens stays with the Knowledge Experts from the last one on.
+        bonuses: for each prompt, what some tokens gain in their logits, until their first use.
         watch: is shown the continuations every few tokens, and ends sampling by returning True.
     """
     mesh = model.execution.mesh
     padded = Prompts.pad(prompts, mesh)
     route = pad_routes(routes or [[NO_ROUTE]] * len(prompts), [*map(len, prompts)], padded, bucket(max_tokens))
     state = start(model, padded, put_rows(route, mesh), routing)
-    stride, stops = _TOKENS_BETWEEN_LOOKS if watch else max_tokens, np.array(stop_ids, np.int32)
+    if any(bonuses):
+        table = np.zeros(state.logits.shape, np.float32)
+        for row, bonus in zip(table, bonuses, strict=False):
+            row[list(bonus)] = list(bonus.values())
+        state = state.replace(bonus=put_rows(table, mesh))
+    stride = _TOKENS_BETWEEN_LOOKS if watch else max_tokens
+    stops, hold = np.array(stop_ids, np.int32), np.array(hold_after, np.int32)
     for limit in (*range(stride, max_tokens, stride), max_tokens):
-        state = advance(model, state, np.int32(limit), stops, np.uint32(seed), routing, temperature)
+        state = advance(model, state, np.int32(limit), stops, hold, np.uint32(seed), routing, temperature)
         outputs = [row[row >= 0].tolist() for row in to_numpy(state.output)[: len(prompts)]]
         if (watch and watch(outputs)) or to_numpy(state.done).all():
             break

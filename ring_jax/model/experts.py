@@ -13,9 +13,11 @@ from ring_jax.model.expert_parallel import apply_experts
 from ring_jax.model.layers import MLP, Hidden, Init
 
 Route = Int[Array, "batch length"]
-"""For each token: `BASIC`, a Knowledge Expert counted from 1, or `NO_ROUTE`."""
+"""For each token: `BASIC`, a Knowledge Expert counted from 1, `NO_ROUTE` or `ANY_KNOWLEDGE`."""
 BASIC = 0
 NO_ROUTE = -1
+ANY_KNOWLEDGE = -2
+"""The router chooses, but not the Basic Expert."""
 
 
 class Routing(enum.Enum):
@@ -70,7 +72,8 @@ class MemoryExperts(nnx.Module):
             gate = basic.gate if routing is Routing.RECITE else self.search_gate
             return self._knowledge(x, choice, gate[...], mesh), Routed(log_probs, choice)
 
-        choice = jnp.where(route == NO_ROUTE, log_probs.argmax(-1), route)
+        free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
+        choice = jnp.select([route == NO_ROUTE, route == ANY_KNOWLEDGE], free, route)
         y = jnp.where(choice[..., None] == BASIC, basic(x), self._knowledge(x, choice, self.search_gate[...], mesh))
         # An argmax has no gradient. p / stop_gradient(p) is exactly 1, and gives the router one.
         chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ring_jax.data.batch import Batch
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import BASIC, Routed, Routing
+from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
 from ring_jax.training import gspo
 
 Metrics = dict[str, Array]
@@ -20,7 +21,9 @@ def target_log_probs(
     model: Decoder, batch: Batch, routing: Routing, *, sealed: bool = True, temperature: float = 1.0
 ) -> tuple[Float[Array, "row length"], Routed]:
     view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
-    route = None if routing is Routing.LEARNED else batch.route  # With learned routing, a route is only a label.
+    route = batch.route
+    if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
+        route = jnp.where(route >= BASIC, NO_ROUTE, route)
     hidden, routed, _ = model(batch.tokens, batch.positions, view, routing, route)
     return model.log_probs(hidden, batch.targets, batch.weights > 0, temperature), routed
 
@@ -30,6 +33,19 @@ def _routing_metrics(routed: Routed, batch: Batch) -> Metrics:
         "knowledge_share": jnp.sum((routed.choice != BASIC) * batch.route_weights, axis=(1, 2)),
         "router_accuracy": jnp.sum((routed.choice == batch.route).mean(0) * batch.route_weights),
     }
+
+
+def router_loss(routed: Routed, batch: Batch, margin: float) -> Float[Array, ""]:
+    """Cross-entropy in which the Basic Expert, where it is the label, is handicapped by `margin`.
+
+    The token that decides whether to search has no handicap, which would make the model slow to search.
+    """
+    in_response = batch.weights > 0
+    decides = in_response & ~jnp.roll(in_response, 1, axis=-1)
+    handicap = margin * ((batch.route == BASIC) & ~decides)
+    log_probs = jax.nn.log_softmax(routed.log_probs.at[..., BASIC].add(-handicap))
+    labels = batch.route[..., None] == jnp.arange(log_probs.shape[-1])
+    return -jnp.sum(log_probs.mean(0) * labels * batch.route_weights[..., None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,12 +65,12 @@ class SupervisedLoss:
     """Cross-entropy on the response, and on each layer's router."""
 
     router_weight: float
+    margin: float = 0.0
 
     def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
         log_probs, routed = target_log_probs(model, batch, routing)
         response = -jnp.sum(batch.weights * log_probs)
-        labels = batch.route[..., None] == jnp.arange(routed.log_probs.shape[-1])
-        router = -jnp.sum(routed.log_probs.mean(0) * labels * batch.route_weights[..., None]) * model.experts.routed
+        router = router_loss(routed, batch, self.margin) * model.experts.routed
         metrics = {"response_loss": response, "router_loss": router, **_routing_metrics(routed, batch)}
         return response + self.router_weight * router, metrics
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import grain
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from ring_jax import hosts
-from ring_jax.corpus.markup import TAG_TOKENS
+from ring_jax.corpus.markup import LEAD_IN, TAG_TOKENS
 from ring_jax.corpus.records import Triple
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
@@ -18,7 +19,7 @@ from ring_jax.data.streams import Streams
 from ring_jax.inference.prefill import chunked
 from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import Routing
+from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
 from ring_jax.scoring.judges import Judge
 from ring_jax.training import rewards
 from ring_jax.training.gspo import group_advantages
@@ -42,12 +43,15 @@ def with_old_log_probs(model: Decoder, batch: Batch, temperature: float) -> Batc
 class _Group:
     triple: Triple
     prompt: list[int]
-    responses: list[list[int]]
-    rewards: list[dict[str, float] | None]
+    responses: Sequence[list[int]]
+    rewards: Sequence[dict[str, float] | None]
+    min_spread: float
 
     @functools.cached_property
     def advantages(self) -> np.ndarray:
-        return group_advantages(np.array([[np.nan if r is None else r["total"] for r in self.rewards]]))[0]
+        totals = np.array([np.nan if reward is None else reward["total"] for reward in self.rewards])
+        varies = np.any(totals[:, None] - totals > self.min_spread)
+        return varies * group_advantages(totals[None])[0]
 
 
 class Rollouts:
@@ -57,6 +61,7 @@ class Rollouts:
         self._streams, self._layout, self._settings, self._judge = streams, layout, settings, judge
         self._decode_batch = decode_batch
         self._questions: grain.MapDataset[Triple] = streams.questions(settings.probes_per_unit).items
+        self._hold_after = streams.chat.encode(LEAD_IN) if settings.hold_route else []
         self._drawn = 0
 
     def get_state(self) -> int:
@@ -91,7 +96,13 @@ class Rollouts:
         responses: list[list[int]] = []
         for i, some in enumerate(chunked([prompt for prompt in prompts for _ in range(size)], self._decode_batch)):
             responses += generate(
-                model, some, limit, chat.stop_ids, temperature=self._settings.temperature, seed=(seed + i) % 2**32
+                model,
+                some,
+                limit,
+                chat.stop_ids,
+                hold_after=self._hold_after,
+                temperature=self._settings.temperature,
+                seed=(seed + i) % 2**32,
             )
         if self._settings.demonstrations:
             gold = map(self._streams.search_example, triples)
@@ -108,14 +119,15 @@ class Rollouts:
         ]
         shares = hosts.exchange(rewards.score(rollouts, self._settings.rewards, self._judge))
         scores = [score for share in shares for score in share]
-        return [
-            _Group(triple, prompt, responses[i * size : (i + 1) * size], scores[i * size : (i + 1) * size])
-            for i, (triple, prompt) in enumerate(zip(triples, prompts, strict=True))
-        ]
+        groups = zip(triples, prompts, chunked(responses, size), chunked(scores, size), strict=True)
+        return [_Group(*group, self._settings.min_spread) for group in groups]
 
     def _row(self, group: _Group, member: int) -> Row:
         streams, response = self._streams, group.responses[member]
         example = examples.exchange(streams.chat, group.prompt, response, streams.route(group.triple.unit))
+        example = examples.route_question(example, NO_ROUTE)  # The routing metrics are about the response.
+        if (hold := self._hold_after) and response[: len(hold)] == hold:
+            example["route"][example["weights"].argmax() + len(hold) :] = ANY_KNOWLEDGE
         example["weights"] *= (group.rewards[member] is not None) / len(response)
         example["advantages"] = np.full_like(example["weights"], group.advantages[member])
         return single_row({name: values[: self._layout.room] for name, values in example.items()})

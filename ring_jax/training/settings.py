@@ -80,6 +80,10 @@ class SFT(StageSettings):
     """The weight, in both losses, of the token at which the model decides whether to search. The others have 1."""
     label_opening: bool = True
     """Sends the chat template's opening to the Basic Expert. False leaves those tokens without a label."""
+    basic_questions: bool = True
+    """Sends a question's own tokens to the Basic Expert. Until it ends, it looks like any other request."""
+    router_margin: float = 6.0
+    """By how many nats a token labelled Basic should prefer that expert, so that unfamiliar text goes there too."""
     validations: int = 8
     """How many times the validation loss is measured."""
     patience: int = 3
@@ -100,10 +104,14 @@ class RL(StageSettings):
     """Updates made from each batch of rollouts."""
     draws: int = 1
     """How many batches may be sampled in search of groups whose rewards vary. The others give no gradient."""
+    min_spread: float = 0.0
+    """Rewards vary only if they differ by more. Standardising would magnify a chance letter shared with the gold."""
     demonstrations: bool = False
     """Puts the gold response in every group, so that a question the model always fails still gives a gradient."""
     probes_per_unit: float = 0
     """Probes for every unit in each pass over the training questions."""
+    hold_route: bool = True
+    """As `Search.hold_route`, so that RL trains the single pass as it is used."""
     temperature: float = 1.0
     clip_low: float = 3e-4
     clip_high: float = 4e-4

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from ring_jax.console import say
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
-from ring_jax.data.examples import content_only, stress_decision
+from ring_jax.data.examples import Example, content_only, route_question, stress_decision
 from ring_jax.data.packing import PackedBatches, fixed_batches
 from ring_jax.data.streams import Stream, Streams, held_out_probes
 from ring_jax.errors import require
@@ -33,7 +33,7 @@ def objective(settings: CPT | SFT | RL) -> Objective:
         case CPT():
             routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
         case SFT():
-            routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight)
+            routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, settings.router_margin)
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
     return Objective(named(*settings.trains), routing, loss, make_optimizer(settings))
@@ -58,7 +58,12 @@ def searching(streams: Streams, general: Sequence[Instruction], settings: SFT) -
         question_openings=settings.question_openings,
         general_ratio=settings.general_ratio,
     )
-    return Stream(stream.items.map(lambda example: stress_decision(example, settings.decision_weight)), stream.epoch)
+    items = stream.items.map(lambda example: stress_decision(_labelled(example, settings), settings.decision_weight))
+    return Stream(items, stream.epoch)
+
+
+def _labelled(example: Example, settings: SFT) -> Example:
+    return route_question(example, BASIC) if settings.basic_questions else example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +102,8 @@ class Stages:
         stopping = None
         if validation and settings.validations and steps:
             every = math.ceil(steps / settings.validations)
-            stopping = EarlyStopping(list(fixed_batches(validation, layout)), every, settings.patience)
+            batches = fixed_batches([_labelled(example, settings) for example in validation], layout)
+            stopping = EarlyStopping(list(batches), every, settings.patience)
         return Stage(
             "sft",
             objective(settings),

@@ -10,6 +10,7 @@ from ring_jax.console import say
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import Scores, score
 from ring_jax.inference.answering import Answer
+from ring_jax.inference.reading import Request
 from ring_jax.workflows.evaluating import read_gold
 from ring_jax.workflows.training import train
 
@@ -40,7 +41,7 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
     questions = read_gold(BUNDLED / "demo_heldout.jsonl")
     texts, memory = [question.question for question in questions], ring.memory
     say(f"Answering {len(questions)} held-out questions, with the base model and with the trained one.")
-    closed_book = memory.respond(texts, ring.settings.search.max_answer_tokens)
+    closed_book = memory.respond([*map(Request, texts)], ring.settings.search.max_answer_tokens)
     before = [Answer(text, response) for text, response in zip(texts, closed_book, strict=True)]
     after = ring.ask_all(texts)
     return Demo(

@@ -18,7 +18,7 @@ from ring_jax.corpus.synthesis import synthesise
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import respond
+from ring_jax.inference.reading import Request, respond
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import load_decoder
@@ -85,7 +85,7 @@ def _base_teacher(settings: Settings, base: Base | None, cache: epath.Path) -> G
     model = functools.cache(lambda: load_decoder(base, settings.experts, placement.execution))
 
     def generate(prompts: Sequence[str]) -> list[str | None]:
-        batches = chunked(prompts, placement.decode_batch)
+        batches = chunked([*map(Request, prompts)], placement.decode_batch)
         return [text for some in batches for text, _ in respond(model(), chat, some, _TEACHER_TOKENS)]
 
     return cached(generate, cache, json.dumps([base.checksum, _TEACHER_TOKENS]))
@@ -104,5 +104,5 @@ def with_responses(
         say(f"The base model is answering {len(unanswered):,} general requests.")
     responses: dict[str, Any] = {}
     for prompts in chunked(unanswered, batch):
-        responses.update(zip(prompts, respond(model, chat, prompts, tokens), strict=True))
+        responses.update(zip(prompts, respond(model, chat, [*map(Request, prompts)], tokens), strict=True))
     return [Instruction(one.prompt, *responses[one.prompt]) if one.response is None else one for one in general]

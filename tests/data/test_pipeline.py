@@ -41,6 +41,13 @@ def test_the_decision_to_search_weighs_more_in_both_losses(chat):
         assert np.flatnonzero(np.asarray(weights) > 1).tolist() == [decision]
 
 
+def test_a_questions_tokens_can_be_labelled_apart_from_the_decision_and_the_response(chat):
+    example = examples.search_example(chat, Triple("What?", "salt", "", 0, "user"), Unit("", "Salt."), route=2)
+    routes = examples.route_question(example, 0)["route"]
+    decision = len(chat.prompt("What?")) - len(chat.opening) - 1
+    assert routes.tolist() == [0] * decision + [2] * (len(routes) - decision)
+
+
 def test_a_response_that_was_cut_short_is_not_taught_to_end_there(chat):
     ends = [examples.general_example(chat, Instruction("Hi", "Yes", whole))["targets"][-1] for whole in (True, False)]
     assert [end in chat.stop_ids for end in ends] == [True, False]

@@ -11,7 +11,7 @@ from ring_jax.inference.likelihood import log_likelihoods, logits
 from ring_jax.inference.sampler import generate
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
-from ring_jax.model.experts import BASIC, Routing
+from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import load_decoder
 from tests import tiny
 
@@ -48,6 +48,23 @@ def test_a_row_ends_with_its_stop_token_and_streaming_changes_nothing(model):
 def test_a_route_overrides_the_router(model):
     as_base = generate(model, PROMPTS, 10, NEVER, routing=Routing.BASIC)
     assert generate(model, PROMPTS, 10, NEVER, routes=[[BASIC]] * 3) == as_base != generate(model, PROMPTS, 10, NEVER)
+
+
+def test_only_a_row_that_opens_with_the_given_tokens_is_held_to_the_knowledge_expert(model):
+    free = generate(model, PROMPTS, 10, NEVER)
+    held = generate(model, PROMPTS, 10, NEVER, hold_after=free[0][:2])
+    assert held[1:] == free[1:]
+    assert [held[0]] == generate(model, PROMPTS[:1], 10, NEVER, routes=[[NO_ROUTE] * 4 + [1]]) != free[:1]
+
+
+def test_a_bonus_counts_in_its_own_row_until_its_token_is_written(model):
+    bonuses = [{20: 50.0, 21: 100.0}, {}, dict.fromkeys(range(0, tiny.VOCAB, 3), 0.5)]
+    for prompt, bonus, output in zip(
+        PROMPTS, bonuses, generate(model, PROMPTS, 8, NEVER, bonuses=bonuses), strict=True
+    ):
+        for step, row in enumerate(logits(model, prompt + output)[len(prompt) - 1 : -1]):
+            gains = [bonus.get(token, 0) * (token not in output[:step]) for token in range(len(row))]
+            assert (row + gains).argmax() == output[step]
 
 
 def test_samples_follow_the_tempered_distribution(model):

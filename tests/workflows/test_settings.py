@@ -34,6 +34,8 @@ def test_the_papers_settings_are_pinned():
             "probes_per_unit": 0,
             "question_openings": 0,
             "decision_weight": 1,
+            "basic_questions": False,
+            "router_margin": 0,
         },
         "rl": {
             "trains": ["router", "search_gate"],
@@ -42,11 +44,13 @@ def test_the_papers_settings_are_pinned():
             "steps": 4000,
             "minibatches": 4,
             "draws": 1,
+            "min_spread": 0,
+            "hold_route": False,
             "clip_low": 3e-4,
             "clip_high": 4e-4,
             "rewards": {"format": 0.1, "answer": 1, "search": 1, "title": 0.8, "content": 0.8, "exact": 1},
         },
-        "search": {"single_pass": True},
+        "search": {"single_pass": True, "hold_route": False},
     }
     assert {section: {name: paper[section][name] for name in values} for section, values in pinned.items()} == pinned
 

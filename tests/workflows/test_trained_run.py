@@ -56,11 +56,17 @@ def test_a_search_that_finds_nothing_related_leaves_the_question_to_the_base_mod
 
 def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(trained):
     seen = []
-    answer = trained.ask(QUESTION, watch=lambda so_far: seen.append(so_far) or True)
+    answer = trained.ask(QUESTION, copy_bonus=0, watch=lambda so_far: seen.append(so_far) or True)
     request = f"Brindle\n{tiny.DOCUMENTS['Brindle']}\n\nAnswer from the passage above. {QUESTION}"
     assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(request).answer
     assert (seen[0].evidence, seen[0].answer, seen[-1]) == (answer.evidence, "", answer)
     assert len({so_far.answer for so_far in seen}) == 3
+
+
+def test_a_large_copy_bonus_keeps_the_answer_to_the_passages_words(trained):
+    plain, helped = (trained.ask(QUESTION, copy_bonus=bonus, max_answer_tokens=3).answer for bonus in (0, 1000))
+    assert set(helped) <= set(tiny.DOCUMENTS["Brindle"])
+    assert helped and helped != plain
 
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):

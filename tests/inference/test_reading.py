@@ -1,0 +1,28 @@
+import pytest
+
+from ring_jax.corpus.overlap import key_sentence
+from ring_jax.corpus.records import Unit
+from ring_jax.inference.reading import Request
+
+ORVALE = Unit("Orvale", "The ferry leaves at dawn. Blue salt is mined here. The mayor keeps bees.")
+
+
+@pytest.mark.parametrize(
+    ("question", "unit", "expected"),
+    [
+        ("What does Orvale's mayor keep?", ORVALE, "The mayor keeps bees."),
+        ("渡船什么时候出发？", Unit("蓝盐镇", "镇长养蜜蜂。渡船每天黎明出发。"), "渡船每天黎明出发。"),
+        ("What do walruses drink?", ORVALE, ""),
+        ("What is mined?", Unit("Orvale", ""), ""),
+    ],
+)
+def test_the_key_sentence(question, unit, expected):
+    assert key_sentence(question, unit) == expected
+
+
+def test_the_bonus_goes_to_what_the_key_sentence_adds_to_the_question(chat):
+    assert Request("The mayor keeps", ORVALE, 2).bonuses(chat) == dict.fromkeys(
+        set(chat.encode(" bees.")) - set(chat.encode(" The mayor keeps")), 2
+    )
+    for request in (Request("Mayor?", ORVALE), Request("Mayor?", None, 2), Request("Walrus?", ORVALE, 2)):
+        assert request.bonuses(chat) == {}
