@@ -69,7 +69,8 @@ def tables(study: str, results: Sequence[Result]) -> dict[str, str]:
         "seconds in SFT and RL": _seconds_after_cpt,
     }
     if study == "tuning":
-        return {"Tuning": _table("arm", {arm: arm for arm in (r["arm"] for r in results)}, after_sft, results)}
+        arms = {result["arm"]: result["arm"] for result in results}
+        return {"Tuning": _table("arm", arms, after_sft | {"right unit": recall, "wide search": wide}, results)}
     ablations = {
         "accuracy": accuracy,
         "change from no RL": _change_from("no_rl", results),
