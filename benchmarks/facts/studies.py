@@ -33,7 +33,7 @@ REPORTED = Study(
     ),
 )
 
-_DEFAULT_ROUTING = ("SFT.basic_questions = True", "SFT.router_margin = 6")
+_CAUTIOUS = ("SFT.basic_questions = True", "SFT.router_margin = 6")
 _EVERY_GROUP = ("RL.draws = 1", "RL.min_spread = 0")
 _RL_CHANGES = {
     "ring": (),
@@ -46,7 +46,7 @@ TUNING = Study(
     (0,),
     (
         Arm("no_rl", _NO_RL),
-        Arm("default_routing", _NO_RL, _DEFAULT_ROUTING, parent="no_rl", after="cpt"),
+        Arm("cautious_routers", _NO_RL, _CAUTIOUS, parent="no_rl", after="cpt"),
         *(Arm(name, gin_params=params, parent="no_rl", wide=False) for name, params in _RL_CHANGES.items()),
     ),
 )

@@ -28,11 +28,14 @@ class Request:
         return reading_prompt(self.question, self.passage) if self.passage else self.question
 
     def bonuses(self, chat: Chat) -> dict[int, float]:
-        """A small model drifts from the passage to what it believes, so what the key sentence adds is favoured."""
+        """A small model drifts from the passage to what it believes, so what the key sentence adds is favoured.
+
+        Only letters are: favouring digits, punctuation or parts of a character would garble what is being copied.
+        """
         if not (self.passage and self.copy_bonus):
             return {}
-        new = set(chat.encode(f" {key_sentence(self.question, self.passage)}".rstrip()))
-        return dict.fromkeys(new - set(chat.encode(f" {self.question}")), self.copy_bonus)
+        new = set(chat.encode(f" {key_sentence(self.question, self.passage)}")) - set(chat.encode(f" {self.question}"))
+        return {token: self.copy_bonus for token in new if chat.decode([token]).strip().isalpha()}
 
 
 def respond(

@@ -77,6 +77,8 @@ class MemoryExperts(nnx.Module):
         y = jnp.where(choice[..., None] == BASIC, basic(x), self._knowledge(x, choice, self.search_gate[...], mesh))
         # An argmax has no gradient. p / stop_gradient(p) is exactly 1, and gives the router one.
         chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)
+        # Where the Basic Expert was no option, p is among the others.
+        chosen -= (route[..., None] == ANY_KNOWLEDGE) * jax.nn.logsumexp(log_probs[..., 1:], axis=-1, keepdims=True)
         return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice)
 
     def _knowledge(self, x: Hidden, choice: Route, gate: Array, mesh: Mesh) -> Hidden:

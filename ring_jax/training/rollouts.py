@@ -125,7 +125,7 @@ class Rollouts:
     def _row(self, group: _Group, member: int) -> Row:
         streams, response = self._streams, group.responses[member]
         example = examples.exchange(streams.chat, group.prompt, response, streams.route(group.triple.unit))
-        example = examples.route_question(example, NO_ROUTE)  # The routing metrics are about the response.
+        example = examples.route_question(example, NO_ROUTE)  # Left out of the routing metrics, as held tokens are.
         if (hold := self._hold_after) and response[: len(hold)] == hold:
             example["route"][example["weights"].argmax() + len(hold) :] = ANY_KNOWLEDGE
         example["weights"] *= (group.rewards[member] is not None) / len(response)

@@ -1,6 +1,7 @@
 """The settings of the three stages. A `None` is filled in from the corpus and the hardware at the first launch."""
 
 import dataclasses
+import math
 
 from ring_jax.errors import require
 from ring_jax.model.weights import LEARNED
@@ -80,9 +81,9 @@ class SFT(StageSettings):
     """The weight, in both losses, of the token at which the model decides whether to search. The others have 1."""
     label_opening: bool = True
     """Sends the chat template's opening to the Basic Expert. False leaves those tokens without a label."""
-    basic_questions: bool = True
+    basic_questions: bool | None = None
     """Sends a question's own tokens to the Basic Expert. Until it ends, it looks like any other request."""
-    router_margin: float = 6.0
+    router_margin: float | None = None
     """By how many nats a token labelled Basic should prefer that expert, so that unfamiliar text goes there too."""
     validations: int = 8
     """How many times the validation loss is measured."""
@@ -92,6 +93,7 @@ class SFT(StageSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_positive("general_tokens", "patience", "decision_weight")
+        require(math.isfinite(self.router_margin or 0), "SFT.router_margin must be finite.")
 
 
 @dataclasses.dataclass(frozen=True)

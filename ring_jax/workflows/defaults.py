@@ -25,6 +25,8 @@ _FEWEST_STEPS = {"cpt": 100, "sft": 200}
 _MOST_STEP_TOKENS = 2**19
 _ROW_FILL = 0.9
 _ROUTER_SPEED = 20  # The router starts from zero, where the gate starts from a trained one.
+# Cautious routers protect general text at a width of 576. At 64 they cannot also tell what to send to the memory.
+_CAUTIOUS_FROM_WIDTH, _ROUTER_MARGIN = 256, 6.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +49,7 @@ def _with_rates(stage: S, rate: float, router_speed: float) -> S:
 
 
 def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards: int) -> Settings:
-    """Batch shapes and learning rates. `shards` is the number of devices that a batch is split over."""
+    """Batch shapes, learning rates and routers' labels. `shards` is the number of devices that a batch is split over."""
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
     step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
@@ -60,7 +62,9 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
 
     rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
     rl = _with_rates(_filled(settings.rl, length=round_up(longest, 64), rows=rl_rows), rate / 50, 1)
-    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt), sft=shaped(settings.sft), rl=rl)
+    cautious = arch.embed >= _CAUTIOUS_FROM_WIDTH
+    sft = _filled(shaped(settings.sft), basic_questions=cautious, router_margin=cautious * _ROUTER_MARGIN)
+    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt), sft=sft, rl=rl)
     for stage in (settings.cpt, settings.sft, settings.rl):
         needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)
         require(

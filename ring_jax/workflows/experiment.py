@@ -48,7 +48,7 @@ class Parent:
     @property
     def settings(self) -> Settings:
         """As they were asked for, but for the hardware."""
-        return Settings.from_dict(self.folder.manifest.asked | {"hardware": {}})
+        return Settings.from_stored(self.folder.manifest.asked | {"hardware": {}})
 
     def passed_on(self, settings: Settings, general: epath.PathLike | None) -> Settings:
         """A branch's settings, with the parent's in place for the stages that it inherits."""
@@ -128,8 +128,9 @@ class Experiment:
             changed = [
                 f"--{name} is not the run's" for name in {*first, *inputs} if first.get(name) != inputs.get(name)
             ]
+            stored = settings.updated(folder.manifest.asked)  # A setting that is newer than the run cannot conflict.
             _refuse(
-                [*changed, *differences(Settings.from_dict(folder.manifest.asked).experiment(), settings.experiment())],
+                [*changed, *differences(stored.experiment(), settings.experiment())],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)

@@ -78,7 +78,7 @@ def load(
     changes = read_bindings(gin_files, gin_params).changes
     Settings.from_dict(changes)
     # The hardware that trained the run says nothing about this one.
-    settings = dataclasses.replace(Settings.from_dict(manifest.settings), hardware=Hardware(), judge=None)
+    settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
     saved = {name: checkpoint for name in STAGES if (checkpoint := folder.latest(name))}

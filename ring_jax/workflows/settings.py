@@ -18,6 +18,11 @@ from ring_jax.workflows.hardware import Hardware
 
 # The sections that a resumed run may change.
 _NOT_THE_EXPERIMENT = ("hardware", "checkpointing", "search", "scorecard_questions")
+_WHEN_NOT_STORED = {
+    "sft": {"basic_questions": False, "router_margin": 0.0},
+    "rl": {"hold_route": False},
+    "search": {"hold_route": False, "copy_bonus": 0.0},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +67,11 @@ class Settings:
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """From nested dictionaries, such as `{"cpt": {"epochs": 8}}`. What is left out keeps its default."""
         return _convert(cls, values, cls.__name__)
+
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Any]) -> Self:
+        """From a run's manifest. A run that is older than a setting goes on as it did without it."""
+        return cls.from_dict(_merged(_WHEN_NOT_STORED, values))
 
     def experiment(self) -> dict[str, Any]:
         return {name: value for name, value in self.to_dict().items() if name not in _NOT_THE_EXPERIMENT}

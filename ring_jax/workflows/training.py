@@ -92,7 +92,7 @@ def train(
         prepared = _prepared_data(experiment)
         shape = folder.unit_shape if folder.manifest_file.exists() else UnitShape.measure(chat, prepared.units)
         streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed)
-        filled = Settings.from_dict(
+        filled = Settings.from_stored(
             hosts.on_primary(lambda: _record(experiment, streams, requests, placement, bindings.text))
         )
         filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)

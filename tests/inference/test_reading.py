@@ -20,9 +20,9 @@ def test_the_key_sentence(question, unit, expected):
     assert key_sentence(question, unit) == expected
 
 
-def test_the_bonus_goes_to_what_the_key_sentence_adds_to_the_question(chat):
-    assert Request("The mayor keeps", ORVALE, 2).bonuses(chat) == dict.fromkeys(
-        set(chat.encode(" bees.")) - set(chat.encode(" The mayor keeps")), 2
-    )
+def test_the_bonus_goes_to_the_letters_that_the_key_sentence_adds_to_the_question(chat):
+    bonuses = Request("The mayor keeps", Unit("", "Ships sail. The mayor keeps 1,250 fox (蜜)."), 2).bonuses(chat)
+    assert {chat.decode([token]).strip() for token in bonuses} <= {"f", "o", "x", "fo", "ox", "fox"}
+    assert set(bonuses.values()) == {2}
     for request in (Request("Mayor?", ORVALE), Request("Mayor?", None, 2), Request("Walrus?", ORVALE, 2)):
         assert request.bonuses(chat) == {}

@@ -9,7 +9,7 @@ from ring_jax.model.attention import Packed
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.expert_parallel import apply_experts
-from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
+from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import load_decoder
 from tests import tiny
 
@@ -48,6 +48,20 @@ def test_a_route_overrides_the_router_token_by_token(model):
     assert (choice[..., 12:] == route[:, 12:]).all()
     for expert, routing in ((BASIC, Routing.BASIC), (1, Routing.KNOWLEDGE)):
         close(forward(model, TOKENS, route=np.full_like(TOKENS, expert))[0], forward(model, TOKENS, routing=routing)[0])
+
+
+def test_a_held_token_takes_the_likeliest_knowledge_expert_and_does_not_train_the_basic_row(base):
+    model, tokens = tiny.perturb(load_decoder(base, Experts(count=3), tiny.on())), jnp.arange(2, 34)[None]
+
+    def total(model):
+        hidden, routed, _ = model(tokens, *causal(tokens), route=jnp.full_like(tokens, ANY_KNOWLEDGE))
+        return hidden.sum(), routed
+
+    gradients, routed = jax.jit(jax.grad(total, has_aux=True))(model)
+    assert np.any(routed.log_probs.argmax(-1) == BASIC)
+    np.testing.assert_array_equal(routed.choice, 1 + routed.log_probs[..., 1:].argmax(-1))
+    router = gradients.upper.experts.router
+    assert jnp.abs(router.basic_row[...]).max() < 1e-4 * jnp.abs(router.knowledge_rows[...]).max()
 
 
 def test_reciting_uses_the_memory_but_not_the_search_gate(model):

@@ -8,7 +8,9 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import fixed_batches
 from ring_jax.model.experts import BASIC, Routed
+from ring_jax.training import stages
 from ring_jax.training.losses import router_loss
+from ring_jax.training.settings import SFT
 from tests import tiny
 
 
@@ -26,3 +28,10 @@ def test_the_routers_margin_falls_on_basic_tokens_but_for_the_decision(chat, mar
     )
     routed = Routed(jnp.asarray(log_probs), log_probs.argmax(-1))
     assert router_loss(routed, jax.tree.map(lambda x: x[0], batch), margin) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("basic", [True, False])
+def test_sft_takes_its_labels_and_margin_from_its_settings(streams, basic):
+    settings = SFT(basic_questions=basic, router_margin=2, general_ratio=0)
+    assert stages.objective(settings).loss.margin == 2
+    assert (stages.searching(streams, [], settings).items[0]["route"][0] == BASIC) == basic

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -25,7 +27,7 @@ def draw(model, streams, monkeypatch):
 
     def run(*totals, **settings):
         pairs = iter(totals)
-        monkeypatch.setattr(rollouts, "generate", lambda *_, **__: responses)
+        monkeypatch.setattr(rollouts, "generate", mock.Mock(return_value=responses))
         monkeypatch.setattr(rewards, "score", lambda *_: [{"total": total} for total in next(pairs)])
         source = rollouts.Rollouts(
             streams, Layout(2, 128, tiny.on().mesh, 256), RL(group=2, minibatches=1, **settings), match_judge, 32
@@ -46,7 +48,10 @@ def test_a_group_that_varies_too_little_is_drawn_again_or_gives_no_gradient(draw
 
 
 def test_the_update_holds_the_route_where_the_sampler_does(draw, model, chat):
-    held, free = (draw((0, 1), hold_route=hold) for hold in (True, False))
+    free = draw((0, 1), hold_route=False)
+    assert not rollouts.generate.call_args.kwargs["hold_after"]
+    held = draw((0, 1))
+    assert rollouts.generate.call_args.kwargs["hold_after"] == chat.encode(markup.LEAD_IN)
     np.testing.assert_allclose(held.old_log_probs[0, 1], free.old_log_probs[0, 1], atol=1e-5)
 
     tokens, wanted = held.tokens[0, :1], held.weights[0, :1] > 0

@@ -101,3 +101,10 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
     assert defaults.with_shapes(slow, narrow, defaults.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
     with pytest.raises(RingError, match="cannot hold the longest unit"):
         defaults.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, defaults.CorpusSize(4000, 250, 20), 1)
+
+
+@pytest.mark.parametrize(("width", "expected"), [(64, (False, 0)), (576, (True, 6))])
+def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
+    arch = dataclasses.replace(base.architecture, embed=width)
+    sft = defaults.with_shapes(Settings(), arch, defaults.CorpusSize(4000, 100, 20), 1).sft
+    assert (sft.basic_questions, sft.router_margin) == expected

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,8 +12,13 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ring_jax
+from ring_jax.corpus import markup
+from ring_jax.corpus.records import Unit
+from ring_jax.inference import answering
+from ring_jax.inference.reading import Request
 from ring_jax.model.weights import LEARNED
 from tests import tiny
+from tests.workflows.conftest import LEARNING
 
 QUESTION = "What do Brindle moths eat?"
 UNSEEN = {"Quill": "What do Quill engines burn?", "Tarn": "Who wear yellow hats?"}
@@ -63,10 +69,30 @@ def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(traine
     assert len({so_far.answer for so_far in seen}) == 3
 
 
-def test_a_large_copy_bonus_keeps_the_answer_to_the_passages_words(trained):
-    plain, helped = (trained.ask(QUESTION, copy_bonus=bonus, max_answer_tokens=3).answer for bonus in (0, 1000))
-    assert set(helped) <= set(tiny.DOCUMENTS["Brindle"])
-    assert helped and helped != plain
+def test_a_large_copy_bonus_starts_the_answer_with_a_token_of_the_key_sentence(trained, chat):
+    helped = trained.ask(QUESTION, copy_bonus=1000, max_answer_tokens=1)
+    favoured = Request(QUESTION, Unit("Brindle", tiny.DOCUMENTS["Brindle"]), 1).bonuses(chat)
+    assert helped.answer in {chat.decode([token]).strip() for token in favoured}
+    assert helped.answer != trained.ask(QUESTION, copy_bonus=0, max_answer_tokens=1).answer
+
+
+@pytest.mark.parametrize("hold", [True, False])
+def test_a_single_pass_holds_its_route_after_the_lead_in(trained, chat, monkeypatch, hold):
+    sampler = mock.Mock(wraps=answering.generate)
+    monkeypatch.setattr(answering, "generate", sampler)
+    trained.ask(QUESTION, single_pass=True, hold_route=hold)
+    assert chat.decode(sampler.call_args.kwargs["hold_after"]) == markup.LEAD_IN * hold
+
+
+def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(trained, base_folder, inputs, tmp_path):
+    run = shutil.copytree(trained.folder.root, tmp_path / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    for settings in (manifest["asked"], manifest["settings"]):
+        del settings["sft"]["router_margin"], settings["search"]["copy_bonus"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    resumed = ring_jax.train(base=base_folder, out=run, **inputs, gin_params=[*LEARNING, "SFT.router_margin = 6"])
+    assert resumed.settings.sft.router_margin == 0
+    assert ring_jax.load(run).settings.search.copy_bonus == 0 != trained.settings.search.copy_bonus
 
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
