@@ -49,7 +49,7 @@ def _with_rates(stage: S, rate: float, router_speed: float) -> S:
 
 
 def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards: int) -> Settings:
-    """Batch shapes, learning rates and routers' labels. `shards` is the number of devices that a batch is split over."""
+    """Batch shapes, learning rates and routers' labels. `shards` is how many devices a batch is split over."""
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
     step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
