@@ -33,7 +33,7 @@ REPORTED = Study(
     ),
 )
 
-_CAUTIOUS = ("SFT.basic_questions = True", "SFT.router_margin = 6")
+_CAUTIOUS = ("SFT.basic_questions = True", "SFT.router_margin = 8", "SFT.decision_margin = 4")
 _EVERY_GROUP = ("RL.draws = 1", "RL.min_spread = 0")
 _RL_CHANGES = {
     "ring": (),

@@ -35,14 +35,11 @@ def _routing_metrics(routed: Routed, batch: Batch) -> Metrics:
     }
 
 
-def router_loss(routed: Routed, batch: Batch, margin: float) -> Float[Array, ""]:
-    """Cross-entropy in which the Basic Expert, where it is the label, is handicapped by `margin`.
-
-    The token that decides whether to search has no handicap, which would make the model slow to search.
-    """
+def router_loss(routed: Routed, batch: Batch, margin: float, decision_margin: float) -> Float[Array, ""]:
+    """Cross-entropy in which the Basic Expert, where it is the label, is handicapped by a margin."""
     in_response = batch.weights > 0
     decides = in_response & ~jnp.roll(in_response, 1, axis=-1)
-    handicap = margin * ((batch.route == BASIC) & ~decides)
+    handicap = (batch.route == BASIC) * jnp.where(decides, decision_margin, margin)
     log_probs = jax.nn.log_softmax(routed.log_probs.at[..., BASIC].add(-handicap))
     labels = batch.route[..., None] == jnp.arange(log_probs.shape[-1])
     return -jnp.sum(log_probs.mean(0) * labels * batch.route_weights[..., None])
@@ -66,11 +63,12 @@ class SupervisedLoss:
 
     router_weight: float
     margin: float = 0.0
+    decision_margin: float = 0.0
 
     def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
         log_probs, routed = target_log_probs(model, batch, routing)
         response = -jnp.sum(batch.weights * log_probs)
-        router = router_loss(routed, batch, self.margin) * model.experts.routed
+        router = router_loss(routed, batch, self.margin, self.decision_margin) * model.experts.routed
         metrics = {"response_loss": response, "router_loss": router, **_routing_metrics(routed, batch)}
         return response + self.router_weight * router, metrics
 

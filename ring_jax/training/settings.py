@@ -85,6 +85,8 @@ class SFT(StageSettings):
     """Sends a question's own tokens to the Basic Expert. Until it ends, it looks like any other request."""
     router_margin: float | None = None
     """By how many nats a token labelled Basic should prefer that expert, so that unfamiliar text goes there too."""
+    decision_margin: float | None = None
+    """The same, for the token that decides whether to search. Too much would make the model slow to search."""
     validations: int = 8
     """How many times the validation loss is measured."""
     patience: int = 3
@@ -93,7 +95,8 @@ class SFT(StageSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_positive("general_tokens", "patience", "decision_weight")
-        require(math.isfinite(self.router_margin or 0), "SFT.router_margin must be finite.")
+        for name in ("router_margin", "decision_margin"):
+            require(math.isfinite(getattr(self, name) or 0), f"SFT.{name} must be finite.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,7 +33,8 @@ def objective(settings: CPT | SFT | RL) -> Objective:
         case CPT():
             routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
         case SFT():
-            routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, settings.router_margin or 0)
+            margins = settings.router_margin or 0, settings.decision_margin or 0
+            routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, *margins)
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
     return Objective(named(*settings.trains), routing, loss, make_optimizer(settings))

@@ -26,7 +26,9 @@ _MOST_STEP_TOKENS = 2**19
 _ROW_FILL = 0.9
 _ROUTER_SPEED = 20  # The router starts from zero, where the gate starts from a trained one.
 # Cautious routers protect general text at a width of 576. At 64 they cannot also tell what to send to the memory.
-_CAUTIOUS_FROM_WIDTH, _ROUTER_MARGIN = 256, 6.0
+_CAUTIOUS_FROM_WIDTH = 256
+_CAUTIOUS = {"basic_questions": True, "router_margin": 8.0, "decision_margin": 4.0}
+_PLAIN = {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +64,7 @@ def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards
 
     rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
     rl = _with_rates(_filled(settings.rl, length=round_up(longest, 64), rows=rl_rows), rate / 50, 1)
-    cautious = arch.embed >= _CAUTIOUS_FROM_WIDTH
-    sft = _filled(shaped(settings.sft), basic_questions=cautious, router_margin=cautious * _ROUTER_MARGIN)
+    sft = _filled(shaped(settings.sft), **(_CAUTIOUS if arch.embed >= _CAUTIOUS_FROM_WIDTH else _PLAIN))
     settings = dataclasses.replace(settings, cpt=shaped(settings.cpt), sft=sft, rl=rl)
     for stage in (settings.cpt, settings.sft, settings.rl):
         needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)

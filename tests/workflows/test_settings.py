@@ -36,6 +36,7 @@ def test_the_papers_settings_are_pinned():
             "decision_weight": 1,
             "basic_questions": False,
             "router_margin": 0,
+            "decision_margin": 0,
         },
         "rl": {
             "trains": ["router", "search_gate"],
@@ -103,8 +104,8 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
         defaults.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, defaults.CorpusSize(4000, 250, 20), 1)
 
 
-@pytest.mark.parametrize(("width", "expected"), [(64, (False, 0)), (576, (True, 6))])
+@pytest.mark.parametrize(("width", "expected"), [(64, (False, 0, 0)), (576, (True, 8, 4))])
 def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
     sft = defaults.with_shapes(Settings(), arch, defaults.CorpusSize(4000, 100, 20), 1).sft
-    assert (sft.basic_questions, sft.router_margin) == expected
+    assert (sft.basic_questions, sft.router_margin, sft.decision_margin) == expected
