@@ -24,6 +24,7 @@ setup(
         "etils[epath]",
         "filelock",
         "flax>=0.12",
+        "gcsfs",
         "gin-config>=0.5",
         "grain>=0.2.12",
         "httpx",
@@ -35,6 +36,7 @@ setup(
         "optax",
         "orbax-checkpoint",
         "pyarrow",
+        "pyyaml",
         "rich",
         "safetensors",
         "sentencex",
@@ -42,7 +44,7 @@ setup(
         "tokenizers",
     ],
     extras_require={
-        "tpu": ["jax[tpu]", "gcsfs"],
+        "tpu": ["jax[tpu]"],
         "seqio": ["seqio", "tensorflow-datasets"],
         "compare": ["bm25s"],
         "test": [
@@ -58,5 +60,6 @@ setup(
             "torch",
             "transformers[serving]",
         ],
+        "test-slow": ["gcp-storage-emulator", "ipykernel", "nbclient", "ring-jax[seqio,test]", "xmanager"],
     },
 )

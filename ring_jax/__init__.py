@@ -1,18 +1,23 @@
 """RING: documents in, a model that answers with no retriever out."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from ring_jax.errors import RingError
 
 if TYPE_CHECKING:
     from ring_jax.workflows.loading import load
+    from ring_jax.workflows.seqio_tasks import register_seqio_tasks
     from ring_jax.workflows.settings import Settings
     from ring_jax.workflows.training import train
 
-__all__ = ["RingError", "Settings", "load", "train"]
+# Or etils would reach buckets through TensorFlow wherever that happens to be installed.
+os.environ.setdefault("EPATH_USE_TF", "false")
 
-_MODULES = {"Settings": "settings", "load": "loading", "train": "training"}
+__all__ = ["RingError", "Settings", "load", "register_seqio_tasks", "train"]
+
+_MODULES = {"Settings": "settings", "load": "loading", "register_seqio_tasks": "seqio_tasks", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

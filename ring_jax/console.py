@@ -5,14 +5,21 @@ from rich.console import Console
 
 # Markup is off because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_notes = console
 
 
 def say(message: str) -> None:
-    console.print(message)
+    _notes.print(message)
 
 
 def warn(message: str) -> None:
-    console.print(f"Warning: {message}", style="bold yellow")
+    _notes.print(f"Warning: {message}", style="bold yellow")
+
+
+def silence() -> None:
+    """For every host but the first. Errors are still shown."""
+    global _notes
+    _notes = Console(quiet=True)
 
 
 def progress_bar() -> progress.Progress:

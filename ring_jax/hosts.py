@@ -1,7 +1,9 @@
 """What the processes of one job must agree on. With one process, every function here is trivial."""
 
+import contextlib
 import json
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -28,18 +30,38 @@ def exchange(value: T) -> list[T]:
     return [json.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
 
 
+class _Shared(RingError):
+    """An error that every host has heard of."""
+
+
+def _settle(result: Any = None, error: Exception | None = None) -> Any:
+    """The primary host's result, unless some host has failed."""
+    outcomes = exchange({"result": result, "error": error and (str(error) or repr(error))})
+    if error and not isinstance(error, RingError):
+        traceback.print_exception(error)
+    for host, outcome in enumerate(outcomes):
+        if outcome["error"]:
+            raise _Shared(f"On host {host}: {outcome['error']}" if host else outcome["error"]) from None
+    return outcomes[0]["result"]
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Hosts leave this block at once, and if one fails in it they all do, so that none is left waiting."""
+    try:
+        yield
+    except Exception as error:
+        if jax.process_count() > 1 and not isinstance(error, _Shared):
+            _settle(error=error)
+        raise
+    _settle()
+
+
 def on_primary(action: Callable[[], T]) -> T:
-    """Runs `action` on one host. All hosts get its JSON result, or its `RingError`."""
-    outcome: dict[str, Any] = {}
-    if is_primary():
-        try:
-            outcome = {"result": action()}
-        except RingError as error:
-            outcome = {"error": str(error)}
-    outcome = exchange(outcome)[0]
-    if "error" in outcome:
-        raise RingError(outcome["error"])
-    return outcome["result"]
+    """Runs `action` on one host. All hosts get its JSON result, or its error."""
+    with together():
+        result = action() if is_primary() else None
+    return _settle(result)
 
 
 def to_numpy(array: jax.Array) -> np.ndarray:

@@ -79,6 +79,13 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--from", dest="start_from", metavar="RUN:STAGE", help="branch from another run's finished stage"
     )
+    train.add_argument(
+        "--stopped-status",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the exit status after saving on SIGTERM (default: 0)",
+    )
 
     prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
     prepare.add_argument("--corpus", required=True, metavar="PATH")
@@ -99,6 +106,13 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--base", default=DEMO_BASE, metavar="MODEL", help=f"only its config is read (default: {DEMO_BASE})"
     )
+
+    plan = command("plan", "Compile every stage for a TPU, with no TPU, and say whether it fits.", json=True)
+    plan.add_argument("--base", required=True, metavar="MODEL", help="its weights are not read")
+    plan.add_argument("--tpu", required=True, metavar="TYPE", help="such as v5e-16, v5p-32 or v6e-8")
+    plan.add_argument("--corpus", metavar="PATH", help="also estimate hours, disk and host memory for these documents")
+    plan.add_argument("--questions", metavar="PATH", help="with --corpus")
+    plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
     command("info", "Describe a run.", gin=False, json=True).add_argument("run", metavar="RUN")
     return parser

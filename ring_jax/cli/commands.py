@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 from huggingface_hub.utils import disable_progress_bars
 
+from ring_jax import cluster, hosts
 from ring_jax.cli import printing
 from ring_jax.console import console, say
 from ring_jax.corpus import readers
@@ -15,7 +17,7 @@ from ring_jax.errors import RingError, require
 from ring_jax.inference.prefill import chunked
 from ring_jax.workflows import bench as bench_workflow
 from ring_jax.workflows import demo as demo_workflow
-from ring_jax.workflows import evaluating, loading, preparing, training
+from ring_jax.workflows import evaluating, loading, planning, preparing, training
 from ring_jax.workflows.gin_config import configure
 
 _QUESTIONS_AT_ONCE = 256
@@ -25,12 +27,21 @@ if not console.is_terminal:
 
 
 def demo(out: str, **gin: list[str]) -> None:
-    print(printing.demo_text(demo_workflow.demo(out, **gin), out))
+    _result(printing.demo_text(demo_workflow.demo(out, **gin), out))
 
 
-def train(**arguments: Any) -> None:
-    ring = training.train(**arguments)
-    print(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
+def _result(text: object) -> None:
+    """Every host computes a result, and one prints it."""
+    if hosts.is_primary():
+        print(text, flush=True)
+
+
+def train(stopped_status: int = 0, **arguments: Any) -> None:
+    try:
+        ring = training.train(**arguments)
+    except training.Interrupted:
+        sys.exit(stopped_status)
+    _result(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
     if ring.stage != "cpt":
         say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
 
@@ -48,20 +59,20 @@ def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> No
 
     def answer_one(question: str) -> None:
         if json:
-            print(printing.answer_json(ring.ask(question), declining=declining), flush=True)
+            _result(printing.answer_json(ring.ask(question), declining=declining))
+        elif jax.process_count() > 1:
+            _result(printing.answer_text(ring.ask(question)))
         else:
             streamer = printing.Streamer()
             streamer.finish(ring.ask(question, watch=streamer))
 
     if file:
         for answer in (answer for some in chunked(from_file, _QUESTIONS_AT_ONCE) for answer in ring.ask_all(some)):
-            print(
-                printing.answer_json(answer, declining=declining) if json else printing.exchange_text(answer),
-                flush=True,
-            )
+            _result(printing.answer_json(answer, declining=declining) if json else printing.exchange_text(answer))
     elif question is not None:
         answer_one(question)
     else:
+        require(jax.process_count() == 1, "Several hosts cannot share a terminal. Give a question or --file.")
         for typed in _typed_questions():
             try:
                 answer_one(typed)
@@ -87,7 +98,7 @@ def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
     gold = evaluating.read_gold(questions) if questions else None
     ring = loading.load(**of_run)
     report = evaluating.evaluate(ring, gold or evaluating.synthetic_questions(ring), questions or evaluating.SYNTHETIC)
-    print(json_module.dumps(report.to_json()) if json else report)
+    _result(json_module.dumps(report.to_json()) if json else report)
 
 
 def info(run: str, json: bool) -> None:
@@ -97,7 +108,13 @@ def info(run: str, json: bool) -> None:
 
 def bench(base: str, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
     measured = bench_workflow.bench(base, configure(gin_files, gin_params))
-    print(json_module.dumps(measured) if json else printing.bench_text(measured))
+    _result(json_module.dumps(measured) if json else printing.bench_text(measured))
+
+
+def plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    jax.config.update("jax_platforms", "cpu")  # Leaves this machine's own chips, if it has any, to other jobs.
+    planned = planning.plan(**arguments, settings=configure(gin_files, gin_params))
+    print(json_module.dumps(planned) if json else printing.plan_text(planned))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -108,4 +125,10 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "info": info,
     "bench": bench,
+    "plan": plan,
 }
+
+
+def run(command: str, **arguments: Any) -> None:
+    with cluster.explaining_failures():
+        COMMANDS[command](**arguments)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ring_jax.cli import allocator, arguments
 from ring_jax.console import console
-from ring_jax.errors import RingError
+from ring_jax.errors import HostLost, RingError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,9 +15,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         allocator.keep_freed_memory()
         from ring_jax.cli import commands  # Importing JAX takes seconds, so it waits for a valid command line.
 
-        commands.COMMANDS[parsed.pop("command")](**parsed)
+        commands.run(**parsed)
     except RingError as error:
         console.print(f"Error: {error}")
+        if isinstance(error, HostLost):  # A normal exit would wait for that host.
+            os._exit(2)
         return 2
     except KeyboardInterrupt:
         console.print("\nInterrupted.")

@@ -13,11 +13,13 @@ from etils import epath
 
 from ring_jax.corpus.catalog import Catalog
 from ring_jax.corpus.records import Document, Triple, Unit
-from ring_jax.corpus.store import Records, copy_file, is_remote
+from ring_jax.corpus.store import Records, copy_file
 from ring_jax.errors import RingError, require
+from ring_jax.storage import is_remote
 
 FORMAT_VERSION = 1
 STORES = ("documents", "units", "train", "validation")
+_SCRATCH = ".preparing-"
 _FILES = ("units.jsonl", "catalog.npz", "report.json")  # The report comes last: it marks the folder as complete.
 
 
@@ -85,8 +87,10 @@ def staged(out: epath.Path) -> Iterator[epath.Path]:
     try:
         if not remote:
             out.mkdir(parents=True, exist_ok=True)
+            for abandoned in out.glob(f"{_SCRATCH}*"):  # Left by a kill.
+                abandoned.rmtree()
         # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
-        scratch = tempfile.TemporaryDirectory(prefix=".preparing-", dir=None if remote else out)
+        scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out)
     except OSError as error:
         raise RingError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
     try:

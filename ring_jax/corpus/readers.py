@@ -12,7 +12,8 @@ import numpy as np
 from etils import epath
 
 from ring_jax.corpus import formats
-from ring_jax.corpus.formats import Row, checksum
+from ring_jax.corpus.datasets import Dataset
+from ring_jax.corpus.formats import Row
 from ring_jax.corpus.records import Document, Instruction, Question
 from ring_jax.corpus.units import sentence_around
 from ring_jax.errors import RingError, require
@@ -43,17 +44,28 @@ _RESPONSE = ("response", "output", "answer", "completion")
 _HEADING = re.compile(r"\s*# +(.+)\n")
 
 
+def checksum(path: epath.PathLike) -> str:
+    return dataset.checksum() if (dataset := Dataset.parse(path)) else formats.checksum(path)
+
+
 def read_documents(path: epath.PathLike) -> Iterator[Document]:
+    if dataset := Dataset.parse(path):
+        return documents_from_rows(dataset.rows(None, "document"), dataset.name)
     files = formats.list_files(path, formats.SUFFIXES)
     return _checked((found for name, file in files for found in _file_documents(name, file)), path)
 
 
 def read_questions(path: epath.PathLike) -> Iterator[Question]:
+    if dataset := Dataset.parse(path):
+        return questions_from_rows(dataset.rows("query", "answer"), dataset.name)
     return _questions(_rows(path, _QUESTION, _ANSWERS + _DOCUMENT + _REFERENCE), path)
 
 
 def read_instructions(path: epath.PathLike) -> Iterator[Instruction]:
-    rows = _rows(path, _PROMPT, _INPUT + _RESPONSE)
+    if dataset := Dataset.parse(path):
+        rows = _numbered(dataset.rows("question", "completion"), dataset.name)
+    else:
+        rows = _rows(path, _PROMPT, _INPUT + _RESPONSE)
     return _nonempty((found for row in _filled(rows) for found in _instructions(row)), f"{path} holds no instructions.")
 
 

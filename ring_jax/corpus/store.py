@@ -18,16 +18,13 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.storage import is_remote, write_atomically
 
 T = TypeVar("T")
 
 RECORDS_PER_SHARD = 100_000
 _INDEX = "index.json"
 _READ_AHEAD = 1024
-
-
-def is_remote(path: epath.PathLike) -> bool:
-    return "://" in os.fspath(path)
 
 
 def is_written(path: epath.PathLike) -> bool:
@@ -88,7 +85,8 @@ class RecordWriter:
         if self._scratch:
             self._scratch.cleanup()
         if error_type is None:
-            (self._folder / _INDEX).write_text(json.dumps({"sizes": self._sizes, "sha256": self._digest.hexdigest()}))
+            index = {"sizes": self._sizes, "sha256": self._digest.hexdigest()}
+            write_atomically(self._folder / _INDEX, json.dumps(index))
 
     def _finish_shard(self) -> None:
         if self._shard is None:

@@ -1,7 +1,7 @@
 """Grouped-query attention, over packed rows (`Packed`) or over a KV cache (`Cache`)."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,14 @@ def _masked_attention(q: Heads, k: Keys, v: Keys, mask: Bool[Array, "batch lengt
     return (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
 
 
+def xla_attention(
+    q: Heads, k: Heads, v: Heads, segment_ids: Array, is_context: Array, *, sealed: bool, shared_prefix: int
+) -> Heads:
+    """What the kernel computes, but for padding, with the whole mask in memory."""
+    mask = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
+    return _masked_attention(q, k.swapaxes(1, 2), v.swapaxes(1, 2), mask)
+
+
 class Packed(struct.PyTreeNode):
     """Rows of whole examples under the Dual Causal Attention mask, which is causal when nothing is context."""
 
@@ -40,17 +48,10 @@ class Packed(struct.PyTreeNode):
     shared_prefix: int = struct.field(pytree_node=False, default=0)
 
     def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+        rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
         if execution.attention == "xla":
-            mask = dual_causal_mask(
-                self.segment_ids, self.is_context, sealed=self.sealed, shared_prefix=self.shared_prefix
-            )
-            return _masked_attention(q, k.swapaxes(1, 2), v.swapaxes(1, 2), mask), self
-        kernel = functools.partial(
-            dual_causal_attention,
-            sealed=self.sealed,
-            shared_prefix=self.shared_prefix,
-            interpret=execution.attention == "interpret",
-        )
+            return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
+        kernel = functools.partial(dual_causal_attention, **rule, interpret=execution.attention == "interpret")
         # Query heads are split only as far as key heads can be, so that each group stays on one device.
         heads = partition(execution.mesh, k.shape, ("batch", None, "heads", None))
         rows = partition(execution.mesh, self.segment_ids.shape, ("batch", None))

@@ -11,6 +11,7 @@ from ring_jax.corpus.catalog import Catalog
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import require
 from ring_jax.run.manifest import STAGES, Manifest
+from ring_jax.storage import shared
 
 CORPUS = "main"
 """The name of the corpus that a run is trained on."""
@@ -22,7 +23,7 @@ class RunFolder:
 
     @classmethod
     def at(cls, path: epath.PathLike) -> "RunFolder":
-        return cls(epath.Path(path) if "://" in str(path) else epath.Path(path).expanduser().resolve())
+        return cls(shared(path))
 
     @property
     def manifest_file(self) -> epath.Path:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.storage import write_atomically
 
 FORMAT_VERSION = 1
 STAGES = ("cpt", "sft", "rl")
@@ -45,12 +46,6 @@ class Manifest:
 
     def write(self, path: epath.Path) -> None:
         write_atomically(path, json.dumps(dataclasses.asdict(self), indent=2) + "\n")
-
-
-def write_atomically(path: epath.Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text)
-    partial.replace(path)
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

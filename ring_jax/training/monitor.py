@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from etils import epath
-from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from ring_jax import hosts
 from ring_jax.console import progress_bar, say
+from ring_jax.training.events import EventWriter
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -30,7 +30,8 @@ class Monitor(contextlib.ExitStack):
         self._reward: float | None = None
         self._writer = None
         if hosts.is_primary():
-            self._writer = self.enter_context(contextlib.closing(EventFileWriter(str(folder / name))))
+            self._writer = EventWriter(folder / name)
+            self.callback(self._writer.flush)
             self._bar = self.enter_context(progress_bar())
             self._task = self._bar.add_task(self._name, total=steps, completed=step)
 
@@ -48,7 +49,7 @@ class Monitor(contextlib.ExitStack):
                     summary.value.add(tag=f"{tag}/layer_{layer:02d}", simple_value=float(entry))
             else:
                 summary.value.add(tag=tag, simple_value=float(value))
-        self._writer.add_event(event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+        self._writer.add(step, summary)
 
     def step_done(self, step: int, metrics: Mapping[str, Any]) -> None:
         if self._writer is None:

@@ -14,6 +14,7 @@ import numpy as np
 from etils import epath
 from flax import nnx
 
+from ring_jax import cluster
 from ring_jax.console import say
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
@@ -21,6 +22,7 @@ from ring_jax.data.packing import single_row
 from ring_jax.inference.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.costs import update_flops
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import build
 from ring_jax.sharding import batch_shards
@@ -29,8 +31,8 @@ from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
 from ring_jax.training.step import make_update, optimizer_shapes, shardings_of
 from ring_jax.workflows import defaults
-from ring_jax.workflows.hardware import place
 from ring_jax.workflows.settings import Settings
+from ring_jax.workflows.starting import start
 
 _REPEATS = 5
 _SAMPLED_TOKENS = 32
@@ -38,7 +40,9 @@ _SAMPLED_TOKENS = 32
 
 def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
     """Utilisation is the share of the rate at which these devices multiply large matrices, measured here too."""
-    arch, placement = Base.find(base, weights=False).architecture, place(settings.hardware, settings.experts)
+    cluster.join(settings.hardware.host_timeout)
+    arch = Base.find(base, weights=False).architecture
+    placement = start(settings, arch)
     execution, shards = placement.execution, batch_shards(placement.execution.mesh)
     model = build(arch, settings.experts, execution, _random)
     peak = _matmul_flops(execution.dtype) * execution.mesh.size
@@ -67,13 +71,7 @@ def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
 
 
 def token_flops(arch: Architecture, experts: Experts, stage: CPT | SFT | RL) -> float:
-    """What one token needs in an update: one expert a layer, causal attention, and nothing computed twice."""
-    matrix = 2 * arch.embed * arch.mlp
-    projections = 4 * arch.embed * arch.head_dim * (arch.heads + arch.kv_heads)
-    attention = 2 * (stage.length or 0) * arch.heads * arch.head_dim
-    forward = projections + attention + 3 * matrix
-    backward = forward + attention + matrix * len(set(stage.trains) - {"router"})
-    return arch.layers * forward + len(experts.layers(arch)) * backward + 4 * arch.embed * arch.vocab
+    return update_flops(arch, experts, stage.length or 0, stage.trains)
 
 
 def _random(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
@@ -112,8 +110,8 @@ def _seconds(work: Callable[[], Any]) -> float:
     """The median time, which leaves out the first calls' compilation."""
 
     def once() -> float:
-        start = time.perf_counter()
+        began = time.perf_counter()
         jax.block_until_ready(work())
-        return time.perf_counter() - start
+        return time.perf_counter() - began
 
     return float(np.median([once() for _ in range(2 + _REPEATS)][2:]))

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from ring_jax.training.settings import StageSettings
 from ring_jax.workflows.settings import Settings
 
 S = TypeVar("S", bound=StageSettings)
+
+CHARACTERS_PER_TOKEN = 4
 
 # Adam needs about this many steps, however few tokens there are.
 _FEWEST_STEPS = {"cpt": 100, "sft": 200}
@@ -39,6 +41,12 @@ class CorpusSize:
     longest_block: int
     opening: int
     """The length of the chat template's opening."""
+
+    @classmethod
+    def of(cls, streams: Streams) -> Self:
+        lengths = streams.data.report["lengths"]
+        total = lengths["total_unit"] // (1 if lengths["unit"] == "tokens" else CHARACTERS_PER_TOKEN)
+        return cls(total, streams.shape.longest_block, len(streams.chat.opening))
 
 
 def _filled(settings: S, **defaults: float) -> S:

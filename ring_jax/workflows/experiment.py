@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from etils import epath
 
+from ring_jax import hosts
 from ring_jax.console import warn
 from ring_jax.corpus import readers
 from ring_jax.corpus.prepared import Prepared
@@ -109,14 +110,13 @@ class Experiment:
         if parent and not corpus and not data:
             data = parent.folder.prepared
 
-        inputs: dict[str, Any] = checksums(out, corpus=corpus, questions=questions, general=general)
+        inputs: dict[str, Any] = hosts.on_primary(
+            lambda: checksums(out, corpus=corpus, questions=questions, general=general)
+        )
         if data:
             inputs, settings = _taken_from(Prepared(data), inputs, settings)
-        elif corpus and not resuming:  # Reading to the end finds a broken row before anything is written.
-            for _ in itertools.chain(
-                readers.read_documents(corpus), readers.read_questions(questions) if questions else ()
-            ):
-                pass
+        elif corpus and not resuming:
+            hosts.on_primary(lambda: _read_through(corpus, questions))
         inputs["from"] = parent and parent.stage
 
         pinned = folder if resuming else parent.folder if parent else None
@@ -136,6 +136,12 @@ class Experiment:
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
         data = RunFolder.at(data).root if data else None
         return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)
+
+
+def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None) -> None:
+    """Finds a broken row before anything is written."""
+    for _ in itertools.chain(readers.read_documents(corpus), readers.read_questions(questions) if questions else ()):
+        pass
 
 
 def _refuse(conflicts: Iterable[str], message: str) -> None:

@@ -12,6 +12,9 @@ from ring_jax.errors import require
 from ring_jax.model.config import Execution, Experts
 from ring_jax.sharding import batch_shards, make_mesh
 
+DEVICE_TOKENS = 4096
+"""Enough to keep a chip's matrix units busy. More would only cost memory."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Hardware:
@@ -25,9 +28,11 @@ class Hardware:
     """The most tokens that a device takes in one microbatch."""
     decode_batch: int | None = None
     """How many sequences are decoded at once."""
+    host_timeout: int = 300
+    """The seconds that a host waits for the others to start."""
 
     def __post_init__(self) -> None:
-        for name in ("device_tokens", "decode_batch"):
+        for name in ("device_tokens", "decode_batch", "host_timeout"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Hardware.{name} must be at least 1.")
 
 
@@ -62,6 +67,5 @@ def place(hardware: Hardware, experts: Experts, devices: Sequence[jax.Device] | 
         attention=attention,
         remat=accelerated if hardware.remat is None else hardware.remat,
     )
-    # 4,096 tokens keep a chip's matrix units busy; more would only cost memory.
-    device_tokens = hardware.device_tokens or (4096 if accelerated else 1024)
+    device_tokens = hardware.device_tokens or (DEVICE_TOKENS if accelerated else 1024)
     return Placement(execution, device_tokens, hardware.decode_batch or max(32, 8 * batch_shards(mesh) * accelerated))

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from ring_jax import cluster, hosts
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
+from ring_jax.evaluation.routing import RoutingPicture, trace_routing
 from ring_jax.inference import likelihood
 from ring_jax.inference.answering import Answer, Search, Watch, answer_all
 from ring_jax.inference.recall import Memory
@@ -19,8 +21,9 @@ from ring_jax.run.checkpoints import restore_learned
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES
 from ring_jax.workflows.gin_config import read_bindings
-from ring_jax.workflows.hardware import Hardware, place
+from ring_jax.workflows.hardware import Hardware
 from ring_jax.workflows.settings import Settings
+from ring_jax.workflows.starting import start
 
 BASE_STAGE = "base"
 
@@ -51,6 +54,11 @@ class Ring:
         )
         return likelihood.logits(self.memory.model, ids.tolist())
 
+    def routing(self, question: str) -> RoutingPicture:
+        """Which expert each token of a single pass used, in each layer. A notebook draws it."""
+        require(question.strip(), "The question is empty.")
+        return trace_routing(self.memory, question, self.settings.search)
+
     def _search(self, changes: dict[str, Any]) -> Search:
         return self.settings.updated({"search": changes}).search
 
@@ -73,10 +81,10 @@ def load(
         base: where the base model is now, if it has moved.
         gin_files: with `gin_params`, may set `Search`, `Hardware` and `judge/Endpoint`.
     """
+    changes = read_bindings(gin_files, gin_params).changes
+    cluster.join(Settings.from_dict(changes).hardware.host_timeout)
     folder = RunFolder.at(run)
     manifest = folder.manifest
-    changes = read_bindings(gin_files, gin_params).changes
-    Settings.from_dict(changes)
     # The hardware that trained the run says nothing about this one.
     settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
@@ -91,8 +99,9 @@ def load(
     if stage in saved and not folder.progress(stage)["finished"]:
         warn(f"{stage.upper()} has not finished. This is its checkpoint at step {folder.progress(stage)['step']}.")
 
-    found = stored_base(folder, base)
-    placement = place(settings.hardware, settings.experts)
+    with hosts.together():
+        found = stored_base(folder, base)
+    placement = start(settings, found.architecture)
     model = load_decoder(found, settings.experts, placement.execution)
     if stage in saved:
         restore_learned(saved[stage], model)
@@ -111,7 +120,7 @@ def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Ba
     base = Base.find(name, stored["revision"] if str(name) == stored["name"] else None)
     pinned = base.revision is not None and base.revision == stored["revision"]  # Spares hashing gigabytes.
     require(
-        pinned or base.checksum == stored["checksum"],
+        pinned or hosts.on_primary(lambda: base.checksum) == stored["checksum"],
         f"{folder.root} was trained on other weights than those now at {name}. Give the original base model as --base.",
     )
     return base

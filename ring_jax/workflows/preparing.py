@@ -6,12 +6,14 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
 from etils import epath
 
 from ring_jax.bundled import BUNDLED
 from ring_jax.console import say, warn
 from ring_jax.corpus import formats, readers
 from ring_jax.corpus import prepare as corpus_prepare
+from ring_jax.corpus.datasets import Dataset
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.synthesis import synthesise
@@ -26,8 +28,8 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
-from ring_jax.workflows.hardware import place
 from ring_jax.workflows.settings import Settings
+from ring_jax.workflows.starting import start
 
 _TEACHER_TOKENS = 96
 
@@ -36,7 +38,7 @@ def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, 
     """Of the inputs, none of which may be a folder around `out`: it would change with every file written."""
     for name, path in paths.items():
         require(
-            path is None or RunFolder.at(path).root not in RunFolder.at(out).root.parents,
+            path is None or Dataset.parse(path) or RunFolder.at(path).root not in RunFolder.at(out).root.parents,
             f"--out is inside --{name} ({path}), and would be read as part of it. Choose a folder elsewhere.",
         )
     return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
@@ -53,7 +55,7 @@ def prepare(
     """Cuts the corpus into units and aligns the questions. With no base, lengths are in characters."""
     settings = settings or Settings()
     provenance = checksums(out, corpus=corpus, questions=questions)
-    if unread := formats.unread_files(corpus):
+    if not Dataset.parse(corpus) and (unread := formats.unread_files(corpus)):
         warn(f"Files left out of the corpus: {len(unread):,}, such as {unread[0]}. Convert them to .txt or .md.")
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
@@ -81,7 +83,11 @@ def _teacher(
 def _base_teacher(settings: Settings, base: Base | None, cache: epath.Path) -> Generate:
     require(base is not None, "Teacher.kind = 'base' needs a base model. Give --base.")
     assert base is not None
-    placement, chat = place(settings.hardware, settings.experts), Chat(base)
+    require(
+        jax.process_count() == 1,
+        "Teacher.kind = 'base' runs on one host. Run `ring prepare` on one, and give its folder as --data.",
+    )
+    placement, chat = start(settings, base.architecture), Chat(base)
     model = functools.cache(lambda: load_decoder(base, settings.experts, placement.execution))
 
     def generate(prompts: Sequence[str]) -> list[str | None]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from etils import epath
 
-from ring_jax import hosts
+from ring_jax import cluster, hosts
 from ring_jax.console import say
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction
@@ -32,9 +32,10 @@ from ring_jax.training.stages import Stages
 from ring_jax.workflows import defaults, evaluating, preparing
 from ring_jax.workflows.experiment import Experiment, Parent
 from ring_jax.workflows.gin_config import read_bindings
-from ring_jax.workflows.hardware import Placement, place
+from ring_jax.workflows.hardware import Placement
 from ring_jax.workflows.loading import Ring
 from ring_jax.workflows.settings import Settings
+from ring_jax.workflows.starting import start
 
 
 class Interrupted(SystemExit):
@@ -69,28 +70,32 @@ def train(
         settings: what `gin_files` and then `gin_params` are applied to. A branch starts from its parent's.
     """
     require(out, "Give the run's folder as `out`.")
-    bindings, parent = read_bindings(gin_files, gin_params), Parent.parse(start_from) if start_from else None
-    requests = preparing.read_general(general)
-    experiment = Experiment.check(
-        out=str(out),
-        settings=(settings or (parent.settings if parent else Settings())).updated(bindings.changes),
-        base=base,
-        corpus=corpus,
-        questions=questions,
-        general=general,
-        data=data,
-        stages=stages,
-        parent=parent,
+    bindings = read_bindings(gin_files, gin_params)
+    cluster.join(
+        (settings or Settings()).updated({"hardware": bindings.changes.get("hardware", {})}).hardware.host_timeout
     )
-    folder, asked = experiment.folder, experiment.settings
-    placement, chat = place(asked.hardware, asked.experts), Chat(experiment.base)
-    judge = evaluating.model_judge(asked, folder.logs / "judge") or match_judge
+    with hosts.together():
+        parent, requests = Parent.parse(start_from) if start_from else None, preparing.read_general(general)
+        experiment = Experiment.check(
+            out=str(out),
+            settings=(settings or (parent.settings if parent else Settings())).updated(bindings.changes),
+            base=base,
+            corpus=corpus,
+            questions=questions,
+            general=general,
+            data=data,
+            stages=stages,
+            parent=parent,
+        )
+        folder, asked, chat = experiment.folder, experiment.settings, Chat(experiment.base)
+        judge = evaluating.model_judge(asked, folder.logs / "judge") or match_judge
+    placement = start(asked, experiment.base.architecture)
     model = load_decoder(experiment.base, asked.experts, placement.execution)
     say(f"Training {experiment.base.name} on {placement}.")
 
-    with lease.writing(folder.lease_file):
+    with _writing(folder):
         prepared = _prepared_data(experiment)
-        shape = folder.unit_shape if folder.manifest_file.exists() else UnitShape.measure(chat, prepared.units)
+        shape = UnitShape(**hosts.on_primary(lambda: vars(_unit_shape(folder, chat, prepared))))
         streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed)
         filled = Settings.from_stored(
             hosts.on_primary(lambda: _record(experiment, streams, requests, placement, bindings.text))
@@ -118,6 +123,18 @@ def train(
             finished.append(name)
 
     return Ring(folder, finished[-1], filled, Memory(model, chat, prepared.catalog, shape, placement.decode_batch))
+
+
+@contextlib.contextmanager
+def _writing(folder: RunFolder) -> Iterator[None]:
+    """The primary host holds the lease for them all."""
+    with contextlib.ExitStack() as stack:
+        hosts.on_primary(lambda: stack.enter_context(lease.writing(folder.lease_file)))
+        with hosts.together():
+            require(
+                folder.lease_file.exists(), f"{folder.root} is not shared by the hosts. Give a gs:// path as --out."
+            )
+        yield
 
 
 @contextlib.contextmanager
@@ -152,6 +169,10 @@ def _prepared_data(experiment: Experiment) -> Prepared:
     return data
 
 
+def _unit_shape(folder: RunFolder, chat: Chat, data: Prepared) -> UnitShape:
+    return folder.unit_shape if folder.manifest_file.exists() else UnitShape.measure(chat, data.units)
+
+
 def _record(
     experiment: Experiment, streams: Streams, general: Sequence[Instruction], placement: Placement, gin_text: str
 ) -> dict:
@@ -166,11 +187,8 @@ def _record(
         stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
         manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
     else:
-        total = data.report["lengths"]["total_unit"] // (1 if data.report["lengths"]["unit"] == "tokens" else 4)
-        size = defaults.CorpusSize(total, streams.shape.longest_block, len(streams.chat.opening))
-        settings = defaults.with_shapes(
-            experiment.settings, base.architecture, size, batch_shards(placement.execution.mesh)
-        )
+        size, shards = defaults.CorpusSize.of(streams), batch_shards(placement.execution.mesh)
+        settings = defaults.with_shapes(experiment.settings, base.architecture, size, shards)
         filled = defaults.with_steps(settings, streams, general).to_dict()
         if parent:
             require(

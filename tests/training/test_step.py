@@ -14,6 +14,7 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
 from ring_jax.model.config import Experts
+from ring_jax.model.experts import ANY_KNOWLEDGE
 from ring_jax.model.weights import abstract_decoder, load_decoder
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
@@ -65,11 +66,11 @@ def reference(request, base, chat):
     return request.param, *step_on(base, chat, request.param, tiny.on())
 
 
-def assert_same_step(reference, result):
+def assert_same_step(reference, result, least=1e-3):
     (_, expected_metrics, expected), (metrics, gradients) = reference, result
     assert metrics["loss"] == pytest.approx(expected_metrics["loss"], abs=1e-5)
     for ours, theirs in zip(gradients, expected, strict=True):
-        assert np.abs(theirs).max() > 1e-3
+        assert np.abs(theirs).max() >= least
         np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=0)
 
 
@@ -80,6 +81,26 @@ def assert_same_step(reference, result):
 )
 def test_eight_devices_match_one(base, chat, reference, mesh, attention):
     assert_same_step(reference, step_on(base, chat, reference[0], tiny.on(mesh, attention=attention, remat=True)))
+
+
+@pytest.mark.parametrize("stage", ["cpt", "sft"])
+def test_eight_devices_match_one_when_every_token_takes_one_expert(base, chat, stage):
+    def step(execution):
+        model = tiny.perturb(load_decoder(base, EXPERTS, execution))
+        batch = batch_for(stage, model, chat)
+        # A zero router ties, and of the Knowledge Experts a tie goes to the first.
+        model.upper.experts.router.knowledge_rows[...] *= 0
+        route = jnp.full_like(batch.route, 3 if stage == "cpt" else ANY_KNOWLEDGE)
+        return one_step(stage, model, batch.replace(route=route))
+
+    expected, result = step(tiny.on()), step(tiny.on({"data": 2, "expert": 4}))
+    assert_same_step((stage, *expected), result, least=0)
+    assert np.abs(expected[1][-1]).max(axis=(0, 2, 3)).astype(bool).tolist() == [
+        stage == "sft",
+        False,
+        stage == "cpt",
+        False,
+    ]
 
 
 def test_padding_and_accumulation_change_nothing(base, chat, reference):

@@ -1,0 +1,39 @@
+"""TensorBoard event files, in a folder or a bucket."""
+
+import io
+import time
+import uuid
+
+from etils import epath
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ring_jax.storage import is_remote
+
+
+class EventWriter:
+    """TensorBoard's own writer appends, which a bucket cannot do. There, each flush is a new file."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._file = folder, _new_file(folder)
+        self._seconds = 120 if is_remote(folder) else 5
+        self._flushed = time.monotonic()
+        self._buffer = io.BytesIO()
+
+    def add(self, step: int, summary: summary_pb2.Summary) -> None:
+        event = event_pb2.Event(wall_time=time.time(), step=step, summary=summary)
+        RecordWriter(self._buffer).write(event.SerializeToString())
+        if time.monotonic() - self._flushed > self._seconds:
+            self.flush()
+
+    def flush(self) -> None:
+        if records := self._buffer.getvalue():
+            with _new_file(self._folder).open("wb") if is_remote(self._folder) else self._file.open("ab") as file:
+                file.write(records)  # type: ignore[arg-type]
+        self._buffer, self._flushed = io.BytesIO(), time.monotonic()
+
+
+def _new_file(folder: epath.Path) -> epath.Path:
+    """TensorBoard reads the files in the order of their names."""
+    return folder / f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"

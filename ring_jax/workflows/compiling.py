@@ -1,0 +1,106 @@
+"""Compiles a run's programs with the real TPU compiler, from shapes alone, and reads off what they need."""
+
+import dataclasses
+import importlib.util
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.experimental import topologies
+
+from ring_jax.corpus.markup import LEAD_IN
+from ring_jax.data.batch import Layout
+from ring_jax.errors import require
+from ring_jax.inference import sampler
+from ring_jax.inference.prefill import Prompts, bucket, padded_rows
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
+from ring_jax.sharding import sharding
+from ring_jax.tpus import Slice
+from ring_jax.training.settings import CPT, RL, SFT
+from ring_jax.training.stages import objective
+from ring_jax.training.step import make_update, optimizer_shapes
+from ring_jax.workflows.collectives import collective_bytes
+
+_REFUSAL = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm|temporaries \(([\d.]+)([KMGT])\) exceeds")
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """Of one device."""
+
+    peak_bytes: int
+    collective_bytes: int | None
+    """None if the compiler refused the program as too large."""
+
+
+def devices_of(tpu: Slice) -> Sequence[jax.Device]:
+    """Devices that can be compiled for, but that run nothing."""
+    require(
+        importlib.util.find_spec("libtpu"),
+        "Planning needs the TPU compiler, which runs on x86-64 Linux. Install it with: pip install '.[tpu]'",
+    )
+    # Or libtpu would ask the cloud's metadata server where it is, and lock other processes out.
+    os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
+    options: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if tpu.chips == 1 else {}
+    if tpu.generation.name == "v4":  # On Cloud TPU its two cores are one device.
+        options["chip_config_name"] = "megacore"
+    return topologies.get_topology_desc(f"{tpu.generation.name}:{tpu.topology}", "tpu", **options).devices
+
+
+def device_bytes(tree: Any) -> int:
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> Needs:
+    goal = objective(stage)
+    params, frozen = nnx.state(model, goal.trainable, ...)
+    batch = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
+    arguments = params, optimizer_shapes(model, goal), frozen, batch
+    best = params if isinstance(stage, SFT) and stage.validations else ()
+    return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, best))[0]
+
+
+def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: int) -> Needs:
+    """The peak of prefilling and decoding, beside RL's optimiser; and the collectives of one decoded token."""
+    mesh, rows = model.execution.mesh, padded_rows(batch, model.execution.mesh)
+
+    def by_rows(length: int, dtype: type) -> Any:
+        return jax.ShapeDtypeStruct((rows, length), dtype, sharding=sharding(mesh, (rows, length), ("batch", None)))
+
+    prompts = Prompts(by_rows(bucket(prompt), np.int32), by_rows(bucket(prompt), np.bool_))
+    route, resident = (
+        by_rows(bucket(prompt) + bucket(response), np.int32),
+        (model, optimizer_shapes(model, objective(rl))),
+    )
+    prefilling, compiled = _compiled(sampler.start.lower(model, prompts, route, Routing.LEARNED), resident)
+    if compiled is None:
+        return prefilling
+    state, stop_ids = compiled.out_info, np.zeros(2, np.int32)
+    hold = np.zeros(len(LEAD_IN.split()) * rl.hold_route, np.int32)
+    lowered = sampler.advance.lower(
+        model, state, np.int32(0), stop_ids, hold, np.uint32(0), Routing.LEARNED, rl.temperature
+    )
+    decoding, _ = _compiled(lowered, (resident, state))
+    return Needs(max(prefilling.peak_bytes, decoding.peak_bytes), decoding.collective_bytes)
+
+
+def _compiled(lowered: jax.stages.Lowered, resident: Any) -> tuple[Needs, jax.stages.Compiled | None]:
+    """`resident` is all that a device holds meanwhile. The compiler counts only the part that the program reads."""
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if not (refusal := _REFUSAL.search(str(error))):
+            raise
+        size, unit = filter(None, refusal.groups())
+        return Needs(int(float(size) * 1024 ** (1 + "KMGT".index(unit))), None), None
+    memory = compiled.memory_analysis()
+    assert memory is not None
+    unread = max(0, device_bytes(resident) - memory.argument_size_in_bytes)
+    return Needs(memory.peak_memory_in_bytes + unread, collective_bytes(compiled.as_text() or "")), compiled

@@ -1,0 +1,102 @@
+"""`ring plan`: what a job would need on a TPU slice, found without one."""
+
+import contextlib
+import dataclasses
+import tempfile
+from typing import Any
+
+from etils import epath
+
+from ring_jax.console import say
+from ring_jax.corpus.markup import TAG_TOKENS
+from ring_jax.corpus.prepare import MAX_UNIT_TOKENS
+from ring_jax.data.batch import Layout
+from ring_jax.errors import require
+from ring_jax.model import costs
+from ring_jax.model.base import Base
+from ring_jax.model.weights import abstract_decoder
+from ring_jax.sharding import batch_shards
+from ring_jax.tpus import Slice
+from ring_jax.training.rollouts import QUESTION_TOKENS
+from ring_jax.workflows import compiling, defaults, estimates, preparing
+from ring_jax.workflows.fitting import fitted
+from ring_jax.workflows.hardware import place
+from ring_jax.workflows.settings import Settings
+
+_TYPICAL_OPENING = 24
+
+
+def plan(
+    base: epath.PathLike,
+    tpu: str,
+    settings: Settings,
+    *,
+    corpus: epath.PathLike | None = None,
+    questions: epath.PathLike | None = None,
+    data: epath.PathLike | None = None,
+) -> dict[str, Any]:
+    """Bytes are for one device, and FLOPs for the whole slice. Both are for a step: in sampling, a token a row."""
+    require(not (corpus and data), "Give --corpus or --data, not both.")
+    require(corpus or not questions, "--questions needs --corpus.")
+    target, found = Slice.named(tpu), Base.find(base, weights=False)
+    arch, devices = found.architecture, compiling.devices_of(target)
+    placement = place(fitted(settings, arch, devices), settings.experts, devices)
+    mesh, estimate = placement.execution.mesh, None
+    with contextlib.ExitStack() as stack:
+        if corpus or data:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ring-plan-"))
+            streams = estimates.streams_of(found, settings, corpus, questions, data or scratch)
+            size = defaults.CorpusSize.of(streams)
+            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh))
+            settings = defaults.with_steps(settings, streams, preparing.read_general(None))
+            estimate = estimates.storage(arch, settings, streams.data, target)
+        else:  # The largest batch and the longest unit that the settings allow.
+            longest = (settings.data.max_unit_length or MAX_UNIT_TOKENS) + TAG_TOKENS // 2
+            size = defaults.CorpusSize(2**40, longest, _TYPICAL_OPENING)
+            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh))
+
+    model, stages = abstract_decoder(arch, settings.experts, placement.execution), {}
+
+    def described(needs: compiling.Needs, **more: int) -> dict[str, Any]:
+        fits = needs.collective_bytes is not None and needs.peak_bytes <= target.generation.memory
+        return {**more, **dataclasses.asdict(needs), "fits": fits}
+
+    for stage in (settings.cpt, settings.sft, settings.rl):
+        assert stage.rows and stage.length
+        name = type(stage).__name__.lower()
+        say(f"Compiling {name.upper()} for {target}.")
+        layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
+        stages[name] = described(
+            compiling.update_needs(model, stage, layout),
+            rows=stage.rows,
+            length=stage.length,
+            microbatches=layout.shape[0],
+            flops=stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains),
+        )
+    say(f"Compiling the sampler for {target}.")
+    rows, prompt = placement.decode_batch, size.opening + QUESTION_TOKENS
+    response = size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
+    stages["sampling"] = described(
+        compiling.sampling_needs(model, settings.rl, rows, prompt, response),
+        rows=rows,
+        length=prompt + response,
+        microbatches=1,
+        flops=rows * costs.forward_flops(arch, prompt + response),
+    )
+
+    planned = {
+        "base": str(base),
+        "tpu": str(target),
+        "devices": mesh.size,
+        "hosts": target.hosts,
+        "memory_bytes": target.generation.memory,
+        "mesh": dict(mesh.shape),
+        "device_tokens": placement.device_tokens,
+        "model_bytes": compiling.device_bytes(model),
+        "expert_bytes": compiling.device_bytes(model.upper.experts),
+        "stages": stages,
+        "fits": all(stage["fits"] for stage in stages.values()),
+    }
+    if estimate is not None:
+        planned["estimates"] = estimates.time(planned, settings, target.generation, response) | estimate
+    return planned
