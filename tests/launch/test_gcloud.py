@@ -1,0 +1,193 @@
+import json
+import os
+import pathlib
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ring_jax.cli import arguments
+from ring_jax.workflows.gin_config import configure
+
+PLACE = ["--tpu", "v5e-4", "--zone", "z", "--project", "p", "--commit", "HEAD", "--poll-seconds", "0.2"]
+AWKWARD = [
+    "--gin_param",
+    """judge/Endpoint.model = "it's $(a) `b`; \\\\ & !c" """,
+    "--gin.judge/Endpoint.url=http://x/a b",
+]
+TRAIN = ["train", "--corpus", "gs://b/my docs.jsonl", "--base", "Qwen/Qwen3-8B", "--out", "gs://b/run", *AWKWARD]
+RING = f"""#!{sys.executable} -S
+import json, os, sys, time
+cloud = os.environ["CLOUD"]
+print(json.dumps(sys.argv[1:]), file=open(cloud + "/ran", "a"), flush=True)
+print("a line of the log")
+status = open(cloud + "/fate").read().split()[0]
+sys.exit(time.sleep(600) if status == "hangs" else int(status))
+"""
+
+
+class Cloud:
+    def __init__(self, folder, launch):
+        self.folder, self._launch = folder, launch
+
+    def run(self, fates, *flags, words=TRAIN):
+        (self.folder / "fates").write_text("\n".join(fates))
+        return self._launch("gcloud.py", *PLACE, *flags, "--", *words)
+
+    def lines(self, name):
+        return [json.loads(line) for line in (self.folder / name).read_text().splitlines()]
+
+    def count(self, verb):
+        return sum(call[3] == verb for call in self.lines("calls"))
+
+    @property
+    def held(self):
+        return (self.folder / "name").exists()
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch, launch, program):
+    program("gcloud", f"#!{sys.executable} -S\n" + pathlib.Path(__file__).with_name("fake_gcloud.py").read_text())
+    program("ring", RING)
+    shutil.copy(tmp_path / "bin" / "ring", tmp_path)
+    monkeypatch.setenv("CLOUD", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    return Cloud(tmp_path, launch)
+
+
+def dry_run(launch, *flags, words=TRAIN):
+    status, out, err = launch("gcloud.py", *PLACE, "--dry-run", *flags, "--", *words)
+    assert status == 0, err
+    return [shlex.split(line) for line in out.splitlines() if line and not line.startswith("#")]
+
+
+def test_it_resumes_after_preemption_with_the_same_words_and_then_tears_down(cloud, launch):
+    status, _, err = cloud.run(["75 SUSPENDED SERVICE", "137 SUSPENDING SERVICE", "0 ACTIVE"], "--spot")
+    assert (status, cloud.count("create"), cloud.held) == (0, 3, False), err
+    assert cloud.lines("ran") == [[*TRAIN, "--stopped-status=75"]] * 3
+    assert "queued-resources delete" in (cloud.folder / "self_deletions").read_text()
+
+    def without_numbers(calls):
+        return {"".join(letter for letter in shlex.join(call) if not letter.isdigit()) for call in calls}
+
+    printed = [line[1:] for line in dry_run(launch, "--spot") if line[0] == "gcloud"]
+    assert without_numbers(printed) == without_numbers(cloud.lines("calls"))
+
+
+@pytest.mark.parametrize(
+    ("fates", "flags", "message"),
+    [
+        (["2 ACTIVE"], [], "ended with status 2"),
+        (["75 SUSPENDED USER"], [], "is SUSPENDED"),
+        (["never FAILED"], [], "is FAILED"),
+        (["never WAITING_FOR_RESOURCES"], ["--max-queue-hours=0.0001"], "No TPU came"),
+        (["75 SUSPENDED SERVICE"] * 2, ["--max-retries=1"], "--max-retries"),
+        (["hangs ACTIVE"], ["--max-hours=0.001"], "--max-hours"),
+    ],
+)
+def test_a_failure_is_not_tried_again_and_leaves_no_tpu(cloud, fates, flags, message):
+    status, _, err = cloud.run([*fates, "0 ACTIVE"], *flags)
+    assert (status, cloud.count("create"), cloud.held) == (1, len(fates), False)
+    assert message in err
+
+
+def test_ctrl_c_tears_down(cloud, monkeypatch):
+    def interrupt_a_poll(seconds):
+        if seconds == 0.2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("time.sleep", interrupt_a_poll)
+    assert (cloud.run(["never WAITING_FOR_RESOURCES"])[0], cloud.count("create"), cloud.held) == (130, 1, False)
+
+
+def test_a_tpu_that_cannot_be_deleted_is_reported(cloud):
+    (cloud.folder / "undeletable").touch()
+    status, _, err = cloud.run(["never FAILED"], "--poll-seconds=0")
+    assert (status, "MAY STILL BE BILLED" in err) == (1, True)
+
+
+def test_another_launchs_tpu_is_left_alone(cloud):
+    (cloud.folder / "name").write_text("mine")
+    assert (cloud.run(["0 ACTIVE"], "--name=mine")[0], cloud.count("delete"), cloud.held) == (2, 0, True)
+
+
+def test_a_sweep_runs_in_turn_on_one_slice(cloud):
+    assert cloud.run(["0 ACTIVE"], "--sweep=SFT.epochs = [1, 2]")[0] == 0
+    runs = [arguments.parse(words) for words in cloud.lines("ran")]
+    assert [(run.out, run.start_from) for run in runs] == [
+        ("gs://b/run/cpt", None),
+        ("gs://b/run/SFT.epochs-1", "gs://b/run/cpt:cpt"),
+        ("gs://b/run/SFT.epochs-2", "gs://b/run/cpt:cpt"),
+    ]
+
+
+def test_a_gin_file_on_this_machine_arrives_as_its_bindings(cloud, tmp_path):
+    (tmp_path / "mine.gin").write_text("include 'runs/paper.gin'\nRATE = 0.5\nCPT.learning_rate = %RATE\n")
+    words = [*TRAIN, "--gin_file", str(tmp_path / "mine.gin"), "--gin.RATE=0.25", "--gin.MESH={'fsdp': 4}"]
+    assert cloud.run(["0 ACTIVE"], words=words)[0] == 0
+    typed, arrived = arguments.parse(words), arguments.parse(cloud.lines("ran")[0])
+    assert configure([], arrived.gin_params) == configure(typed.gin_files, typed.gin_params)
+    assert not arrived.gin_files
+
+
+def test_a_local_corpus_is_prepared_before_a_tpu_is_asked_for(launch, program, inputs, tmp_path):
+    lines = dry_run(launch, words=[*TRAIN, "--corpus", str(inputs["corpus"]), "--stages", "cpt"])
+    [preparing] = [line for line in lines if line[0] == "ring"]
+    assert (arguments.parse(preparing[1:]).corpus, preparing[-1]) == (str(inputs["corpus"]), "--out=gs://b/run-data")
+    assert lines.index(preparing) < next(index for index, line in enumerate(lines) if "create" in line)
+    [start] = [word for line in lines for word in line if "bin/ring train" in word]
+    assert ("--data=gs://b/run-data" in start, "--corpus" in start) == (True, False)
+    assert not (tmp_path / "contacted").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words", "message"),
+    [
+        ([], ["--out", "runs/x"], "lost with it"),
+        ([], ["--gin.CPT.epoch=3"], "no setting 'epoch'"),
+        ([], ["--general", "mine.jsonl"], "on this machine"),
+        ([], ["--base", "./model"], "on this machine"),
+        ([], ["--epochs=3"], "--epochs"),
+        (["--tpu=tpu7x-8"], [], "launch/gke.py"),
+        (["--tpu=v5e-12"], [], "sizes of v5e"),
+        (["--commit=no-such-thing"], [], "not a commit"),
+        (["--sweep=SFT.epochs = 3"], [], "list of values"),
+        (["--sweep=SFT.epochs = [1, 'x']"], [], "SFT.epochs must be"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_contacted(launch, program, tmp_path, flags, words, message):
+    status, out, err = launch("gcloud.py", *PLACE, *flags, "--", *TRAIN, *words)
+    assert (status, out, (tmp_path / "contacted").exists()) == (2, "", False)
+    assert message in err
+
+
+PARSE = """
+import json, sys
+sys.path[:0] = [sys.argv[1], sys.argv[1] + "/third_party"]
+from googlecloudsdk import gcloud_main
+parser = gcloud_main.CreateCLI([]).top_element._parser
+for words in json.load(sys.stdin):
+    try:
+        print(json.dumps(getattr(parser.parse_args(words), "command", None)))
+    except (Exception, SystemExit):
+        print(json.dumps("refused"))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("gcloud"), reason="needs the Google Cloud CLI, which .ci/run installs")
+def test_gclouds_own_parser_takes_every_command(launch, tmp_path):
+    commands = [line[1:] for line in dry_run(launch, "--spot") if line[0] == "gcloud"]
+    [deletion] = [command for command in commands if "delete" in command]
+    commands += [[*deletion, "--async"], [*deletion, "--no-such-flag"]]
+    library = pathlib.Path(shutil.which("gcloud")).resolve().parents[1] / "lib"
+    parsed = subprocess.check_output(
+        [os.environ.get("CLOUDSDK_PYTHON", sys.executable), "-c", PARSE, library],
+        input=json.dumps(commands),
+        text=True,
+        env=os.environ | {"CLOUDSDK_CONFIG": str(tmp_path)},
+    )
+    scripts = [next((w.partition("=")[2] for w in words if w.startswith("--command=")), None) for words in commands]
+    assert [json.loads(line) for line in parsed.splitlines()] == [*scripts[:-1], "refused"]
