@@ -45,7 +45,7 @@ setup(
     ],
     extras_require={
         "tpu": ["jax[tpu]"],
-        "seqio": ["seqio", "tensorflow-datasets"],
+        "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
         "compare": ["bm25s"],
         "test": [
             "bm25s",
@@ -60,6 +60,13 @@ setup(
             "torch",
             "transformers[serving]",
         ],
-        "test-slow": ["gcp-storage-emulator", "ipykernel", "nbclient", "ring-jax[seqio,test]", "xmanager"],
+        "test-slow": [
+            "gcp-storage-emulator",
+            "ipykernel",
+            "nbclient",
+            "ring-jax[seqio,test]",
+            "sentencepiece<0.2.2",  # Newer ones need a protobuf that XManager does not allow.
+            "xmanager",
+        ],
     },
 )

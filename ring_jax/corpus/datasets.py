@@ -81,7 +81,7 @@ class Dataset:
         tasks = [task for task in seqio.get_subtasks(seqio.get_mixture_or_task(self.name)) if self.split in task.splits]
         require(tasks, f"seqio:{self.name} has no split {self.split!r}. Name another with ?split=SPLIT.")
         for task in sorted(tasks, key=lambda task: task.name):
-            for example in task.get_dataset(None, self.split, shuffle=False, seed=0).as_numpy_iterator():
+            for example in task.get_dataset(None, self.split, shuffle=False).as_numpy_iterator():
                 row = {name: value for name, value in example.items() if not name.endswith("_pretokenized")}
                 for name in task.output_features.keys() & row.keys():
                     text = example.get(f"{name}_pretokenized")
