@@ -48,6 +48,9 @@ def devices_of(tpu: Slice) -> Sequence[jax.Device]:
     # Or libtpu would ask the cloud's metadata server where it is, and lock other processes out.
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
+    # Without these it prints errors, though a topology takes nothing from them.
+    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-16")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
     options: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if tpu.chips == 1 else {}
     if tpu.generation.name == "v4":  # On Cloud TPU its two cores are one device.
         options["chip_config_name"] = "megacore"
