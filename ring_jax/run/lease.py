@@ -1,8 +1,8 @@
 """Keeps a second writer out of a run: a file lock in a local folder, and an expiring lease in a bucket."""
 
-import _thread
 import contextlib
 import json
+import os
 import socket
 import threading
 import time
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import filelock
 from etils import epath
 
-from ring_jax.console import say
+from ring_jax.console import console, say
 from ring_jax.errors import RingError
 from ring_jax.storage import is_remote, write_atomically
 
@@ -49,7 +49,6 @@ class _Lease:
     def __init__(self, folder: epath.Path, seconds: float) -> None:
         self._folder, self._seconds = folder, seconds
         self._claim = folder / f"{uuid.uuid4().hex}.json"
-        self.lost = False
 
     def acquire(self) -> None:
         for claim, text in self._others().items():
@@ -58,6 +57,8 @@ class _Lease:
         if others := self._others():
             self.release()
             raise self._taken(min(others.values()))
+        # Like a lock file, this stays, and marks a folder with no manifest yet as a run's.
+        write_atomically(self._folder / "used", "")
 
     def keep(self, until: threading.Event) -> None:
         while not until.wait(self._seconds / _RENEWALS):
@@ -65,9 +66,17 @@ class _Lease:
                 if self._claim.exists():
                     self._write()
                 else:  # A successor has removed it.
-                    self.lost = True
-                    _thread.interrupt_main()
-                    return
+                    return self._give_way()
+
+    def _give_way(self) -> None:
+        """An exception would let a checkpoint that is being written land on the successor's."""
+        try:
+            console.print(
+                f"Error: This process went over {self._seconds:.0f} seconds without renewing its lease on "
+                f"{self._folder.parent}, and another has taken the run over."
+            )
+        finally:
+            os._exit(2)
 
     def release(self) -> None:
         self._claim.unlink(missing_ok=True)
@@ -108,7 +117,7 @@ def _read(claim: epath.Path) -> str | None:
 
 @contextlib.contextmanager
 def leased(folder: epath.Path, seconds: float) -> Iterator[None]:
-    """Renews the lease in the background, and interrupts the main thread if another writer has taken it over."""
+    """Renews the lease in the background, and ends the process if another writer has taken it over."""
     lease, done = _Lease(folder, seconds), threading.Event()
     try:
         lease.acquire()
@@ -118,13 +127,6 @@ def leased(folder: epath.Path, seconds: float) -> Iterator[None]:
     keeper.start()
     try:
         yield
-    except KeyboardInterrupt:
-        if lease.lost:
-            raise RingError(
-                f"This process went over {seconds:.0f} seconds without renewing its lease on {folder.parent}, and "
-                "another has taken the run over."
-            ) from None
-        raise
     finally:
         done.set()
         keeper.join()

@@ -76,7 +76,7 @@ def test_a_run_in_a_bucket_keeps_out_a_second_writer_and_outlives_a_kill(
     with bucket.ring("ask", "gs://bucket/run", "--json", "--gin.Search.max_general_tokens=2", "Why?") as asking:
         assert json.loads(ended(asking)[1])["question"] == "Why?"
 
-    assert not [name for name in bucket.names() if "writer.lock" in name]
+    assert [name for name in bucket.names() if "writer.lock" in name] == ["run/writer.lock/used"]
     bucket.download(tmp_path)
     np.testing.assert_array_equal(weights(tmp_path / "run", base), weights(undisturbed, base))
     assert events(tmp_path / "run/logs/rl", "loss") == events(undisturbed / "logs/rl", "loss")

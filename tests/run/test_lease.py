@@ -19,7 +19,7 @@ def folder(tmp_path):
 def test_a_lease_that_is_renewed_keeps_another_writer_out_and_is_given_back(folder):
     with leased(folder, 3), pytest.raises(RingError, match="Another process"), leased(folder, 3):
         pass
-    assert not list(folder.iterdir())
+    assert [file.name for file in folder.iterdir()] == ["used"]
 
 
 @pytest.mark.parametrize("expires", [-100, 0.2, 1e6], ids=["expired", "about to expire", "from a wrong clock"])
@@ -49,9 +49,14 @@ def test_of_writers_that_start_together_at_most_one_gets_in(folder):
     assert len(inside) <= 1
 
 
-def test_a_writer_whose_lease_was_taken_over_stops(folder):
-    with pytest.raises(RingError, match="taken the run over"), leased(folder, 0.3):
+def test_a_writer_whose_lease_was_taken_over_stops(folder, monkeypatch, capsys):
+    statuses = []
+    monkeypatch.setattr("os._exit", statuses.append)
+    with leased(folder, 0.3):
         for _ in range(3000):
+            if statuses:
+                break
             for claim in folder.glob("*.json"):
                 claim.unlink(missing_ok=True)
             time.sleep(0.01)
+    assert (statuses, "taken the run over" in capsys.readouterr().err) == ([2], True)
