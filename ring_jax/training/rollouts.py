@@ -117,8 +117,9 @@ class Rollouts:
             )
             for i in ours
         ]
-        shares = hosts.exchange(rewards.score(rollouts, self._settings.rewards, self._judge))
-        scores = [score for share in shares for score in share]
+        with hosts.together():  # A judge may fail on one host alone.
+            scored = rewards.score(rollouts, self._settings.rewards, self._judge)
+        scores = [score for share in hosts.exchange(scored) for score in share]
         groups = zip(triples, prompts, chunked(responses, size), chunked(scores, size), strict=True)
         return [_Group(*group, self._settings.min_spread) for group in groups]
 
