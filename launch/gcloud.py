@@ -5,10 +5,10 @@ python launch/gcloud.py --tpu v6e-16 --zone ZONE --project PROJECT --spot -- tra
 
 import argparse
 import contextlib
+import math
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
@@ -18,7 +18,7 @@ from ring_jax.errors import require
 from ring_jax.tpus import Slice
 
 import job
-import sweeps
+import remote
 from job import say
 from queued_resource import RUNNING, QueuedResource, pinned_commit
 
@@ -57,11 +57,11 @@ class Supervisor:
 
     def _attempt(self) -> None:
         resource = self._resource
-        if subprocess.run(resource.create(), check=False).returncode:
+        if subprocess.run(resource.create(int(self._left())), check=False).returncode:
             raise Failed("The queued resource could not be created.")
         self._wait_for_tpu()
         say(f"Installing commit {resource.commit[:12]}.")
-        if self._watch(resource.copy()) or self._watch(resource.install(int(self._left()))):
+        if self._watch(resource.copy()) or self._watch(resource.install()):
             self._blame("Installing failed.")
         if self._watch(resource.start(int(self._left()))):
             self._blame("The job could not be started.")
@@ -142,18 +142,34 @@ class Supervisor:
 
 
 def _output(command: Sequence[str]) -> str | None:
-    """None if it fails. It has its own session, so that a second Ctrl-C cannot stop a deletion."""
+    """None if it fails. It is cut off from the terminal, so that no Ctrl-C or hang-up can stop a deletion."""
     try:
-        return subprocess.check_output(
-            command, stdin=subprocess.DEVNULL, text=True, timeout=_CALL_SECONDS, start_new_session=True
+        ended = subprocess.run(
+            command,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=_CALL_SECONDS,
+            start_new_session=True,
+            check=False,
         )
-    except subprocess.SubprocessError:
+    except subprocess.TimeoutExpired:
         return None
+    if ended.returncode:
+        say(ended.stderr.strip())
+        return None
+    return ended.stdout
 
 
 def _exists(resource: QueuedResource) -> bool | None:
     names = _output(resource.names())
     return None if names is None else resource.name in names.split()
+
+
+def _require_free(resource: QueuedResource) -> None:
+    exists = _exists(resource)
+    require(exists is not None, "gcloud cannot list queued resources. Check the login, --project and --zone.")
+    require(not exists, f"{resource.name} exists already. If nothing uses it: {shlex.join(resource.delete())}")
 
 
 def _print_dry_run(resource: QueuedResource, preparation: job.Command | None, options: argparse.Namespace) -> None:
@@ -162,11 +178,11 @@ def _print_dry_run(resource: QueuedResource, preparation: job.Command | None, op
         "Make sure that the name is free.": [resource.names()],
         "Prepare the data, before a TPU is held.": [["ring", *preparation.words]] if preparation else [],
         "Pack the code.": [resource.pack()],
-        "Ask for the TPU.": [resource.create()],
+        "Ask for the TPU.": [resource.create(seconds)],
         f"Wait until it is ACTIVE, and keep checking every {options.poll_seconds:g} seconds.": [resource.describe()],
         "Install, and start. The limits in seconds fall as the hours are used.": [
             resource.copy(),
-            resource.install(seconds),
+            resource.install(),
             resource.start(seconds),
         ],
         "Follow the logs, and read how the job ended.": [resource.follow(), resource.statuses()],
@@ -199,7 +215,7 @@ def main() -> int:
     tpu, typed = Slice.named(options.tpu), job.typed(options.words)
     require(tpu.generation.runtime, f"Queued resources do not offer {tpu.generation.name}. Use launch/gke.py.")
     require(min(options.max_retries, options.poll_seconds) >= 0, "--max-retries and --poll-seconds cannot be negative.")
-    preparation, commands = sweeps.for_another_machine(typed, options.sweep, options.prepare)
+    preparation, commands = remote.commands(typed, options.sweep, options.prepare, tpu)
     commit = pinned_commit(options.commit, options.dry_run)
     resource = QueuedResource(
         name=job.resource_name(options.name, typed),
@@ -207,6 +223,7 @@ def main() -> int:
         zone=options.zone,
         project=options.project,
         create_flags=[*["--spot"] * options.spot, *options.create_flag],
+        queue_seconds=math.ceil(3600 * options.max_queue_hours),
         commit=commit,
         archive=f"{tempfile.gettempdir()}/ring-jax-{commit[:12]}.tar",
         commands=commands,
@@ -216,13 +233,11 @@ def main() -> int:
         return 0
 
     require(shutil.which("gcloud"), "gcloud is not on the PATH. Install the Google Cloud CLI, and log in.")
-    exists = _exists(resource)
-    require(exists is not None, "gcloud cannot list queued resources. Check the login, --project and --zone.")
-    require(not exists, f"{resource.name} exists already. If nothing uses it: {shlex.join(resource.delete())}")
-    job.prepare_here(preparation)
+    _require_free(resource)
+    if preparation:
+        remote.prepare_here(preparation)
+        _require_free(resource)  # Or a launch that began meanwhile would lose its TPU to this one's teardown.
     subprocess.run(resource.pack(), check=True)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     try:
         Supervisor(resource, options).run()
     except Failed as failure:

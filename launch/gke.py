@@ -6,6 +6,7 @@ With --dry-run, standard output is the manifest, which `kubectl create -f -` tak
 """
 
 import argparse
+import json
 import shlex
 import shutil
 import subprocess
@@ -19,7 +20,7 @@ from ring_jax.errors import require
 from ring_jax.tpus import Slice
 
 import job
-import sweeps
+import remote
 
 _SAVING_SECONDS = 120
 _KEPT_SECONDS = 24 * 3600  # For their logs. Pods that have ended hold no chips.
@@ -40,7 +41,7 @@ def manifest(name: str, tpu: Slice, commands: Sequence[job.Command], options: ar
         "image": options.image,
         # Kubernetes expands $(NAME) in a command, and turns $$ into $.
         "command": ["bash", "-c", script(commands, int(time.time()) + seconds).replace("$", "$$")],
-        "ports": [{"containerPort": port} for port in (8471, 8476)],  # libtpu's, and JAX's coordinator's.
+        "ports": [{"containerPort": 8471}],  # libtpu's.
         "resources": {"limits": {"google.com/tpu": tpu.chips // tpu.hosts}},
     }
     pod = {
@@ -107,21 +108,32 @@ def main() -> int:
     tpu, typed = Slice.named(options.tpu), job.typed(options.words)
     require(options.max_retries >= 0, "--max-retries cannot be negative.")
     job.require_digest(options.image)
-    preparation, commands = sweeps.for_another_machine(typed, options.sweep, options.prepare)
+    preparation, commands = remote.commands(typed, options.sweep, options.prepare, tpu)
     name = job.resource_name(options.name, typed)
     kubectl = ["kubectl", *([f"--context={options.context}"] if options.context else [])]
     create = [*kubectl, "create", "-f", "-"]
+    state = [*kubectl, "get", "jobset", name, "--ignore-not-found", "--output=json"]
+    delete = [*kubectl, "delete", "jobset", name]
     if options.dry_run:
-        job.say("\n".join(["It would run:", *([preparation.line()] if preparation else []), shlex.join(create)]))
+        steps = [shlex.join(state), f"{shlex.join(delete)}  # If it is there, and has ended."]
+        job.say(
+            "\n".join(["It would run:", *steps, *([preparation.line()] if preparation else []), shlex.join(create)])
+        )
         print(yaml.safe_dump(manifest(name, tpu, commands, options), sort_keys=False), end="")
         return 0
     require(shutil.which("kubectl"), "kubectl is not on the PATH. Install it, and get the cluster's credentials.")
-    job.prepare_here(preparation)
+    earlier = subprocess.run(state, stdout=subprocess.PIPE, text=True, check=False)
+    require(earlier.returncode == 0, "kubectl cannot list JobSets. Check --context, and that the cluster has JobSet.")
+    if earlier.stdout.strip():
+        ended = json.loads(earlier.stdout).get("status", {}).get("terminalState")
+        require(ended, f"{name} is running already. To stop it: {shlex.join(delete)}")
+        subprocess.run(delete, check=False)
+    remote.prepare_here(preparation)
     text = yaml.safe_dump(manifest(name, tpu, commands, options))
     if status := subprocess.run(create, input=text, text=True, check=False).returncode:
         return status
     follow = [*kubectl, "logs", "-f", f"--max-log-requests={tpu.hosts}", "-l", f"jobset.sigs.k8s.io/jobset-name={name}"]
-    job.say(f"Follow it with: {shlex.join(follow)}\nStop it with: {shlex.join([*kubectl, 'delete', 'jobset', name])}")
+    job.say(f"Follow it with: {shlex.join(follow)}\nStop it with: {shlex.join(delete)}")
     return 0
 
 

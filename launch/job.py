@@ -1,12 +1,13 @@
-"""What every launcher shares: a `ring` command, checked here so that it cannot fail on a machine that costs money."""
+"""What every launcher shares: a `ring` command as words, the common flags, and how a launcher ends."""
 
 import argparse
+import contextlib
 import dataclasses
 import hashlib
 import pathlib
 import re
 import shlex
-import subprocess
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
@@ -55,51 +56,6 @@ class Command:
         bindings = read_bindings(files, params)
         Settings.from_dict(bindings.changes)
         return bindings.text.splitlines()
-
-
-def for_another_machine(command: Command, prepare: bool) -> tuple[Command | None, Command]:
-    """The command that prepares its data here, if any, and the command as it must be run there."""
-    parsed = command.parsed
-    for name in ("out", "run"):
-        require(
-            not parsed.get(name) or is_remote(parsed[name]),
-            f"{parsed.get(name)} would be on the TPU's own disk, and lost with it. Give a gs:// path.",
-        )
-    require(parsed["command"] != "ask" or parsed["question"] or parsed["file"], "Give `ask` a question or --file.")
-    bindings, files = command.bindings(), parsed.get("gin_files", [])
-    if own := [file for file in files if not is_remote(file) and not _is_shipped(file)]:
-        require(bindings is not None, f"{own[0]} is on this machine. Put it in the bucket with the other gin files.")
-        command = command.minus("--gin_file", "--gin_param", "--gin.").plus(
-            *(f"--gin_param={b}" for b in bindings or ())
-        )
-    preparation = None
-    if parsed["command"] == "train":
-        require(parsed["base"] or parsed["start_from"], "Give the pretrained model as --base.")
-        require(parsed["corpus"] or parsed["data"] or parsed["start_from"], "Give the documents as --corpus or --data.")
-        command = command.plus(f"--stopped-status={STOPPED}")
-        if parsed["corpus"] and (prepare or _is_here(parsed["corpus"]) or _is_here(parsed["questions"])):
-            data = f"{parsed['out'].rstrip('/')}-data"
-            flags = ("--out", "--general", "--data", "--stages", "--from", "--stopped-status")
-            preparation = Command(("prepare", *command.minus(*flags).words[1:], f"--out={data}"))
-            command = command.minus("--corpus", "--questions", "--data").plus(f"--data={data}")
-    for name in ("corpus", "questions", "general", "data", "file", "start_from"):
-        path = command.parsed.get(name)
-        require(not _is_here(path), f"{path} is on this machine. Copy it to a bucket, and give its gs:// path.")
-    base = parsed.get("base") or ""
-    require(
-        not (base.startswith(("/", ".", "~")) or (base and pathlib.Path(base).exists())),
-        f"{base} is on this machine. Give a Hugging Face name, or copy the folder to a bucket.",
-    )
-    return preparation, command
-
-
-def _is_here(path: str | None) -> bool:
-    return bool(path) and not is_remote(str(path)) and not Dataset.parse(path)
-
-
-def _is_shipped(file: str) -> bool:
-    path = pathlib.Path(file)
-    return not path.exists() and (ROOT / "gin" / path).is_file()
 
 
 def needs_seqio(command: Command) -> bool:
@@ -153,16 +109,14 @@ def require_digest(image: str) -> None:
     )
 
 
-def prepare_here(preparation: Command | None) -> None:
-    if preparation and (status := subprocess.run([*RING, *preparation.words], check=False).returncode):
-        sys.exit(status)
-
-
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # A terminal that has closed must not stop a teardown.
+        print(message, file=sys.stderr, flush=True)
 
 
 def run_launcher(main: Callable[[], int]) -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that these tear down too.
+        signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(main())
     except RingError as error:

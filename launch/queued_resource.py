@@ -45,6 +45,7 @@ class QueuedResource:
     zone: str
     project: str
     create_flags: Sequence[str]
+    queue_seconds: int
     commit: str
     archive: str
     commands: Sequence[Command]
@@ -62,7 +63,8 @@ class QueuedResource:
     def pack(self) -> list[str]:
         return ["git", "-C", str(ROOT), "archive", f"--output={self.archive}", self.commit]
 
-    def create(self) -> list[str]:
+    def create(self, seconds: int) -> list[str]:
+        """It carries both time limits, so that they hold even if the launcher dies in the queue."""
         return self._gcloud(
             "queued-resources",
             "create",
@@ -70,6 +72,8 @@ class QueuedResource:
             f"--node-id={self.name}",
             f"--accelerator-type={self.tpu.accelerator_type}",
             f"--runtime-version={self.tpu.generation.runtime}",
+            f"--valid-until-duration={self.queue_seconds}s",
+            f"--metadata=startup-script={_detached(self._self_deletion(seconds), '/dev/null')}",
             *self.create_flags,
         )
 
@@ -87,7 +91,7 @@ class QueuedResource:
     def _self_deletion(self, after: int) -> str:
         return f"sleep {after + _ABANDONED_SECONDS}; {shlex.join(self.delete('--async'))}"
 
-    def install(self, seconds: int) -> list[str]:
+    def install(self) -> list[str]:
         """The image's own Python is too old, so uv fetches this machine's version."""
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
         extras = "tpu,seqio" if any(map(needs_seqio, self.commands)) else "tpu"
@@ -97,7 +101,7 @@ class QueuedResource:
             f"python3 -m uv venv --quiet --python {python} .venv",
             f"python3 -m uv pip install --quiet --python .venv {shlex.join([f'.[{extras}]', *_pinned_dependencies()])}",
         ]
-        return self._on_workers(f"{_detached(self._self_deletion(seconds), '/dev/null')} {' && '.join(steps)}")
+        return self._on_workers(" && ".join(steps))
 
     def start(self, seconds: int) -> list[str]:
         """It outlives the connection. gcloud repeats a command whose connection fails, so it starts only once."""

@@ -7,13 +7,12 @@ import re
 from collections.abc import Sequence
 
 from ring_jax.errors import RingError, require
+from ring_jax.run.manifest import stages_named
 
-import job
 from job import Command
 
 # The sections that come into play after CPT. Points that differ in any other need a CPT each.
 _AFTER_CPT = ("SFT.", "RL.", "RewardWeights.", "Search.", "judge/Endpoint.")
-_OF_THE_DATA = ("DataSettings.", "Teacher.", "teacher/Endpoint.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +31,7 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     early = [axis for axis in axes if not axis[0].startswith(_AFTER_CPT)]
     late = [axis for axis in axes if axis not in early]
     require(not (early and parsed["start_from"]), f"{early and early[0][0]} would change the CPT that --from names.")
-    stages = [name for name in re.findall(r"\w+", (parsed["stages"] or "sft,rl").lower()) if name != "cpt"]
+    stages = [name for name in stages_named(parsed["stages"]) if name != "cpt"]
     require(stages or not late, "With --stages cpt, only settings that change CPT can be swept.")
 
     def run(label: str, bindings: Sequence[str]) -> Command:
@@ -53,16 +52,6 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     for one in everything:
         one.bindings()
     return made
-
-
-def for_another_machine(command: Command, sweep: Sequence[str], prepare: bool) -> tuple[Command | None, list[Command]]:
-    """The command that prepares the data here, if any, and those to run there, one after another."""
-    preparation, command = job.for_another_machine(command, prepare)
-    require(
-        not preparation or not any(text.strip().startswith(_OF_THE_DATA) for text in sweep),
-        "Data that is prepared here cannot follow a sweep of its own settings. Put the corpus in a bucket.",
-    )
-    return preparation, in_order(families(command, sweep))
 
 
 def in_order(made: Sequence[Family]) -> list[Command]:

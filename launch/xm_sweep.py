@@ -15,6 +15,7 @@ from ring_jax.errors import RingError, require
 from ring_jax.tpus import Slice
 
 import job
+import remote
 import sweeps
 
 # XManager 0.8 maps no other TPU to Vertex AI, and its Kubernetes executor has no slices of several hosts.
@@ -76,7 +77,7 @@ def main() -> int:
     if options.tpu:
         _check_reachable(options.tpu)
         job.require_digest(options.image)
-        preparation, commands = sweeps.for_another_machine(typed, options.sweep, options.prepare)
+        preparation, commands = remote.commands(typed, options.sweep, options.prepare)
     else:
         typed.bindings()
         commands = sweeps.in_order(sweeps.families(typed.plus(f"--stopped-status={job.STOPPED}"), options.sweep))
@@ -92,7 +93,7 @@ def main() -> int:
     from xmanager import xm
 
     flags.FLAGS.mark_as_parsed()  # XManager reads flags of its own, whose defaults will do.
-    job.prepare_here(preparation)
+    remote.prepare_here(preparation)
     try:
         asyncio.run(_run(commands, options))
     except (xm.ExperimentUnitError, TimeoutError) as error:

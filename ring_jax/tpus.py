@@ -126,6 +126,10 @@ class Slice:
         return self.chips * self.generation.cores
 
     @property
+    def devices(self) -> int:
+        return self.size if self.generation.name == "tpu7x" else self.chips
+
+    @property
     def hosts(self) -> int:
         return 1 if self.generation.topologies is _FLAT and self.chips <= 8 else self.chips // 4
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from etils import epath
@@ -12,6 +12,15 @@ from ring_jax.storage import write_atomically
 
 FORMAT_VERSION = 1
 STAGES = ("cpt", "sft", "rl")
+
+
+def stages_named(stages: Sequence[str] | str | None) -> tuple[str, ...]:
+    """What --stages asks for, in order."""
+    if stages is None:
+        return STAGES
+    names = {name.strip().lower() for name in (stages.split(",") if isinstance(stages, str) else stages)} - {""}
+    require(names and names <= set(STAGES), f"--stages takes some of {','.join(STAGES)}, not {stages!r}.")
+    return tuple(name for name in STAGES if name in names)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ from ring_jax.corpus.prepared import Prepared
 from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES, differences
+from ring_jax.run.manifest import STAGES, differences, stages_named
 from ring_jax.workflows.loading import stored_base
 from ring_jax.workflows.preparing import checksums
 from ring_jax.workflows.settings import Settings
@@ -114,7 +114,7 @@ class Experiment:
             lambda: checksums(out, corpus=corpus, questions=questions, general=general)
         )
         if data:
-            inputs, settings = _taken_from(Prepared(data), inputs, settings)
+            inputs, settings = taken_from(Prepared(data), inputs, settings)
         elif corpus and not resuming:
             hosts.on_primary(lambda: _read_through(corpus, questions))
         inputs["from"] = parent and parent.stage
@@ -149,7 +149,7 @@ def _refuse(conflicts: Iterable[str], message: str) -> None:
     require(not lines, "\n  ".join([message, *lines]))
 
 
-def _taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
+def taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
     """Prepared data brings its own checksums and settings. Those that the user also gave must agree with them."""
     made_from = data.report["provenance"]
     files = {name: made_from.get(name) for name in ("corpus", "questions")}
@@ -170,9 +170,8 @@ def _is_empty(path: epath.Path) -> bool:
 def _wanted_stages(stages: Sequence[str] | str | None, done: Sequence[str], parent: Parent | None) -> tuple[str, ...]:
     if stages is None:
         return STAGES
-    names = {name.strip().lower() for name in (stages.split(",") if isinstance(stages, str) else stages)} - {""}
-    require(names and names <= set(STAGES), f"--stages takes some of {','.join(STAGES)}, not {stages!r}.")
-    for name in sorted(names):
+    names = stages_named(stages)
+    for name in names:
         require(
             not parent or name not in parent.inherited, f"{name} comes from the parent run. Leave it out of --stages."
         )
@@ -181,4 +180,4 @@ def _wanted_stages(stages: Sequence[str] | str | None, done: Sequence[str], pare
                 earlier in (*names, *done),
                 f"{name} needs {earlier} first. Add it to --stages, or give --from RUN:{earlier}.",
             )
-    return tuple(name for name in STAGES if name in names)
+    return names

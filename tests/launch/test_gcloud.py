@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from ring_jax import RingError
 from ring_jax.cli import arguments
 from ring_jax.workflows.gin_config import configure
 
@@ -102,6 +103,20 @@ def test_ctrl_c_tears_down(cloud, monkeypatch):
     assert (cloud.run(["never WAITING_FOR_RESOURCES"])[0], cloud.count("create"), cloud.held) == (130, 1, False)
 
 
+def test_a_closed_terminal_does_not_stop_the_teardown(cloud, monkeypatch):
+    def hang_up(*_, **__):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("job.print", hang_up, raising=False)
+    assert (cloud.run(["never FAILED"])[0], cloud.count("create"), cloud.held) == (1, 1, False)
+
+
+def test_the_request_carries_its_own_limits(launch):
+    [create] = [line for line in dry_run(launch, "--max-hours=1", "--max-queue-hours=2") if "create" in line]
+    assert "--valid-until-duration=7200s" in create
+    assert "sleep 5400; gcloud compute tpus queued-resources delete" in " ".join(create)
+
+
 def test_a_tpu_that_cannot_be_deleted_is_reported(cloud):
     (cloud.folder / "undeletable").touch()
     status, _, err = cloud.run(["never FAILED"], "--poll-seconds=0")
@@ -142,6 +157,20 @@ def test_a_local_corpus_is_prepared_before_a_tpu_is_asked_for(launch, program, i
     assert not (tmp_path / "contacted").exists()
 
 
+def test_data_from_an_earlier_launch_is_never_replaced(launch, streams, inputs, tmp_path):
+    from job import Command
+    from remote import prepare_here
+
+    report = pathlib.Path(streams.data.folder, "report.json")
+    written = report.stat().st_mtime_ns
+    preparation = Command(("prepare", f"--corpus={inputs['corpus']}", f"--out={report.parent}"))
+    prepare_here(preparation)
+    (tmp_path / "edited.txt").write_text("Another text.")
+    with pytest.raises(RingError, match="not prepared from this --corpus"):
+        prepare_here(preparation.plus(f"--corpus={tmp_path / 'edited.txt'}"))
+    assert report.stat().st_mtime_ns == written
+
+
 @pytest.mark.parametrize(
     ("flags", "words", "message"),
     [
@@ -150,6 +179,11 @@ def test_a_local_corpus_is_prepared_before_a_tpu_is_asked_for(launch, program, i
         ([], ["--general", "mine.jsonl"], "on this machine"),
         ([], ["--base", "./model"], "on this machine"),
         ([], ["--epochs=3"], "--epochs"),
+        ([], ["--out", "gs://b/"], "gs://BUCKET/FOLDER"),
+        ([], ["--out", "gcs://b/run"], "gs://BUCKET/FOLDER"),
+        ([], ["--stages=sft,rll"], "--stages takes"),
+        ([], ["--gin.MESH={'fsdp': 5}"], "4 devices"),
+        (["--tpu=v5e-16"], ["--gin.Teacher.kind=base"], "Add --prepare"),
         (["--tpu=tpu7x-8"], [], "launch/gke.py"),
         (["--tpu=v5e-12"], [], "sizes of v5e"),
         (["--commit=no-such-thing"], [], "not a commit"),

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 IMAGE = "example.invalid/ring@sha256:" + "0" * 64
-TRAIN = ["train", "--data=gs://b/data", "--base=Qwen/Qwen3-8B", "--out=gs://b/$(run) 'a' $$", "--gin.MESH={'fsdp': 16}"]
+TRAIN = ["train", "--data=gs://b/data", "--base=Qwen/Qwen3-8B", "--out=gs://b/$(run) 'a' $$", "--gin.MESH={'fsdp': 8}"]
 
 
 @pytest.fixture
@@ -66,6 +66,20 @@ def test_sigterm_reaches_ring_and_only_that_status_earns_a_restart(manifest, pro
 def test_the_hours_are_capped(manifest, program):
     program("ring", "#!/bin/sh\nexec sleep 600")
     assert subprocess.run(container_command(manifest("--max-hours=0.0001")), check=False).returncode == 124
+
+
+@pytest.mark.parametrize(
+    ("earlier", "status", "verbs"),
+    [
+        ("", 0, "get create"),
+        ('{"status": {"terminalState": "Failed"}}', 0, "get delete create"),
+        ('{"status": {"restarts": 1}}', 2, "get"),
+    ],
+)
+def test_an_earlier_launch_is_replaced_only_once_it_has_ended(launch, program, tmp_path, earlier, status, verbs):
+    program("kubectl", f"#!/bin/sh\necho $1 >> {tmp_path / 'verbs'}\ntest $1 != get || echo '{earlier}'")
+    assert launch("gke.py", "--tpu=tpu7x-16", "--image", IMAGE, "--", *TRAIN)[0] == status
+    assert (tmp_path / "verbs").read_text().split() == verbs.split()
 
 
 def test_an_image_must_be_pinned(launch, program):

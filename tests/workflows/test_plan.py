@@ -39,6 +39,7 @@ def devices(name):
 )
 def test_a_name_gives_the_compilers_devices(name, count, hosts):
     tpu = Slice.named(name)
+    assert tpu.devices == count
     assert (len(devices(name)), tpu.hosts, generation_of(devices(name)[0].device_kind)) == (
         count,
         hosts,
