@@ -1,8 +1,9 @@
 # Each target does its own set-up, in .venv.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-newest lint
 
 demo: .venv/installed
 	$(BIN)/ring demo
@@ -10,8 +11,15 @@ demo: .venv/installed
 test: .venv/installed-for-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-slow: .venv/installed-for-tests
-	$(BIN)/pytest -m slow
+test-slow: .venv/installed-for-slow-tests
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
+
+# The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --editable '.[tpu]' jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pytest -n 2 --dist loadfile -m "not slow" \
+		tests/training/test_step.py tests/workflows/test_trained_run.py tests/pallas_kernels tests/workflows/test_plan.py
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -32,3 +40,8 @@ $(BIN)/pip:
 	@echo "Installing ring-jax, PyTorch and the TPU compiler into .venv (several GB; a few minutes)."
 	$(BIN)/pip install --quiet --editable '.[test]'
 	@touch $@ .venv/installed
+
+.venv/installed-for-slow-tests: .venv/installed-for-tests
+	@echo "Installing SeqIO, TensorFlow, XManager and Jupyter's kernel into .venv."
+	$(BIN)/pip install --quiet --editable '.[test-slow]'
+	@touch $@
