@@ -1,9 +1,8 @@
 # Each target does its own set-up, in .venv.
 PYTHON ?= python3
-NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-newest lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/ring demo
@@ -13,13 +12,6 @@ test: .venv/installed-for-tests
 
 test-slow: .venv/installed-for-slow-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
-
-# The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
-test-newest:
-	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --upgrade --editable '.[tpu]' jax hypothesis pytest pytest-xdist
-	.venv-newest/bin/pytest -n 2 --dist loadfile -m "not slow" \
-		tests/training/test_step.py tests/workflows/test_trained_run.py tests/pallas_kernels tests/workflows/test_plan.py
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

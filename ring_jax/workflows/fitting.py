@@ -41,7 +41,7 @@ def _meshes(settings: Settings, arch: Architecture, devices: int) -> list[dict[s
 
 
 def estimated_bytes(settings: Settings, arch: Architecture, hardware: Hardware) -> float:
-    """A device's peak in the largest stage. The factors are fitted to what the TPU compiler reports."""
+    """A device's peak in the largest stage. It is a rough count: `plan` has the compiler's figure."""
     assert hardware.mesh is not None and hardware.device_tokens
     experts, width = settings.experts, 4 if hardware.dtype == "float32" else 2
     fsdp, expert, tensor = (max(hardware.mesh.get(axis, 1), 1) for axis in ("fsdp", "expert", "tensor"))
