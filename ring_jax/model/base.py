@@ -14,6 +14,7 @@ from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
+from ring_jax.storage import is_remote
 
 _SMALL_FILES = ("*.json", "*.jinja")
 _WEIGHT_FILES = ("model*.safetensors",)
@@ -39,7 +40,7 @@ class Base:
 
     @classmethod
     def _fetch(cls, name: str, revision: str | None, patterns: Sequence[str]) -> Self:
-        if "://" in name:
+        if is_remote(name):
             return cls(name, None, _local_copy(epath.Path(name), patterns))
         folder = pathlib.Path(name).expanduser().resolve()
         if folder.is_dir():

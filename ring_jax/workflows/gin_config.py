@@ -14,6 +14,7 @@ import gin.config_parser as config_parser
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.storage import is_remote
 from ring_jax.workflows.settings import Settings
 
 # Each name that a binding can have, with its place in `Settings`.
@@ -97,9 +98,7 @@ def read_bindings(files: Sequence[epath.PathLike] = (), params: Sequence[str] = 
 
 def _file_statements(name: epath.PathLike, folders: tuple[epath.Path, ...]) -> Iterator[tuple[str, Any]]:
     places = (
-        [epath.Path(name)]
-        if "://" in str(name)
-        else [folder / name for folder in (*folders, _SHIPPED, _SHIPPED.parent)]
+        [epath.Path(name)] if is_remote(name) else [folder / name for folder in (*folders, _SHIPPED, _SHIPPED.parent)]
     )
     path = next((epath.Path(place) for place in places if place.exists() and not place.is_dir()), None)
     if path is None:
