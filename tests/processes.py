@@ -32,9 +32,13 @@ def train_words(base_folder, inputs, out, *more):
 
 
 def environment(**more):
-    """The processes share the tests' compilation cache."""
-    cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
-    return os.environ | cache | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"} | more
+    """The processes share the tests' compilation cache, and find this Python's commands, such as tensorboard."""
+    shared = {
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+    }
+    return os.environ | shared | more
 
 
 @contextlib.contextmanager
