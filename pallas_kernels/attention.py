@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
@@ -14,6 +15,9 @@ from pallas_kernels.schedule import needed_tiles
 from pallas_kernels.tile import LANES, KernelConfig, stack_tokens
 
 _MAX_DEFAULT_BLOCK = 512
+# These two keep a kernel within the 16 MiB of VMEM that every TPU gives it.
+_TEAM_ELEMENTS = 4 * 512 * 128
+_WINDOW_ELEMENTS = 4096 * 128
 
 
 @functools.partial(jax.jit, static_argnames=("sealed", "interpret", "shared_prefix", "block_size"))
@@ -46,6 +50,7 @@ def dual_causal_attention(
         shared_prefix: How many positions at the start of every row are visible to all later tokens, whatever their
             segment. Give them an id of their own: with an example's id they would also see its context.
         block_size: The side of a tile, a multiple of 128. By default at most 512, and chosen to need little padding.
+            Rows of short examples are quicker at 256.
 
     Raises:
         ValueError: If shapes or dtypes do not fit together, or a setting is out of range.
@@ -58,8 +63,12 @@ def dual_causal_attention(
         block_size = _default_block_size(length)
     if block_size <= 0 or block_size % LANES:
         raise ValueError(f"block_size must be a positive multiple of {LANES}, got {block_size}.")
-    config = KernelConfig(MaskRule(sealed, shared_prefix), block_size, interpret)
-    padded = _round_up(length, block_size)
+    blocks, group, elements = pl.cdiv(length, block_size), heads // k.shape[2], block_size * _round_up(dim, LANES)
+    room = max(1, _TEAM_ELEMENTS * 2 // q.dtype.itemsize // elements)
+    heads_at_once = max(n for n in range(1, room + 1) if group % n == 0)
+    window = pl.cdiv(blocks, pl.cdiv(blocks, max(1, _WINDOW_ELEMENTS // elements)))
+    config = KernelConfig(MaskRule(sealed, shared_prefix), block_size, interpret, heads_at_once, window)
+    padded = _round_up(blocks, window) * block_size
 
     def pad(x: Array) -> Array:
         return jnp.pad(x, [(0, 0), (0, padded - length)] + [(0, 0)] * (x.ndim - 2))

@@ -1,164 +1,74 @@
-"""The backward kernels: one gathers dq for each query block, the other dk and dv for each key block.
+"""The backward kernel. It rebuilds each tile's weights once, from the saved log-sum-exp, for all three gradients.
 
-Both rebuild a tile's weights from the saved log-sum-exp.
+A query block's dq stays in VMEM while its tiles are visited. dk and dv stay there for a whole *window* of keys, which
+for most rows is all of them. A longer row is cut into several windows, and each adds a part to dq.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
-from pallas_kernels.mask import MaskRule
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, kv_head_of, masked_scores, matmul
+from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, matmul, visible_in_tile
 
 
 class _Operands(NamedTuple):
-    """What both kernels read: whole arrays outside a kernel, and refs to one head's block inside it."""
+    """Whole arrays outside the kernel, and refs to a block of a few heads inside it."""
 
-    q: Float[Array, "*heads query dim"]
+    q: Float[Array, "heads query dim"]
     k: Float[Array, "*kv_heads key dim"]
     v: Float[Array, "*kv_heads key dim"]
-    d_out: Float[Array, "*heads query dim"]
-    logsumexp: Float[Array, "*heads 1 query"]
-    delta: Float[Array, "*heads 1 query"]
+    d_out: Float[Array, "heads query dim"]
+    logsumexp: Float[Array, "heads 1 query"]
+    delta: Float[Array, "heads 1 query"]
     query_tokens: Int[Array, "field query"]
     key_tokens: Int[Array, "key field"]
 
 
-def _operand_specs(operands: _Operands, block: int, locate: Callable[..., tuple[Any, Any, Any]]) -> _Operands:
-    """Block specs for the operands, given a map from a grid point to its (head, query block, key block)."""
-    heads, _, dim = operands.q.shape
-    group = heads // operands.k.shape[0]
-
-    def spec(shape: tuple[int | None, ...], index: Callable[..., tuple[Any, ...]]) -> Any:
-        return pl.BlockSpec(shape, lambda *point: index(*locate(*point)))
-
-    per_query = spec((None, block, dim), lambda head, query, key: (head, query, 0))
-    per_key = spec((None, block, dim), lambda head, query, key: (kv_head_of(head, group), key, 0))
-    statistic = spec((None, 1, block), lambda head, query, key: (head, 0, query))
-    return _Operands(
-        q=per_query,
-        k=per_key,
-        v=per_key,
-        d_out=per_query,
-        logsumexp=statistic,
-        delta=statistic,
-        query_tokens=spec((TOKEN_FIELDS, block), lambda head, query, key: (0, query)),
-        key_tokens=spec((block, TOKEN_FIELDS), lambda head, query, key: (key, 0)),
-    )
-
-
-def _tile(refs: _Operands, rule: MaskRule) -> tuple[Float[Array, "key query"], Float[Array, "key query"]]:
-    """A tile's softmax weights, and the gradient of its scaled scores, in the operands' dtype."""
-    scores = masked_scores(refs.q[...], refs.k[...], refs.query_tokens[...], refs.key_tokens[...], rule)
-    weights = jnp.exp(scores - refs.logsumexp[...])
-    d_weights = matmul(refs.v[...], refs.d_out[...], contract=(1, 1))
-    d_scores = weights * (d_weights - refs.delta[...])
-    return weights.astype(refs.q.dtype), d_scores.astype(refs.q.dtype)
-
-
-def _dq_kernel(
+def _kernel(
     schedule: Schedule,
+    is_first_visit: Int[Array, " step"],
     refs: _Operands,
-    dq_ref: Float[Array, "block dim"],
-    acc_ref: Float[Array, "dim block"],
+    dq_ref: Float[Array, "heads block dim"],
+    dk_ref: Float[Array, "window block dim"],
+    dv_ref: Float[Array, "window block dim"],
+    acc_ref: Float[Array, "heads dim block"],
     *,
-    rule: MaskRule,
+    config: KernelConfig,
 ) -> None:
     step, steps = pl.program_id(1), pl.num_programs(1)
+    keys = lax.rem(schedule.inner[step], jnp.int32(config.window))
 
     @pl.when(schedule.opens(step))
-    def start() -> None:
+    def start_queries() -> None:
         acc_ref[...] = jnp.zeros(acc_ref.shape, jnp.float32)
 
-    d_scores = _tile(refs, rule)[1]
-    acc_ref[...] += matmul(refs.k[...], d_scores, contract=(0, 0))
+    @pl.when(is_first_visit[step] != 0)
+    def start_keys() -> None:
+        dk_ref[keys] = dv_ref[keys] = jnp.zeros(refs.k.shape, jnp.float32)
+
+    k, v = refs.k[...], refs.v[...]
+    visible = visible_in_tile(refs.query_tokens[...], refs.key_tokens[...], config.rule)
+    dk, dv = dk_ref[keys], dv_ref[keys]
+    for head in range(config.heads_at_once):
+        q, d_out = refs.q[head], refs.d_out[head]
+        weights = jnp.exp(masked_scores(q, k, visible) - refs.logsumexp[head])
+        d_scores = (weights * (matmul(v, d_out, contract=(1, 1)) - refs.delta[head])).astype(q.dtype)
+        acc_ref[head] += matmul(k, d_scores, contract=(0, 0))
+        dk += matmul(d_scores, q)
+        dv += matmul(weights.astype(q.dtype), d_out)
+    dk_ref[keys], dv_ref[keys] = dk, dv
 
     @pl.when(schedule.closes(step, steps))
-    def finish() -> None:
-        dq_ref[...] = (acc_ref[...] * dq_ref.shape[-1] ** -0.5).T.astype(dq_ref.dtype)
-
-
-def _dkv_kernel(
-    schedule: Schedule,
-    refs: _Operands,
-    dk_ref: Float[Array, "block dim"],
-    dv_ref: Float[Array, "block dim"],
-    dk_acc_ref: Float[Array, "block dim"],
-    dv_acc_ref: Float[Array, "block dim"],
-    *,
-    rule: MaskRule,
-) -> None:
-    step, steps = pl.program_id(1), pl.num_programs(1)
-    member, group = pl.program_id(2), pl.num_programs(2)
-
-    @pl.when(schedule.opens(step) & (member == 0))
-    def start() -> None:
-        dk_acc_ref[...] = jnp.zeros(dk_acc_ref.shape, jnp.float32)
-        dv_acc_ref[...] = jnp.zeros(dv_acc_ref.shape, jnp.float32)
-
-    weights, d_scores = _tile(refs, rule)
-    dk_acc_ref[...] += matmul(d_scores, refs.q[...])
-    dv_acc_ref[...] += matmul(weights, refs.d_out[...])
-
-    @pl.when(schedule.closes(step, steps) & (member == group - 1))
-    def finish() -> None:
-        dk_ref[...] = (dk_acc_ref[...] * dk_ref.shape[-1] ** -0.5).astype(dk_ref.dtype)
-        dv_ref[...] = dv_acc_ref[...].astype(dv_ref.dtype)
-
-
-def _dq(operands: _Operands, needed: Bool[Array, "batch query_block key_block"], config: KernelConfig) -> Array:
-    heads, _, dim = operands.q.shape
-    schedule, steps = list_tiles(needed)
-    specs = _operand_specs(operands, config.block_size, lambda head, step, s: (head, s.outer[step], s.inner[step]))
-    return pl.pallas_call(
-        functools.partial(_dq_kernel, rule=config.rule),
-        out_shape=jax.ShapeDtypeStruct(operands.q.shape, operands.q.dtype),
-        grid_spec=pltpu.PrefetchScalarGridSpec(
-            num_scalar_prefetch=1,
-            grid=(heads, steps),
-            in_specs=[specs],
-            out_specs=specs.q,
-            scratch_shapes=[pltpu.VMEM((dim, config.block_size), jnp.float32)],
-        ),
-        compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
-        interpret=config.interpret,
-        name="dual_causal_attention_dq",
-    )(schedule, operands)
-
-
-def _dkv(
-    operands: _Operands, needed: Bool[Array, "batch query_block key_block"], config: KernelConfig
-) -> tuple[Array, Array]:
-    kv_heads, _, dim = operands.k.shape
-    group = operands.q.shape[0] // kv_heads
-    schedule, steps = list_tiles(needed.mT)
-    # The query heads that share a key head are the innermost grid axis, so their gradients are summed in VMEM.
-    specs = _operand_specs(
-        operands,
-        config.block_size,
-        lambda kv_head, step, member, s: (kv_head * group + member, s.inner[step], s.outer[step]),
-    )
-    return pl.pallas_call(
-        functools.partial(_dkv_kernel, rule=config.rule),
-        out_shape=(jax.ShapeDtypeStruct(operands.k.shape, operands.k.dtype),) * 2,
-        grid_spec=pltpu.PrefetchScalarGridSpec(
-            num_scalar_prefetch=1,
-            grid=(kv_heads, steps, group),
-            in_specs=[specs],
-            out_specs=(specs.k, specs.v),
-            scratch_shapes=[pltpu.VMEM((config.block_size, dim), jnp.float32)] * 2,
-        ),
-        compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary", "arbitrary")),
-        interpret=config.interpret,
-        name="dual_causal_attention_dkv",
-    )(schedule, operands)
+    def finish_queries() -> None:
+        for head in range(config.heads_at_once):
+            dq_ref[head] = (acc_ref[head] * k.shape[-1] ** -0.5).T.astype(dq_ref.dtype)
 
 
 def backward(
@@ -173,7 +83,53 @@ def backward(
     config: KernelConfig,
 ) -> tuple[Float[Array, "heads token dim"], Float[Array, "kv_heads token dim"], Float[Array, "kv_heads token dim"]]:
     """The gradients of q, k and v."""
+    (heads, length, dim), (batch, blocks, _) = q.shape, needed.shape
+    block, together, windows = config.block_size, config.heads_at_once, blocks // config.window
+    teams = heads // together
+    # Each window of each row is scheduled like a row of its own.
+    needed = needed.reshape(batch, blocks, windows, -1).swapaxes(1, 2).reshape(batch * windows, blocks, -1)
+    schedule, steps = list_tiles(needed)
+    first_visitor = needed.argmax(1).ravel()
+    is_first_visit = (first_visitor[schedule.inner] == schedule.outer % blocks).astype(jnp.int32)
+
+    def spec(shape: tuple[int | None, ...], index: Any) -> pl.BlockSpec:
+        def locate(team: Array, step: Array, tiles: Schedule, _: Array) -> tuple:
+            part = tiles.outer[step]
+            query = divide(part, windows * blocks) * blocks + lax.rem(part, jnp.int32(blocks))
+            return index(team, query, tiles.inner[step], part)
+
+        return pl.BlockSpec(shape, locate)
+
+    per_query = spec((together, block, dim), lambda team, query, key, part: (team, query, 0))
+    per_key = spec((None, block, dim), lambda team, query, key, part: (divide(team, teams // len(k)), key, 0))
+    statistic = spec((together, 1, block), lambda team, query, key, part: (team, 0, query))
+    query_tokens = spec((TOKEN_FIELDS, block), lambda team, query, key, part: (0, query))
+    key_tokens = spec((block, TOKEN_FIELDS), lambda team, query, key, part: (key, 0))
+    per_part = spec((together, block, dim), lambda team, query, key, part: (team, part, 0))
+    per_window = spec(
+        (None, config.window, block, dim), lambda team, query, key, part: (team, divide(key, config.window), 0, 0)
+    )
     # The softmax gradient needs each query's sum of `weights * d_weights` over all keys, which equals this.
     delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1)[:, None, :]
-    operands = _Operands(q, k, v, d_out, logsumexp, delta, tokens, tokens.T)
-    return _dq(operands, needed, config), *_dkv(operands, needed, config)
+    by_team = jax.ShapeDtypeStruct((teams, batch * blocks, block, dim), jnp.float32)
+    specs = per_query, per_key, per_key, per_query, statistic, statistic, query_tokens, key_tokens
+    dq, dk, dv = pl.pallas_call(
+        functools.partial(_kernel, config=config),
+        out_shape=(jax.ShapeDtypeStruct((heads, windows * length, dim), q.dtype), by_team, by_team),
+        grid_spec=pltpu.PrefetchScalarGridSpec(
+            num_scalar_prefetch=2,
+            grid=(teams, steps),
+            in_specs=[_Operands._make(specs)],
+            out_specs=(per_part, per_window, per_window),
+            scratch_shapes=[pltpu.VMEM((together, dim, block), jnp.float32)],
+        ),
+        compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
+        interpret=config.interpret,
+        name="dual_causal_attention_backward",
+    )(schedule, is_first_visit, _Operands(q, k, v, d_out, logsumexp, delta, tokens, tokens.T))
+
+    if windows > 1:  # A part with no tile was never written.
+        written = needed.any(-1).reshape(batch, windows, blocks, 1, 1)
+        dq = jnp.where(written, dq.reshape(heads, batch, windows, blocks, block, dim), 0).sum(2).reshape(q.shape)
+    dk, dv = (x.reshape(len(k), -1, length, dim).sum(1) for x in (dk, dv))
+    return dq, (dk * dim**-0.5).astype(k.dtype), dv.astype(v.dtype)

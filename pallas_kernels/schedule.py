@@ -59,6 +59,6 @@ def needed_tiles(tokens: Tokens, rule: MaskRule, block_size: int) -> Bool[Array,
 
 def list_tiles(needed: Bool[Array, "batch outer inner"]) -> tuple[Schedule, Int[Array, ""]]:
     """The schedule that visits the marked tiles, and its number of steps. Entries past that number are never read."""
-    blocks_per_row = needed.shape[1]
+    _, outers, inners = needed.shape
     row, outer, inner = (index.astype(jnp.int32) for index in jnp.nonzero(needed, size=needed.size))
-    return Schedule(row * blocks_per_row + outer, row * blocks_per_row + inner), needed.sum(dtype=jnp.int32)
+    return Schedule(row * outers + outer, row * inners + inner), needed.sum(dtype=jnp.int32)

@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental.pallas import tpu as pltpu
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.mask import MaskRule, Tokens
 
@@ -20,12 +20,15 @@ class KernelConfig:
     rule: MaskRule
     block_size: int
     interpret: bool | pltpu.InterpretParams
+    heads_at_once: int
+    """The query heads in a *team*, which one grid step serves. They share a key head, and so the tile's mask."""
+    window: int
+    """How many blocks of keys have their gradients in VMEM at once."""
 
 
-def kv_head_of(head: Int[Array, ""], group: int) -> Int[Array, ""]:
-    """The key and value head that serves a query head."""
+def divide(index: Int[Array, ""], divisor: int) -> Int[Array, ""]:
     # Not `//`: its sign correction asks for the local chip's generation, which fails when compiling without a TPU.
-    return lax.div(head, jnp.int32(group))
+    return lax.div(index, jnp.int32(divisor))
 
 
 def stack_tokens(tokens: Tokens) -> Int[Array, "field token"]:
@@ -33,21 +36,23 @@ def stack_tokens(tokens: Tokens) -> Int[Array, "field token"]:
     return jnp.stack([field.reshape(-1).astype(jnp.int32) for field in tokens])
 
 
-def masked_scores(
-    q: Float[Array, "query dim"],
-    k: Float[Array, "key dim"],
-    query_tokens: Int[Array, "field query"],
-    key_tokens: Int[Array, "key field"],
-    rule: MaskRule,
-) -> Float[Array, "key query"]:
-    """A tile of scaled scores, -inf where hidden.
+def visible_in_tile(
+    query_tokens: Int[Array, "field query"], key_tokens: Int[Array, "key field"], rule: MaskRule
+) -> Bool[Array, "key query"]:
+    """A tile's mask.
 
     Queries run along the lanes. The softmax then reduces over sublanes, which is cheaper, and its statistics are rows,
     which take no padding. The keys' tokens come already transposed, to match.
     """
     query = Tokens(query_tokens[0:1], query_tokens[1:2], query_tokens[2:3] != 0)
     key = Tokens(key_tokens[:, 0:1], key_tokens[:, 1:2], key_tokens[:, 2:3] != 0)
-    return jnp.where(rule.visible(query, key), matmul(k, q, contract=(1, 1)) * q.shape[-1] ** -0.5, -jnp.inf)
+    return rule.visible(query, key)
+
+
+def masked_scores(
+    q: Float[Array, "query dim"], k: Float[Array, "key dim"], visible: Bool[Array, "key query"]
+) -> Float[Array, "key query"]:
+    return jnp.where(visible, matmul(k, q, contract=(1, 1)) * q.shape[-1] ** -0.5, -jnp.inf)
 
 
 def matmul(

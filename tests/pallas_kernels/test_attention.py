@@ -90,6 +90,16 @@ def test_default_block_size_fits_any_length(length):
     assert_close(actual, output_and_gradients(reference_attention, inputs, layout))
 
 
+@pytest.mark.parametrize("interpret", [True, pltpu.InterpretParams()], ids=["quick", "bounds"])
+def test_a_row_of_several_windows_and_a_group_of_several_teams(monkeypatch, interpret):
+    monkeypatch.setattr("pallas_kernels.attention._WINDOW_ELEMENTS", 2 * 128 * 128)
+    monkeypatch.setattr("pallas_kernels.attention._TEAM_ELEMENTS", 2 * 128 * 128)
+    layout = packed(300, [(20, 30), (100, 140)], [(60, 68), (100, 0)])
+    inputs = arrays(layout)
+    actual = output_and_gradients(interpreted, inputs, layout, interpret=interpret)
+    assert_close(actual, output_and_gradients(reference_attention, inputs, layout))
+
+
 def test_bfloat16_stays_close_to_float32():
     inputs = arrays(PACKED, dim=64, dtype=jnp.bfloat16)
     actual = output_and_gradients(interpreted, inputs, PACKED)
