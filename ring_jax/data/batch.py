@@ -29,6 +29,8 @@ class Batch(struct.PyTreeNode):
     route_weights: Float[Array, "*microbatch row length"]
     advantages: Float[Array, "*microbatch row length"] | None = None
     old_log_probs: Float[Array, "*microbatch row length"] | None = None
+    below_experts: Float[Array, "*microbatch row length embed"] | None = None
+    """The states that reach the first layer with experts, where they have been cached."""
     shared_prefix: int = struct.field(pytree_node=False, default=0)
     """How many tokens at the start of each row are the template's opening, which all its examples see."""
 

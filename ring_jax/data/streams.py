@@ -84,6 +84,11 @@ class Streams:
                 parts.append(Stream(items, indices.epoch))
         return mix(*parts)
 
+    def unit_views(self, views: Views) -> list[Example]:
+        """Every view of every unit, once."""
+        blocks = [self.chat.encode(markup.retrieval_block(unit)) for unit in self.data.units]
+        return [examples.dca_view(block, alpha, 1.0, 1) for alpha, _ in views for block in blocks]
+
     def _probes(self, units: np.ndarray, salt: int, each: float) -> Stream:
         indices = self._shuffled(units, salt, each)
         return Stream(

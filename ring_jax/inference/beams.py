@@ -98,7 +98,7 @@ def find_openings(
     is_complete: Callable[[tuple[int, ...]], bool],
 ) -> list[list[Opening]]:
     """The best `width` openings for each prompt, best first. Every prompt ends with `block_start`."""
-    mesh = model.execution.mesh
+    model, mesh = model.for_decoding(), model.execution.mesh
     asked, bare = Prompts.pad(prompts, mesh), Prompts.pad([[*template_opening, *block_start]] * len(prompts), mesh)
     trees, choices = _start(model, asked, bare, np.int32(len(template_opening)), width, steps)
     live = [[Opening()] for _ in prompts]

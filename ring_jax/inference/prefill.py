@@ -39,8 +39,8 @@ class Prompts(struct.PyTreeNode):
     valid: Bool[Array, "batch length"]
 
     @classmethod
-    def pad(cls, prompts: Sequence[Sequence[int]], mesh: Mesh) -> Self:
-        tokens = np.full((padded_rows(len(prompts), mesh), bucket(max(map(len, prompts)))), -1, np.int32)
+    def pad(cls, prompts: Sequence[Sequence[int]], mesh: Mesh, least: int = 0) -> Self:
+        tokens = np.full((padded_rows(len(prompts), mesh), bucket(max(least, *map(len, prompts)))), -1, np.int32)
         for row, prompt in zip(tokens, prompts, strict=False):
             row[len(row) - len(prompt) :] = prompt
         return cls(put_rows(tokens.clip(0), mesh), put_rows(tokens >= 0, mesh))

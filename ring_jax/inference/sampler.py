@@ -62,7 +62,9 @@ def advance(
             key = jax.random.fold_in(jax.random.key(seed), state.step)
             token = jax.random.categorical(key, logits / temperature)
         else:
-            token = logits.argmax(-1)
+            # `argmax`, in two passes that a CPU can vectorise.
+            is_best = logits == logits.max(-1, keepdims=True)
+            token = jnp.where(is_best, jnp.arange(logits.shape[-1]), logits.shape[-1] - 1).min(-1)
         output = state.output.at[:, state.step].set(jnp.where(state.done, -1, token))
         held = jnp.all(output[:, : len(hold_after)] == hold_after, axis=1) & (len(hold_after) > 0)
         slot = state.cache.slot
@@ -99,6 +101,7 @@ def generate(
     bonuses: Sequence[Mapping[int, float]] = (),
     temperature: float = 0.0,
     seed: int = 0,
+    pad_to: int = 0,
     watch: Callable[[list[list[int]]], bool | None] | None = None,
 ) -> list[list[int]]:
     """Continues the prompts, as one batch. A continuation that stopped ends with its stop token.
@@ -107,10 +110,11 @@ def generate(
         routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
         hold_after: a continuation that opens with these tokens stays with the Knowledge Experts from the last one on.
         bonuses: for each prompt, what some tokens gain in their logits, until their first use.
+        pad_to: prompts up to this length share one compilation.
         watch: is shown the continuations every few tokens, and ends sampling by returning True.
     """
-    mesh = model.execution.mesh
-    padded = Prompts.pad(prompts, mesh)
+    model, mesh = model.for_decoding(), model.execution.mesh
+    padded = Prompts.pad(prompts, mesh, pad_to)
     route = pad_routes(routes or [[NO_ROUTE]] * len(prompts), [*map(len, prompts)], padded, bucket(max_tokens))
     state = start(model, padded, put_rows(route, mesh), routing)
     if any(bonuses):

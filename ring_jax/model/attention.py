@@ -13,19 +13,25 @@ from pallas_kernels.reference import dual_causal_mask
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
 from ring_jax.model.rope import Rotation, rotate
+from ring_jax.model.unstacked import is_one_cpu
 from ring_jax.sharding import constrain, partition
 
 Heads = Float[Array, "batch length heads dim"]
-Keys = Float[Array, "batch kv_heads slots dim"]
+Keys = Float[Array, "batch kv_heads dim slots"]
+Values = Float[Array, "batch kv_heads slots dim"]
+
+# Rows are packed with short examples, whose masks leave most of a larger tile empty.
+PACKED_BLOCK = 256
+packed_kernel = functools.partial(dual_causal_attention, block_size=PACKED_BLOCK)
 
 
-def _masked_attention(q: Heads, k: Keys, v: Keys, mask: Bool[Array, "batch length slots"]) -> Heads:
+def _masked_attention(q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]) -> Heads:
     batch, length, heads, dim = q.shape
     groups = k.shape[1]
     # A group's query heads are stacked along the length, so that both products are plain batched matrix products.
     stacked = (q * dim**-0.5).swapaxes(1, 2).reshape(batch, groups, -1, dim)
     bias = jnp.tile(jnp.where(mask, 0.0, -1e30), (1, heads // groups, 1))[:, None]
-    scores = jnp.einsum("bgqd,bgkd->bgqk", stacked, k, preferred_element_type=jnp.float32) + bias
+    scores = jnp.einsum("bgqd,bgdk->bgqk", stacked, k, preferred_element_type=jnp.float32) + bias
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     y = jnp.einsum("bgqk,bgkd->bgqd", weights.astype(v.dtype), v, preferred_element_type=jnp.float32)
     return (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
@@ -36,7 +42,7 @@ def xla_attention(
 ) -> Heads:
     """What the kernel computes, but for padding, with the whole mask in memory."""
     mask = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
-    return _masked_attention(q, k.swapaxes(1, 2), v.swapaxes(1, 2), mask)
+    return _masked_attention(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), mask)
 
 
 class Packed(struct.PyTreeNode):
@@ -51,7 +57,7 @@ class Packed(struct.PyTreeNode):
         rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
         if execution.attention == "xla":
             return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
-        kernel = functools.partial(dual_causal_attention, **rule, interpret=execution.attention == "interpret")
+        kernel = functools.partial(packed_kernel, **rule, interpret=execution.attention == "interpret")
         # Query heads are split only as far as key heads can be, so that each group stays on one device.
         heads = partition(execution.mesh, k.shape, ("batch", None, "heads", None))
         rows = partition(execution.mesh, self.segment_ids.shape, ("batch", None))
@@ -67,7 +73,7 @@ class Cache(struct.PyTreeNode):
     The mask is explicit so that a row can hold a tree of beams as well as a chain of tokens.
     """
 
-    keys: Float[Array, "layer batch kv_heads slots dim"]
+    keys: Float[Array, "layer batch kv_heads dim slots"]
     values: Float[Array, "layer batch kv_heads slots dim"]
     slot: Int[Array, ""]
     mask: Bool[Array, "batch length slots"] | None = None
@@ -76,24 +82,34 @@ class Cache(struct.PyTreeNode):
     def empty(cls, arch: Architecture, execution: Execution, batch: int, slots: int) -> Self:
         zeros = jnp.zeros((arch.layers, batch, arch.kv_heads, slots, arch.head_dim), execution.dtype)
         zeros = constrain(zeros, execution.mesh, None, "batch", "heads", None, None)
-        return cls(zeros, zeros, jnp.int32(0))
+        return cls(zeros.mT, zeros, jnp.int32(0))
 
     def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
-        assert self.mask is not None
+        mask = self.mask
+        assert mask is not None
 
-        def write(old: Array, new: Heads) -> Array:
-            return jax.lax.dynamic_update_slice(old, new.swapaxes(1, 2)[None], (layer, 0, 0, self.slot, 0))
+        def write(keys: Array, values: Array) -> tuple[Array, Array]:
+            return (
+                jax.lax.dynamic_update_slice(keys, k.swapaxes(1, 2).mT[None], (layer, 0, 0, 0, self.slot)),
+                jax.lax.dynamic_update_slice(values, v.swapaxes(1, 2)[None], (layer, 0, 0, self.slot, 0)),
+            )
 
-        def write_unfused(old: Array, new: Heads) -> Array:
+        def write_unfused(keys: Array, values: Array) -> tuple[Array, Array]:
             # XLA on CPU would fuse the write into the read too, and so copy the whole cache in every layer.
             # It drops an optimization_barrier before it fuses, but it does not look inside a conditional.
-            return jax.lax.cond(self.slot >= 0, write, lambda old, _: old, old, new)
+            return jax.lax.cond(self.slot >= 0, write, lambda *old: old, keys, values)
 
-        keys, values = (
-            jax.lax.platform_dependent(old, new, cpu=write_unfused, default=write)
-            for old, new in ((self.keys, k), (self.values, v))
-        )
-        return _masked_attention(q, keys[layer], values[layer], self.mask), self.replace(keys=keys, values=values)
+        keys, values = jax.lax.platform_dependent(self.keys, self.values, cpu=write_unfused, default=write)
+
+        def read(slots: int, keys: Array, values: Array) -> Heads:
+            return _masked_attention(q, keys[layer, ..., :slots], values[layer, :, :, :slots], mask[..., :slots])
+
+        # A CPU copies what it reads of the cache, so it leaves out the quarters that are still empty.
+        slots = mask.shape[-1]
+        size = -(-slots // 4) if is_one_cpu(execution.mesh) else slots
+        readers = [functools.partial(read, min(end, slots)) for end in range(size, slots + size, size)]
+        y = jax.lax.switch((self.slot + q.shape[1] - 1) // size, readers, keys, values)
+        return y, self.replace(keys=keys, values=values)
 
 
 class Attention(nnx.Module):

@@ -1,24 +1,24 @@
 """A Llama or Qwen decoder whose top layers are Mixtures of Memory Experts."""
 
-import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.model import head
 from ring_jax.model.attention import Attention, Cache, Packed
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, MemoryExperts, Route, Routed, Routing
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm
+from ring_jax.model.unstacked import is_one_cpu, scan_layers, unstacked
 from ring_jax.sharding import constrain
 
+T = TypeVar("T")
 View = TypeVar("View", Packed, Cache)
 Tokens = Int[Array, "batch length"]
-
-_LOGIT_CHUNK = 128
 
 
 class Layers(nnx.Module):
@@ -52,69 +52,79 @@ class Decoder(nnx.Module):
         view: View,
         routing: Routing = Routing.LEARNED,
         route: Route | None = None,
+        below_experts: Hidden | None = None,
     ) -> tuple[Hidden, Routed, View]:
-        """Returns the final hidden states, what the routers did, and `view` with any cache brought up to date."""
-        execution = self.execution
+        """Returns the final hidden states, what the routers did, and `view` with any cache brought up to date.
+
+        Given `below_experts`, the states that the method of that name returns, it starts from those.
+        """
         routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
         routes = jnp.full_like(tokens, NO_ROUTE) if route is None else route
-        rotation = self.arch.rope.rotation(positions, self.arch.head_dim)
+
+        def mixture(layer: Layers, x: Hidden) -> tuple[Hidden, Routed]:
+            assert layer.experts is not None
+            return layer.experts(x, layer.mlp, routing, routes, self.execution.mesh)
+
+        x, view = self.below_experts(tokens, positions, view) if below_experts is None else (below_experts, view)
+        (x, view), routed = self._through(self.upper, self.experts.layers(self.arch), mixture, x, positions, view)
+        return self.final_norm(x), routed, view
+
+    def below_experts(self, tokens: Tokens, positions: Tokens, view: View) -> tuple[Hidden, View]:
+        """The states that reach the first layer with experts. No stage changes them."""
+        x = self.embedding[...][tokens].astype(self.execution.dtype)
+        if self.lower is None:
+            return x, view
+        numbers = range(self.experts.layers(self.arch).start)
+        return self._through(self.lower, numbers, lambda layer, x: (layer.mlp(x), None), x, positions, view)[0]
+
+    def _through(
+        self,
+        layers: Layers,
+        numbers: range,
+        mlp: Callable[[Layers, Hidden], tuple[Hidden, T]],
+        x: Hidden,
+        positions: Tokens,
+        view: View,
+    ) -> tuple[tuple[Hidden, View], T]:
+        execution, rotation = self.execution, self.arch.rope.rotation(positions, self.arch.head_dim)
 
         def by_rows(x: Hidden) -> Hidden:
             return constrain(x, execution.mesh, "batch", None, None)
 
-        def step(carry: tuple, scanned: tuple[Layers, Array]) -> tuple[tuple, Routed | None]:
-            (x, view), (layer, index) = carry, scanned
+        def step(carry: tuple, layer: Layers, index: Array) -> tuple[tuple, T]:
+            x, view = carry
             y, view = layer.attention(layer.attention_norm(x), rotation, view, index, execution)
             x = by_rows(x + y)
-            if layer.experts is None:
-                y, routed = layer.mlp(layer.mlp_norm(x)), None
-            else:
-                y, routed = layer.experts(layer.mlp_norm(x), layer.mlp, routing, routes, execution.mesh)
+            y, routed = mlp(layer, layer.mlp_norm(x))
             return (by_rows(x + y), view), routed
 
-        scan = functools.partial(jax.lax.scan, jax.checkpoint(step, prevent_cse=False) if execution.remat else step)
-        carry = by_rows(self.embedding[...][tokens].astype(execution.dtype)), view
-        first = self.experts.layers(self.arch).start
-        if self.lower is not None:
-            carry, _ = scan(carry, (self.lower, jnp.arange(first)))
-        (x, view), routed = scan(carry, (self.upper, jnp.arange(first, self.arch.layers)))
-        assert routed is not None
-        return self.final_norm(x), routed, view
+        body = jax.checkpoint(step, prevent_cse=False) if execution.remat else step
+        # On a CPU, a scan copies all that it saves for the backward pass.
+        unroll = (
+            layers is self.upper and isinstance(view, Packed) and is_one_cpu(execution.mesh) and not execution.remat
+        )
+        return scan_layers(body, (by_rows(x), view), layers, numbers, unroll)
 
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
-        head = (self.embedding if self.head is None else self.head)[...].astype(hidden.dtype)
-        logits = jnp.einsum("ble,ve->blv", hidden, head, preferred_element_type=jnp.float32)
-        return constrain(logits, self.execution.mesh, "batch", None, "vocab")
+        return head.logits(hidden, self._head, self.execution.mesh)
 
     def log_probs(
         self, hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"], temperature: float = 1.0
     ) -> Float[Array, "batch length"]:
-        """The float32 log-probability of each wanted target, and 0 elsewhere.
+        """The float32 log-probability of each wanted target, and 0 elsewhere."""
+        return head.log_probs(hidden, self._head, targets, wanted, temperature, self.execution.mesh)
 
-        Logits exist for one chunk of positions at a time, in the backward pass too. Wanted positions are moved to
-        the front of each row, so that the chunks of prompts and padding are skipped.
-        """
-        batch, length = targets.shape
-        order = jnp.argsort(~wanted, axis=1)
+    @property
+    def _head(self) -> Array:
+        return (self.embedding if self.head is None else self.head)[...]
 
-        def chunks(x: Array) -> Array:
-            x = jax.vmap(lambda row, index: row[index])(x, order)
-            x = jnp.pad(x, ((0, 0), (0, -length % _LOGIT_CHUNK)) + ((0, 0),) * (x.ndim - 2))
-            return x.reshape(batch, -1, _LOGIT_CHUNK, *x.shape[2:]).swapaxes(0, 1)
-
-        def score(hidden: Hidden, targets: Tokens) -> Array:
-            logits = self.logits(hidden) / temperature
-            is_target = targets[..., None] == jnp.arange(self.arch.vocab)  # Unlike a gather, this shards by vocabulary.
-            return jnp.sum(logits, axis=-1, where=is_target) - jax.nn.logsumexp(logits, axis=-1)
-
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def score_if_wanted(chunk: tuple[Hidden, Tokens, Array]) -> Array:
-            hidden, targets, wanted = chunk
-            return jax.lax.cond(wanted.any(), score, lambda *_: jnp.zeros(targets.shape), hidden, targets)
-
-        scores = jax.lax.map(score_if_wanted, (chunks(hidden), chunks(targets), chunks(wanted)))
-        scores = jnp.take_along_axis(scores.swapaxes(0, 1).reshape(batch, -1), jnp.argsort(order, axis=1), axis=1)
-        return jnp.where(wanted, scores, 0)
+    def for_decoding(self) -> Self:
+        """The same model, in the form that is quickest for a few tokens at a time. It copies no weight."""
+        if not is_one_cpu(self.execution.mesh):
+            return self
+        model = jax.tree.map(lambda leaf: leaf, self)
+        model.lower, model.upper = unstacked((model.lower, model.upper))
+        return model
 
 
 def causal(tokens: Tokens) -> tuple[Tokens, Packed]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.layers import Hidden
 from ring_jax.sharding import RULES, partition, round_up
@@ -40,6 +40,27 @@ def apply_experts(
     )(x, expert, gate, up, down)
 
 
+def apply_to_chosen(
+    x: Hidden,
+    chosen: Bool[Array, "batch length"],
+    gate: Float[Array, "1 embed mlp"],
+    up: Float[Array, "1 embed mlp"],
+    down: Float[Array, "1 mlp embed"],
+    mesh: Mesh,
+) -> Hidden:
+    """The same for one expert that is sharded like any MLP, so that tokens stay on their devices."""
+    tensor = partition(mesh, gate.shape[-1:], ("mlp",))[0]
+
+    def on_device(x: Array, chosen: Array, *weights: Array) -> Array:
+        y = _grouped_mlp(x.reshape(-1, x.shape[-1]), chosen.ravel() - 1, *weights).reshape(x.shape)
+        return jax.lax.psum(y, tensor) if tensor else y
+
+    rows, inward, outward = partition(mesh, x.shape[:1], ("batch",)), P(None, None, tensor), P(None, tensor, None)
+    return jax.shard_map(
+        on_device, mesh=mesh, in_specs=(rows, rows, inward, inward, outward), out_specs=rows, check_vma=False
+    )(x, chosen, gate, up, down)
+
+
 def _grouped_mlp(
     x: Float[Array, "tokens embed"], expert: Int[Array, " tokens"], gate: Array, up: Array, down: Array
 ) -> Float[Array, "tokens embed"]:
@@ -53,5 +74,6 @@ def _grouped_mlp(
         # Rows past the last group are left unwritten on TPU, in the result and in the gradient.
         return jnp.where(ours, jax.lax.ragged_dot(jnp.where(ours, x, 0), weight, sizes), 0)
 
-    x = x[order]
-    return multiply(jax.nn.silu(multiply(x, gate)) * multiply(x, up), down)[jnp.argsort(order)]
+    x = x.at[order].get(unique_indices=True)
+    y = multiply(jax.nn.silu(multiply(x, gate)) * multiply(x, up), down)
+    return y.at[jnp.argsort(order)].get(unique_indices=True)

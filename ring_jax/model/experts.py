@@ -1,16 +1,18 @@
 """The Mixture-of-Memory Experts: Knowledge Experts, and the router that chooses between them and the Basic Expert."""
 
 import enum
+import math
 
 import jax
 import jax.numpy as jnp
 from flax import nnx, struct
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.config import Architecture
-from ring_jax.model.expert_parallel import apply_experts
-from ring_jax.model.layers import MLP, Hidden, Init
+from ring_jax.model.expert_parallel import apply_experts, apply_to_chosen
+from ring_jax.model.layers import MLP, Hidden, Init, swiglu
+from ring_jax.model.unstacked import PerLayer, is_one_cpu
 
 Route = Int[Array, "batch length"]
 """For each token: `BASIC`, a Knowledge Expert counted from 1, `NO_ROUTE` or `ANY_KNOWLEDGE`."""
@@ -18,6 +20,8 @@ BASIC = 0
 NO_ROUTE = -1
 ANY_KNOWLEDGE = -2
 """The router chooses, but not the Basic Expert."""
+
+_CHUNK = 128
 
 
 class Routing(enum.Enum):
@@ -65,25 +69,56 @@ class MemoryExperts(nnx.Module):
 
     def __call__(self, x: Hidden, basic: MLP, routing: Routing, route: Route, mesh: Mesh) -> tuple[Hidden, Routed]:
         log_probs = self.router(x)
+        several = log_probs.shape[-1] > 2
         if routing is Routing.BASIC:
             return basic(x), Routed(log_probs, jnp.full_like(route, BASIC))
         if routing is not Routing.LEARNED:
             choice = jnp.maximum(route, 1)
             gate = basic.gate if routing is Routing.RECITE else self.search_gate
-            return self._knowledge(x, choice, gate[...], mesh), Routed(log_probs, choice)
+            weights = gate, self.memory_up, self.memory_down
+            y = self._among_several(x, choice, gate, mesh) if several else swiglu(x, *weights)
+            return y, Routed(log_probs, choice)
 
         free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
         choice = jnp.select([route == NO_ROUTE, route == ANY_KNOWLEDGE], free, route)
-        y = jnp.where(choice[..., None] == BASIC, basic(x), self._knowledge(x, choice, self.search_gate[...], mesh))
+        if several:
+            y = self._among_several(x, choice, self.search_gate, mesh)
+        else:
+            y = _if_chosen(x, choice != BASIC, (self.search_gate, self.memory_up, self.memory_down), mesh)
+        y += _if_chosen(x, choice == BASIC, (basic.gate, basic.up, basic.down), mesh)
         # An argmax has no gradient. p / stop_gradient(p) is exactly 1, and gives the router one.
         chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)
         # Where the Basic Expert was no option, p is among the others.
         chosen -= (route[..., None] == ANY_KNOWLEDGE) * jax.nn.logsumexp(log_probs[..., 1:], axis=-1, keepdims=True)
         return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice)
 
-    def _knowledge(self, x: Hidden, choice: Route, gate: Array, mesh: Mesh) -> Hidden:
-        gate, up, down = (weight.astype(x.dtype) for weight in (gate, self.memory_up[...], self.memory_down[...]))
-        gate = jnp.broadcast_to(gate, up.shape)
-        if len(up) == 1:  # One expert needs no dispatch, and is sharded like any MLP.
-            return (jax.nn.silu(x @ gate[0]) * (x @ up[0])) @ down[0]
-        return apply_experts(x, choice - 1, gate, up, down, mesh)
+    def _among_several(self, x: Hidden, choice: Route, gate: nnx.Param, mesh: Mesh) -> Hidden:
+        gates, up, down = (weight[...].astype(x.dtype) for weight in (gate, self.memory_up, self.memory_down))
+        return apply_experts(x, choice - 1, jnp.broadcast_to(gates, up.shape), up, down, mesh)
+
+
+def _if_chosen(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nnx.Param, ...], mesh: Mesh) -> Hidden:
+    """One expert's output for the tokens that chose it, and zeros for the rest."""
+    if isinstance(weights[0].get_value(), PerLayer):
+        return _in_chunks(x, chosen, weights)
+    # Sorting the tokens gains nothing where `ragged_dot` is dense, or where reading the weights is the whole cost.
+    if is_one_cpu(mesh) or x.shape[1] == 1:
+        return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
+    gate, up, down = (weight[...].reshape(1, *weight.shape[-2:]).astype(x.dtype) for weight in weights)
+    return apply_to_chosen(x, chosen, gate, up, down, mesh)
+
+
+def _in_chunks(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nnx.Param, ...]) -> Hidden:
+    """The same for a CPU that is decoding. An expert that no token chose is not even read."""
+    if chosen.size <= _CHUNK:
+        return jax.lax.cond(
+            chosen.any(), lambda: jnp.where(chosen[..., None], swiglu(x, *weights), 0), lambda: jnp.zeros_like(x)
+        )
+    rows, chunk = x.reshape(-1, x.shape[-1]), math.gcd(chosen.size, _CHUNK)
+    order = jnp.argsort(~chosen.ravel()).reshape(-1, chunk)
+
+    def fill(index: Array, y: Array) -> Array:
+        return y.at[order[index]].set(swiglu(rows[order[index]], *weights), unique_indices=True)
+
+    y = jax.lax.fori_loop(0, -(-chosen.sum() // chunk), fill, jnp.zeros_like(rows))
+    return jnp.where(chosen[..., None], y.reshape(x.shape), 0)

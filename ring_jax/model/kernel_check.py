@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pallas_kernels import dual_causal_attention
-from ring_jax.model.attention import xla_attention
+from ring_jax.model.attention import packed_kernel, xla_attention
 from ring_jax.model.config import Architecture, Execution
 
-# Several tiles of the kernel's largest size, so that it has to carry its softmax over and to skip some.
+# Several tiles, so that the kernel has to carry its softmax over and to skip some.
 _EXAMPLES = (5, 700, 150, 1, 600)
 _PADDING = 80
 _MOST_TARGETS = 300
@@ -30,7 +29,7 @@ def kernel_fault(arch: Architecture, execution: Execution) -> str | None:
         rng.normal(size=(*segment_ids.shape, heads, arch.head_dim)).astype(execution.dtype)
         for heads in (2 * group, 2, 2, 2 * group)
     )
-    kernel = functools.partial(dual_causal_attention, interpret=execution.attention == "interpret")
+    kernel = functools.partial(packed_kernel, interpret=execution.attention == "interpret")
 
     def results(attention: Callable[..., jax.Array]) -> list[np.ndarray]:
         def attend(*qkv: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from ring_jax.model.config import Architecture
+from ring_jax.model.unstacked import PerLayer, times
 from ring_jax.sharding import Axes
 
 Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
@@ -18,8 +19,14 @@ Hidden = Float[Array, "batch length embed"]
 
 def project(x: Array, weight: nnx.Param, bias: nnx.Param | None = None) -> Array:
     """A linear map in the activations' precision, whatever the precision of the stored weight."""
-    y = x @ weight[...].astype(x.dtype)
+    matrix = weight.get_value()
+    # A lone Knowledge Expert's matrices have a leading axis of one.
+    y = times(x, matrix) if isinstance(matrix, PerLayer) else x @ matrix.reshape(matrix.shape[-2:]).astype(x.dtype)
     return y if bias is None else y + bias[...].astype(x.dtype)
+
+
+def swiglu(x: Hidden, gate: nnx.Param, up: nnx.Param, down: nnx.Param) -> Hidden:
+    return project(jax.nn.silu(project(x, gate)) * project(x, up), down)
 
 
 class RMSNorm(nnx.Module):
@@ -42,4 +49,4 @@ class MLP(nnx.Module):
         self.down = init("down", (arch.mlp, arch.embed), ("mlp", "embed"))
 
     def __call__(self, x: Hidden) -> Hidden:
-        return project(jax.nn.silu(project(x, self.gate)) * project(x, self.up), self.down)
+        return swiglu(x, self.gate, self.up, self.down)

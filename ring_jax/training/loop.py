@@ -18,7 +18,7 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
 from ring_jax.training.monitor import Monitor
-from ring_jax.training.step import Stage, make_update, mean_loss, optimizer_shapes, shardings_of
+from ring_jax.training.step import Stage, initial_optimizer, make_update, mean_loss, optimizer_shapes
 
 _MOST_SKIPS_IN_A_ROW = 20
 
@@ -52,16 +52,15 @@ class _Trainer:
         self.model, self.stage = model, stage
         self.progress = Progress(**folder.progress(stage.name))
         self.best: nnx.State | None = None
-        shapes = optimizer_shapes(model, stage.objective)
         if latest := folder.latest(stage.name):
             say(f"Resuming {stage.name.upper()} from step {self.progress.step}.")
             checkpoints.restore_learned(latest, model)
-            self.optimizer = _restore_leaves(latest, "optimizer", shapes)
+            self.optimizer = _restore_leaves(latest, "optimizer", optimizer_shapes(model, stage.objective))
             if self.progress.best_loss is not None:
                 self.best = _restore_leaves(latest, "best", self.params)
             stage.batches.set_state(self.progress.batches)
         else:
-            self.optimizer = jax.jit(stage.objective.optimizer.init, out_shardings=shardings_of(shapes))(self.params)
+            self.optimizer = initial_optimizer(model, stage.objective)
         self._update = make_update(model, stage.objective)
         self._unread: tuple[int, Any] | None = None
 

@@ -24,7 +24,7 @@ def target_log_probs(
     route = batch.route
     if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
         route = jnp.where(route >= BASIC, NO_ROUTE, route)
-    hidden, routed, _ = model(batch.tokens, batch.positions, view, routing, route)
+    hidden, routed, _ = model(batch.tokens, batch.positions, view, routing, route, batch.below_experts)
     return model.log_probs(hidden, batch.targets, batch.weights > 0, temperature), routed
 
 

@@ -103,6 +103,7 @@ class Rollouts:
                 hold_after=self._hold_after,
                 temperature=self._settings.temperature,
                 seed=(seed + i) % 2**32,
+                pad_to=len(chat.opening) + QUESTION_TOKENS,
             )
         if self._settings.demonstrations:
             gold = map(self._streams.search_example, triples)

@@ -17,11 +17,12 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import named
 from ring_jax.scoring.judges import Judge
+from ring_jax.training.activations import CachedBelowExperts
 from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, SupervisedLoss
 from ring_jax.training.optimizer import make_optimizer
 from ring_jax.training.rollouts import Rollouts
 from ring_jax.training.settings import CPT, RL, SFT
-from ring_jax.training.step import EarlyStopping, Objective, Stage, mean_loss
+from ring_jax.training.step import BatchSource, EarlyStopping, Objective, Stage, mean_loss
 
 _CHECKED_UNITS = 16
 _VALIDATION_PROBES = 48
@@ -75,6 +76,8 @@ class Stages:
     mesh: Mesh
     device_tokens: int
     decode_batch: int
+    cache_tokens: int = 0
+    """For how many tokens CPT may keep the states below the experts."""
 
     def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
         assert settings.rows and settings.length
@@ -88,8 +91,16 @@ class Stages:
             if settings.steps and settings.required_gain
             else None
         )
-        batches = PackedBatches(memorising(self.streams, settings).items, layout)
+        batches: BatchSource = PackedBatches(memorising(self.streams, settings).items, layout)
+        if self._worth_caching(settings, layout):
+            batches = CachedBelowExperts(batches, self.streams.unit_views(settings.views), layout, settings.sealed)
         return Stage("cpt", objective(settings), batches, settings.steps or 0, check=check)
+
+    def _worth_caching(self, settings: CPT, layout: Layout) -> bool:
+        """A document shows a new window each time, and filling the cache costs one pass over every view."""
+        shape, trained = self.streams.shape, (settings.steps or 0) * layout.rows * layout.room
+        at_most = len(settings.views) * shape.units * shape.longest_block
+        return not settings.documents and at_most <= min(self.cache_tokens, trained)
 
     def sft(self, settings: SFT, general: Sequence[Instruction]) -> Stage:
         streams, steps = self.streams, settings.steps or 0

@@ -72,6 +72,11 @@ def optimizer_shapes(model: Decoder, objective: Objective) -> optax.OptState:
     )
 
 
+def initial_optimizer(model: Decoder, objective: Objective) -> optax.OptState:
+    shardings = shardings_of(optimizer_shapes(model, objective))
+    return jax.jit(objective.optimizer.init, out_shardings=shardings)(nnx.state(model, objective.trainable))
+
+
 def shardings_of(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.sharding, tree)
 

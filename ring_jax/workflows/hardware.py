@@ -10,10 +10,11 @@ import jax.numpy as jnp
 
 from ring_jax.errors import require
 from ring_jax.model.config import Execution, Experts
+from ring_jax.model.decoder import Decoder
 from ring_jax.sharding import batch_shards, make_mesh
 
 DEVICE_TOKENS = 4096
-"""Enough to keep a chip's matrix units busy. More would only cost memory."""
+"""Enough to keep a chip's matrix units busy. More gathers sharded weights less often, where there is memory for it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +31,18 @@ class Hardware:
     """How many sequences are decoded at once."""
     host_timeout: int = 300
     """The seconds that a host waits for the others to start."""
+    cache_megabytes: int = 1024
+    """The host memory in which CPT may keep a small corpus's states below the experts. 0 turns that off."""
 
     def __post_init__(self) -> None:
         for name in ("device_tokens", "decode_batch", "host_timeout"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Hardware.{name} must be at least 1.")
+        require(self.cache_megabytes >= 0, "Hardware.cache_megabytes must not be negative.")
+
+    def cache_tokens(self, model: Decoder) -> int:
+        """There is no cache on several hosts, or where every layer has experts."""
+        token_bytes = model.arch.embed * jnp.dtype(model.execution.dtype).itemsize
+        return 0 if model.lower is None or jax.process_count() > 1 else self.cache_megabytes * 10**6 // token_bytes
 
 
 @dataclasses.dataclass(frozen=True)

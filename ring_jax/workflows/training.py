@@ -102,7 +102,8 @@ def train(
         )
         filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
         _inherit(experiment, model)
-        build = Stages(streams, placement.execution.mesh, placement.device_tokens, placement.decode_batch)
+        sizes = placement.device_tokens, placement.decode_batch, asked.hardware.cache_tokens(model)
+        build = Stages(streams, placement.execution.mesh, *sizes)
         builders = {
             "cpt": lambda: build.cpt(filled.cpt),
             "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, streams, filled, placement)),

@@ -146,5 +146,5 @@ def test_each_stage_compiles_for_v5e_with_the_kernel_inside(base, stage, experts
     batch = layout.abstract(["advantages", "old_log_probs"] * (stage == "rl"))
     _, params, frozen = nnx.split(model, goal.trainable, ...)
     lowered = make_update(model, goal).lower(params, optimizer_shapes(model, goal), frozen, batch)
-    assert lowered.as_text().count("tpu_custom_call") >= 3  # Forward, dq and dkv.
+    assert lowered.as_text().count("tpu_custom_call") >= 2  # Forward and backward.
     assert lowered.compile().memory_analysis().peak_memory_in_bytes > 0

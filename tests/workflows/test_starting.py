@@ -39,6 +39,6 @@ def test_a_sound_kernel_is_used(base, capsys):
     [(ignores_the_prefix, "output differs"), (has_no_gradient_for_values, "dv differs"), (crashes, "Mosaic failed")],
 )
 def test_a_faulty_kernel_gives_way_to_xla_with_a_warning(base, capsys, monkeypatch, kernel, fault):
-    monkeypatch.setattr(kernel_check, "dual_causal_attention", kernel)
+    monkeypatch.setattr(kernel_check, "packed_kernel", kernel)
     assert start(INTERPRETED, base.architecture).execution.attention == "xla"
     assert fault in capsys.readouterr().err

@@ -1,0 +1,89 @@
+"""Log-probabilities of targets, without ever holding the logits of a whole batch."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from ring_jax.model.layers import Hidden
+from ring_jax.model.unstacked import is_one_cpu
+from ring_jax.sharding import constrain
+
+Head = Float[Array, "vocab embed"]
+PerToken = Float[Array, "batch length"]
+
+_CHUNK = 128
+
+
+def logits(hidden: Hidden, head: Head, mesh: Mesh) -> Float[Array, "batch length vocab"]:
+    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+    if is_one_cpu(mesh) and math.prod(hidden.shape[:2]) < _CHUNK:
+        # A CPU repacks its right operand, which should not be the head. XLA would move a plain transpose back inside.
+        scores = jnp.moveaxis(
+            jax.lax.optimization_barrier(product("ve,ble->vbl", head.astype(hidden.dtype), hidden)), 0, -1
+        )
+    else:
+        scores = product("ble,ve->blv", hidden, head.astype(hidden.dtype))
+    return constrain(scores, mesh, "batch", None, "vocab")
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5))
+def log_probs(
+    hidden: Hidden,
+    head: Head,
+    targets: Int[Array, "batch length"],
+    wanted: Bool[Array, "batch length"],
+    temperature: float,
+    mesh: Mesh,
+) -> PerToken:
+    """The float32 log-probability of each wanted target, and 0 elsewhere."""
+    return _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=False)[0]
+
+
+@functools.partial(log_probs.defjvp, symbolic_zeros=True)
+def _log_probs_jvp(temperature: float, mesh: Mesh, primals: tuple, tangents: tuple) -> tuple[PerToken, PerToken]:
+    """A frozen head lets the gradient be taken while the logits are at hand, so they are not computed again."""
+    d_hidden, d_head, *_ = tangents
+    if not isinstance(d_head, SymbolicZero):
+        raise NotImplementedError("log_probs has no gradient for the head, which no stage trains.")
+    hidden, head, targets, wanted = primals
+    values, slope = _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=True)
+    return values, jnp.sum(slope.astype(jnp.float32) * d_hidden, axis=-1)
+
+
+def _in_chunks(
+    hidden: Hidden, head: Head, targets: Array, wanted: Array, temperature: float, mesh: Mesh, *, with_slope: bool
+) -> tuple[PerToken, Any]:
+    """Wanted positions are moved to the front of each row, so that chunks of prompts and padding are skipped."""
+    batch, length = targets.shape
+    order = jnp.argsort(~wanted, axis=1)
+    head = constrain(head.astype(hidden.dtype), mesh, "vocab", None)  # Gathered once, and not for each chunk.
+    take = jax.vmap(lambda row, index: row[index])
+
+    def split(x: Array) -> Array:
+        x = jnp.pad(take(x, order), ((0, 0), (0, -length % _CHUNK)) + ((0, 0),) * (x.ndim - 2))
+        return x.reshape(batch, -1, _CHUNK, *x.shape[2:]).swapaxes(0, 1)
+
+    def join(x: Array) -> Array:
+        x = take(x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:]), jnp.argsort(order, axis=1))
+        return jnp.where(jnp.expand_dims(wanted, range(2, x.ndim)), x, 0)
+
+    def score(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
+        scores = logits(hidden, head, mesh) / temperature
+        is_target = targets[..., None] == jnp.arange(len(head))  # Unlike a gather, this shards by vocabulary.
+        total = jax.nn.logsumexp(scores, axis=-1, keepdims=True)
+        values = jnp.sum(scores, axis=-1, where=is_target) - total[..., 0]
+        if not with_slope:
+            return values, None
+        return values, ((is_target - jnp.exp(scores - total)) / temperature).astype(head.dtype) @ head
+
+    def skip(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
+        return jnp.zeros(targets.shape), jnp.zeros_like(hidden) if with_slope else None
+
+    chunks = split(wanted), split(hidden), split(targets)
+    return jax.tree.map(join, jax.lax.map(lambda one: jax.lax.cond(one[0].any(), score, skip, *one[1:]), chunks))
