@@ -106,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--base", default=DEMO_BASE, metavar="MODEL", help=f"only its config is read (default: {DEMO_BASE})"
     )
+    bench.add_argument("--profile", metavar="DIR", help="also trace a step of each stage there, for TensorBoard")
 
     plan = command("plan", "Compile every stage for a TPU, with no TPU, and say whether it fits.", json=True)
     plan.add_argument("--base", required=True, metavar="MODEL", help="its weights are not read")

@@ -1,6 +1,7 @@
 """Each command: calls a workflow, and prints its result."""
 
 import json as json_module
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from ring_jax.workflows import evaluating, loading, planning, preparing, trainin
 from ring_jax.workflows.gin_config import configure
 
 _QUESTIONS_AT_ONCE = 256
+_CACHE_BYTES = 2**31
 
 if not console.is_terminal:
     disable_progress_bars()
@@ -106,8 +108,8 @@ def info(run: str, json: bool) -> None:
     print(json_module.dumps(described) if json else printing.info_text(described))
 
 
-def bench(base: str, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
-    measured = bench_workflow.bench(base, configure(gin_files, gin_params))
+def bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
+    measured = bench_workflow.bench(base, configure(gin_files, gin_params), profile)
     _result(json_module.dumps(measured) if json else printing.bench_text(measured))
 
 
@@ -129,6 +131,17 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
+def _keep_compiled_programs() -> None:
+    """They are kept with the user and never in a run, since a run from elsewhere must not bring code."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "ring-jax"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def run(command: str, **arguments: Any) -> None:
+    if command != "plan":  # What it compiles cannot be loaded without the chips.
+        _keep_compiled_programs()
     with cluster.explaining_failures():
         COMMANDS[command](**arguments)

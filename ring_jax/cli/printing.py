@@ -94,7 +94,8 @@ def bench_text(measured: dict[str, Any]) -> str:
             f"({stage['rows']} rows of {stage['length']})"
         )
     sampling = measured["sampling"]
-    return "\n".join([*lines, f"Sampling {sampling['tokens_per_second']:>10,.0f} tokens/s (batch {sampling['batch']})"])
+    rates = "{tokens_per_second:>10,.0f} tokens/s, {utilisation:.0%} utilisation (batch {batch})".format(**sampling)
+    return "\n".join([*lines, f"Sampling {rates}"])
 
 
 def plan_text(planned: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ The weights and tokens are random, so that only a model's config is needed.
 """
 
 import dataclasses
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,15 +22,14 @@ from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
 from ring_jax.inference.sampler import generate
 from ring_jax.model.base import Base
-from ring_jax.model.config import Architecture, Experts
-from ring_jax.model.costs import update_flops
+from ring_jax.model.costs import forward_flops, update_flops
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import build
 from ring_jax.sharding import batch_shards
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
-from ring_jax.training.step import make_update, optimizer_shapes, shardings_of
+from ring_jax.training.step import initial_optimizer, make_update
 from ring_jax.workflows import defaults
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start
@@ -38,14 +38,25 @@ _REPEATS = 5
 _SAMPLED_TOKENS = 32
 
 
-def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
-    """Utilisation is the share of the rate at which these devices multiply large matrices, measured here too."""
+def bench(base: epath.PathLike, settings: Settings, profile: epath.PathLike | None = None) -> dict[str, Any]:
+    """Utilisation is the share of the rate at which these devices multiply large matrices, measured here too.
+
+    With `profile`, one more step of each stage is traced into a folder there, for TensorBoard.
+    """
+
+    def timed(name: str, work: Callable[[], Any]) -> float:
+        seconds = _seconds(work)
+        if profile:
+            with jax.profiler.trace(os.fspath(epath.Path(profile) / name)):
+                jax.block_until_ready(work())
+        return seconds
+
     cluster.join(settings.hardware.host_timeout)
     arch = Base.find(base, weights=False).architecture
     placement = start(settings, arch)
     execution, shards = placement.execution, batch_shards(placement.execution.mesh)
     model = build(arch, settings.experts, execution, _random)
-    peak = _matmul_flops(execution.dtype) * execution.mesh.size
+    peak = matmul_flops(execution.dtype) * execution.mesh.size
     # A corpus of the size that fills each device's microbatch.
     size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
     settings, stages = defaults.with_shapes(settings, arch, size, shards), {}
@@ -54,8 +65,8 @@ def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
         name = type(stage).__name__.lower()
         say(f"Compiling and timing {name.upper()}.")
         layout = Layout(stage.rows, stage.length, execution.mesh, placement.device_tokens)
-        rate = stage.rows * stage.length / _update_seconds(model, dataclasses.replace(stage, steps=1), layout)
-        utilisation = rate * token_flops(arch, settings.experts, stage) / peak
+        rate = stage.rows * stage.length / timed(name, _stepper(model, dataclasses.replace(stage, steps=1), layout))
+        utilisation = rate * update_flops(arch, settings.experts, stage.length, stage.trains) / peak
         stages[name] = {
             "rows": stage.rows,
             "length": stage.length,
@@ -65,13 +76,11 @@ def bench(base: epath.PathLike, settings: Settings) -> dict[str, Any]:
         say(f"  {rate:,.0f} tokens/s")
     say("Compiling and timing the sampler.")
     prompts = [[0]] * placement.decode_batch
-    seconds = _seconds(lambda: generate(model, prompts, _SAMPLED_TOKENS, [arch.vocab], temperature=1.0))
-    sampling = {"batch": len(prompts), "tokens_per_second": len(prompts) * _SAMPLED_TOKENS / seconds}
+    seconds = timed("sampling", lambda: generate(model, prompts, _SAMPLED_TOKENS, [arch.vocab], temperature=1.0))
+    rate = len(prompts) * _SAMPLED_TOKENS / seconds
+    utilisation = rate * forward_flops(arch, _SAMPLED_TOKENS) / peak
+    sampling = {"batch": len(prompts), "tokens_per_second": rate, "utilisation": utilisation}
     return {"base": str(base), "hardware": str(placement), "matmul_flops": peak, "stages": stages, "sampling": sampling}
-
-
-def token_flops(arch: Architecture, experts: Experts, stage: CPT | SFT | RL) -> float:
-    return update_flops(arch, experts, stage.length or 0, stage.trains)
 
 
 def _random(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
@@ -80,7 +89,7 @@ def _random(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.
     )()
 
 
-def _update_seconds(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> float:
+def _stepper(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> Callable[[], Any]:
     tokens = np.random.default_rng(0).integers(model.arch.vocab, size=layout.length).tolist()
     rows = dict.fromkeys(layout.local_rows(), single_row(examples.dca_view(tokens, 1.0, 1.0, route=1)))
     batch = layout.assemble(rows, ["advantages"])
@@ -88,19 +97,18 @@ def _update_seconds(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> fl
     goal = objective(stage)
     update = make_update(model, goal)
     params, frozen = nnx.state(model, goal.trainable, ...)
-    state = jax.jit(goal.optimizer.init, out_shardings=shardings_of(optimizer_shapes(model, goal)))(params)
+    state = initial_optimizer(model, goal)
 
     def step() -> Any:
         nonlocal params, state
         params, state, metrics = update(params, state, frozen, batch)
+        nnx.update(model, params)  # The model's own were donated.
         return metrics
 
-    seconds = _seconds(step)
-    nnx.update(model, params)  # The model's own were donated.
-    return seconds
+    return step
 
 
-def _matmul_flops(dtype: jax.typing.DTypeLike) -> float:
+def matmul_flops(dtype: jax.typing.DTypeLike) -> float:
     side = 2048 if jax.default_backend() == "cpu" else 16384
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     return 2 * side**3 / _seconds(lambda: jnp.matmul(matrix, matrix))
