@@ -1,8 +1,9 @@
 # Each target does its own set-up, in .venv.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-newest lint bench
 
 demo: .venv/installed
 	$(BIN)/ring demo
@@ -12,6 +13,17 @@ test: .venv/installed-for-tests
 
 test-slow: .venv/installed-for-slow-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
+
+# The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --editable '.[tpu]' jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pytest -n 2 --dist loadfile -m "not slow" \
+		tests/training/test_step.py tests/workflows/test_trained_run.py tests/pallas_kernels tests/workflows/test_plan.py
+
+# CORPUS=PATH times memorising on that corpus, and not on the demo's.
+bench: .venv/installed-for-tests
+	$(BIN)/python -m benchmarks.speed $(if $(CORPUS),--corpus "$(CORPUS)")
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""ring-jax beside PyTorch, transformers and splash attention. `make bench` runs it."""
