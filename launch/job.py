@@ -20,7 +20,7 @@ from ring_jax.storage import is_remote
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 RING = (sys.executable, "-m", "ring_jax")
 STOPPED = 75
-"""The exit status that `ring train` is asked to give when SIGTERM has stopped it."""
+"""The exit status that `ring train` or `ring add` is asked to give when SIGTERM has stopped it."""
 
 
 @dataclasses.dataclass(frozen=True)

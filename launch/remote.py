@@ -27,6 +27,8 @@ def commands(
     preparation, command = None, _with_own_gin_files_inlined(typed)
     if typed.parsed["command"] == "train":
         preparation, command = _split(command.plus(f"--stopped-status={STOPPED}"), prepare)
+    elif typed.parsed["command"] == "add":
+        command = command.plus(f"--stopped-status={STOPPED}")
     require(
         not preparation or not any(text.strip().startswith(_OF_THE_DATA) for text in sweep),
         "Data that is prepared here cannot follow a sweep of its own settings. Put the corpus in a bucket.",

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 from ring_jax.errors import RingError
 
 if TYPE_CHECKING:
+    from ring_jax.workflows.adding import add
+    from ring_jax.workflows.exporting import export
+    from ring_jax.workflows.forgetting import forget
     from ring_jax.workflows.loading import load
     from ring_jax.workflows.seqio_tasks import register_seqio_tasks
     from ring_jax.workflows.settings import Settings
@@ -15,9 +18,17 @@ if TYPE_CHECKING:
 # Or etils would reach buckets through TensorFlow wherever that happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "false")
 
-__all__ = ["RingError", "Settings", "load", "register_seqio_tasks", "train"]
+__all__ = ["RingError", "Settings", "add", "export", "forget", "load", "register_seqio_tasks", "train"]
 
-_MODULES = {"Settings": "settings", "load": "loading", "register_seqio_tasks": "seqio_tasks", "train": "training"}
+_MODULES = {
+    "Settings": "settings",
+    "add": "adding",
+    "export": "exporting",
+    "forget": "forgetting",
+    "load": "loading",
+    "register_seqio_tasks": "seqio_tasks",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

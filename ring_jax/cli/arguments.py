@@ -46,10 +46,12 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
-    def of_run(sub: argparse.ArgumentParser) -> None:
+    def of_run(sub: argparse.ArgumentParser, *, answering: bool = True) -> None:
         sub.add_argument("run", metavar="RUN")
         sub.add_argument("--stage", metavar="NAME", help="base, cpt, sft or rl (default: the latest)")
         sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
+        if not answering:
+            return
         sub.add_argument(
             "--decline",
             dest="gin_params",
@@ -72,20 +74,35 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--corpus", metavar="PATH", help="the documents: a file or a folder")
     train.add_argument("--base", metavar="MODEL", help="a Hugging Face name or a folder")
     train.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
-    train.add_argument("--questions", metavar="PATH", help="training questions (default: rule-made probes alone)")
-    train.add_argument("--general", metavar="PATH", help="requests that need no search (default: a bundled set)")
     train.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
     train.add_argument("--stages", metavar="LIST", help="some of cpt,sft,rl")
     train.add_argument(
         "--from", dest="start_from", metavar="RUN:STAGE", help="branch from another run's finished stage"
     )
-    train.add_argument(
-        "--stopped-status",
-        type=int,
-        default=0,
-        metavar="N",
-        help="the exit status after saving on SIGTERM (default: 0)",
-    )
+
+    add = command("add", "Train a new Knowledge Expert on another corpus. The same command again resumes.")
+    add.add_argument("run", metavar="RUN")
+    add.add_argument("--corpus", required=True, metavar="PATH")
+    add.add_argument("--name", metavar="NAME", help="what to call the corpus")
+    add.add_argument("--replace", metavar="NAME", help="the corpus that this is a new edition of")
+    add.add_argument("--into", metavar="NAME", help="train that corpus's expert further, as the paper does")
+    add.add_argument("--replay", action="store_true", help="with --into, also train on what that expert recites")
+    add.add_argument("--restart", action="store_true", help="drop an unfinished addition")
+    add.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
+    for sub in (train, add):
+        sub.add_argument("--questions", metavar="PATH", help="training questions (default: rule-made probes alone)")
+        sub.add_argument("--general", metavar="PATH", help="requests that need no search (default: a bundled set)")
+        sub.add_argument(
+            "--stopped-status", type=int, default=0, metavar="N", help="the exit status after SIGTERM (default: 0)"
+        )
+
+    forget = command("forget", "Remove a corpus from a run, for good.", gin=False)
+    forget.add_argument("run", metavar="RUN")
+    forget.add_argument("names", nargs="+", metavar="NAME", help="`ring info` lists them")
+
+    export = command("export", "Write a folder that stock transformers loads.")
+    of_run(export, answering=False)
+    export.add_argument("out", metavar="DIR", help="a new folder")
 
     prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
     prepare.add_argument("--corpus", required=True, metavar="PATH")
@@ -97,6 +114,8 @@ def _parser() -> argparse.ArgumentParser:
     of_run(ask)
     ask.add_argument("question", nargs="?", metavar="QUESTION")
     ask.add_argument("--file", metavar="PATH", help='JSON Lines, {"question": ...} a line')
+    ask.add_argument("--explain", action="store_true", help="also show which expert each token used")
+    ask.add_argument("--picture", metavar="FILE.svg", help="explain one question, and draw that too")
 
     evaluate = command("eval", "Score a run.", json=True)
     of_run(evaluate)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from etils import epath
 from huggingface_hub.utils import disable_progress_bars
 
 from ring_jax import cluster, hosts
@@ -15,10 +16,21 @@ from ring_jax.cli import printing
 from ring_jax.console import console, say
 from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
+from ring_jax.inference.answering import Answer
 from ring_jax.inference.prefill import chunked
+from ring_jax.workflows import (
+    adding,
+    describing,
+    evaluating,
+    exporting,
+    forgetting,
+    loading,
+    planning,
+    preparing,
+    training,
+)
 from ring_jax.workflows import bench as bench_workflow
 from ring_jax.workflows import demo as demo_workflow
-from ring_jax.workflows import evaluating, loading, planning, preparing, training
 from ring_jax.workflows.gin_config import configure
 
 _QUESTIONS_AT_ONCE = 256
@@ -48,29 +60,58 @@ def train(stopped_status: int = 0, **arguments: Any) -> None:
         say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
 
 
+def add(stopped_status: int, **arguments: Any) -> None:
+    try:
+        ring = adding.add(**arguments)
+    except training.Interrupted:
+        sys.exit(stopped_status)
+    _result(printing.info_text(describing.info(ring.folder.root)))
+
+
+def forget(run: str, names: list[str]) -> None:
+    forgetting.forget(run, *names)
+    print(printing.info_text(describing.info(run)))
+
+
+def export(**arguments: Any) -> None:
+    exporting.export(**arguments)
+    print(f"Wrote {arguments['out']}. Its README.md shows how transformers runs it.")
+
+
 def prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
     print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
 
 
-def ask(question: str | None, file: str | None, json: bool, **of_run: Any) -> None:
+def ask(question: str | None, file: str | None, json: bool, explain: bool, picture: str | None, **of_run: Any) -> None:
+    require(not picture or question, "--picture draws one answer. Give its question on the command line.")
+    require(not picture or picture.lower().endswith(".svg"), "--picture writes SVG. Give a name that ends in .svg.")
+    require(not picture or epath.Path(picture).parent.is_dir(), f"--picture: there is no folder for {picture}.")
     require(question is None or file is None, "Give a question or --file, not both.")
     require(question is None or question.strip(), "The question is empty.")
     from_file = [row.question for row in readers.read_questions(file)] if file else []
     ring = loading.load(**of_run)
-    declining = ring.settings.search.decline
+
+    def show(answer: Answer, as_text: Callable[[Answer], object]) -> None:
+        routing = ring.explain(answer) if explain or picture else None
+        if json:
+            _result(printing.answer_json(answer, declining=ring.settings.search.decline, routing=routing))
+        else:
+            as_text(answer)
+            if routing:
+                _result(printing.routing_text(routing))
+        if routing and picture and hosts.is_primary():
+            epath.Path(picture).write_text(routing.svg())
 
     def answer_one(question: str) -> None:
-        if json:
-            _result(printing.answer_json(ring.ask(question), declining=declining))
-        elif jax.process_count() > 1:
-            _result(printing.answer_text(ring.ask(question)))
+        if json or jax.process_count() > 1:
+            show(ring.ask(question), lambda answer: _result(printing.answer_text(answer)))
         else:
             streamer = printing.Streamer()
-            streamer.finish(ring.ask(question, watch=streamer))
+            show(ring.ask(question, watch=streamer), streamer.finish)
 
     if file:
         for answer in (answer for some in chunked(from_file, _QUESTIONS_AT_ONCE) for answer in ring.ask_all(some)):
-            _result(printing.answer_json(answer, declining=declining) if json else printing.exchange_text(answer))
+            show(answer, lambda answer: _result(printing.exchange_text(answer)))
     elif question is not None:
         answer_one(question)
     else:
@@ -104,7 +145,7 @@ def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
 
 
 def info(run: str, json: bool) -> None:
-    described = loading.info(run)
+    described = describing.info(run)
     print(json_module.dumps(described) if json else printing.info_text(described))
 
 
@@ -122,6 +163,9 @@ def plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: A
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
     "train": train,
+    "add": add,
+    "forget": forget,
+    "export": export,
     "prepare": prepare,
     "ask": ask,
     "eval": evaluate,

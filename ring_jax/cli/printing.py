@@ -5,9 +5,12 @@ import json
 import re
 from typing import Any
 
+from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.inference.answering import Answer
+from ring_jax.run.manifest import changes
 from ring_jax.tpus import GIB
 from ring_jax.workflows.demo import Demo
+from ring_jax.workflows.settings import Settings
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6
@@ -18,10 +21,17 @@ def _printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
-def answer_json(answer: Answer, *, declining: bool) -> str:
+def answer_json(answer: Answer, *, declining: bool, routing: RoutingPicture | None = None) -> str:
     fields = dataclasses.asdict(answer)
     names = ("question", "answer", "evidence", "verified", "source", *("declined",) * declining)
-    return json.dumps({name: fields[name] for name in names}, ensure_ascii=False)
+    shown = {name: fields[name] for name in names}
+    if routing:
+        shown["routing"] = vars(routing) | {"layers": [*routing.layers], "experts": routing.experts.tolist()}
+    return json.dumps(shown, ensure_ascii=False)
+
+
+def routing_text(routing: RoutingPicture) -> str:
+    return f"\nThe expert that most layers used, and its share of their choices:\n{routing}\n"
 
 
 def answer_text(answer: Answer, *, whole: bool = True) -> str:
@@ -72,15 +82,24 @@ def info_text(info: dict[str, Any]) -> str:
         f"Run:    {info['run']} ({'finished' if info['finished'] else 'not finished'})",
         f"Base:   {info['base']['name']}{revision}",
     ]
-    for name, counts in info["corpora"].items():
-        sizes = "{documents:,} documents, {units:,} units, {train:,} training questions".format(**counts)
-        lines.append(f"Corpus: {name}: {sizes}")
-    for name, stage in info["stages"].items():
-        lines.append(
-            f"{name.upper() + ':':<7} {stage['saved']:,} of {stage['steps']:,} steps saved"
-            + ", finished" * stage["finished"]
-        )
-    return "\n".join(lines)
+    for name, corpus in info["corpora"].items():
+        sizes = "{documents:,} documents, {units:,} units, {train:,} training questions".format(**corpus)
+        added = f", added {corpus['added']}" if corpus["added"] else ""
+        lines.append(f"Corpus: {name}: {sizes}{added}, in expert {', '.join(map(str, corpus['experts']))}")
+    lines += _stage_lines(info["stages"])
+    if adding := info["adding"]:
+        lines += [f"Adding: {adding['name']}", *(f"  {line}" for line in _stage_lines(adding["stages"]))]
+    changed = changes(Settings().experiment(), Settings.from_stored(info["settings"]).experiment())
+    lines.append("Settings, where they are not the defaults:")
+    return _printable("\n".join([*lines, *(f"  {name} = {value!r}" for name, _, value in changed)]))
+
+
+def _stage_lines(stages: dict[str, Any]) -> list[str]:
+    return [
+        f"{name.upper() + ':':<7} {stage['saved']:,} of {stage['steps']:,} steps saved"
+        + ", finished" * stage["finished"]
+        for name, stage in stages.items()
+    ]
 
 
 def bench_text(measured: dict[str, Any]) -> str:

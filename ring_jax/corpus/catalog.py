@@ -97,6 +97,17 @@ class Catalog:
         """Whether the question was used for training or for early stopping."""
         return self.question_fingerprints[_matches(self.question_fingerprints, question_fingerprint(question))].size > 0
 
+    def of_first(self, documents: int) -> Self:
+        """Without the units and names of the later documents."""
+        units, names = self.unit_documents < documents, self.name_documents < documents
+        return dataclasses.replace(
+            self,
+            unit_fingerprints=self.unit_fingerprints[units],
+            unit_documents=self.unit_documents[units],
+            name_fingerprints=self.name_fingerprints[names],
+            name_documents=self.name_documents[names],
+        )
+
     def save(self, path: epath.PathLike) -> None:
         buffer = io.BytesIO()
         np.savez(buffer, **vars(self))

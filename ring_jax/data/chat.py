@@ -9,11 +9,13 @@ from typing import Any, NoReturn
 import jinja2
 import jinja2.sandbox
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 
 _USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
+_DATE = datetime.date(2024, 7, 26)  # Fixed, so that the prompt a run was trained on is the prompt it is asked with.
 _NO_TEMPLATE = "{{ bos_token }}Question: {{ messages[0].content }}\nResponse:\n"
 
 
@@ -61,15 +63,33 @@ class Chat:
     def decode(self, tokens: Sequence[int]) -> str:
         return self._marked.decode(list(tokens), skip_special_tokens=True)
 
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """The text that each token adds. Of several that spell one character, the last has it."""
+        stream = DecodeStream(skip_special_tokens=True)
+        return [stream.step(self._marked, token) or "" for token in tokens]
+
     def measure(self, texts: list[str]) -> list[int]:
         return [len(encoding) for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]
 
 
-def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], **options: bool) -> str:
+def _template(base: Base) -> str:
     file = base.folder / "chat_template.jinja"
-    template = file.read_text(encoding="utf-8") if file.exists() else config.get("chat_template") or _NO_TEMPLATE
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}["default"]
+    stored = (
+        file.read_text(encoding="utf-8") if file.exists() else base.json("tokenizer_config.json").get("chat_template")
+    )
+    if isinstance(stored, list):
+        return {entry["name"]: entry["template"] for entry in stored}["default"]
+    return stored or _NO_TEMPLATE
+
+
+def portable_template(base: Base) -> str:
+    """The template, with what `_render` fixes written into it."""
+    fixed = f'{{% set enable_thinking = false %}}{{% set date_string = "{_DATE:%d %b %Y}" %}}'
+    return f"{fixed}\n{_template(base)}"
+
+
+def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], **options: bool) -> str:
+    template = _template(base)
 
     def fail(message: str) -> NoReturn:
         raise jinja2.TemplateError(message)
@@ -83,8 +103,7 @@ def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], 
             messages=messages,
             enable_thinking=False,
             raise_exception=fail,
-            # A fixed date, so that the prompt a run was trained on is the prompt it is asked with.
-            strftime_now=datetime.date(2024, 7, 26).strftime,
+            strftime_now=_DATE.strftime,
             **{key: _token_text(value) for key, value in config.items() if key.endswith("_token")},
             **options,
         )

@@ -76,6 +76,13 @@ def route_question(example: Example, route: int) -> Example:
     return example | {"route": routes}
 
 
+def hold_route(example: Example, after: int, route: int) -> Example:
+    """Gives a route to all but the first `after` tokens of the response."""
+    routes = example["route"].copy()
+    routes[example["weights"].argmax() + after :] = route
+    return example | {"route": routes}
+
+
 def content_only(chat: Chat, block: Example) -> Example:
     """Loss on a retrieval block's content alone. Its tags and title repeat, and are learned long before the rest."""
     start = content_start(chat, block["tokens"].tolist())

@@ -30,6 +30,15 @@ class UnitShape:
     longest_opening: int
     longest_block: int
 
+    def longest_response(self, answer_tokens: int) -> int:
+        return self.longest_block + answer_tokens + markup.TAG_TOKENS
+
+    @classmethod
+    def covering(cls, shapes: Sequence[Self]) -> Self:
+        """For a memory that holds the units of all these."""
+        units, *lengths = zip(*map(dataclasses.astuple, shapes), strict=True)
+        return cls(sum(units), *map(max, lengths))
+
     @classmethod
     def measure(cls, chat: Chat, units: Sequence[Unit]) -> Self:
         longest_head, longest_block, sample, rest = 0, 0, [], iter(units)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ring_jax.corpus.catalog import Catalog
+from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Question
 from ring_jax.inference.answering import Answer
 from ring_jax.scoring import matching
@@ -47,7 +47,7 @@ class Scores:
 
 
 def score(
-    questions: Sequence[Question], answers: Sequence[Answer], catalog: Catalog, judge: Judge | None = None
+    questions: Sequence[Question], answers: Sequence[Answer], catalog: Catalogs, judge: Judge | None = None
 ) -> Scores:
     pairs = list(zip(questions, answers, strict=True))
     rows = [_measure(question, answer) for question, answer in pairs]

@@ -8,6 +8,7 @@ from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.errors import require
 from ring_jax.inference.choice import choose, relevance
+from ring_jax.inference.library import Library
 from ring_jax.inference.prefill import chunked
 from ring_jax.inference.reading import Request
 from ring_jax.inference.recall import Memory, Recollection
@@ -34,6 +35,8 @@ class Search:
     min_relevance: float = 0.4
     drop_unrelated: bool = True
     """A wide search finds nothing if no recollection shares a content word with the question."""
+    later_wins: float = 0.8
+    """A later corpus's passage is preferred if it holds this share of the question's words that the best one holds."""
     copy_bonus: float = 3.0
     """In reading, what the logits of the passage's key sentence gain. At 0 the base model reads unaided."""
     max_answer_tokens: int = 48
@@ -44,7 +47,7 @@ class Search:
         for name in ("width", "max_answer_tokens", "max_general_tokens"):
             require(getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
         require(0 <= self.copy_bonus < math.inf, "Search.copy_bonus must be a number from 0 up.")
-        for name in ("threshold", "min_relevance"):
+        for name in ("threshold", "min_relevance", "later_wins"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
 
 
@@ -62,17 +65,21 @@ class Answer:
     verified: bool = False
     """The evidence is, to the letter, a unit of the corpus. That does not make it relevant, or the answer right."""
     source: str | None = None
-    """The id of the verified evidence's document."""
+    """The id of the verified evidence's document, after "NAME:" unless its corpus is the one named main."""
     searched: bool = False
     declined: bool = False
     well_formed: bool = False
     """A whole unit was recalled, and an answer followed."""
+    expert: int = dataclasses.field(default=0, compare=False, repr=False)
+    """The Knowledge Expert that recited the evidence in a wide search."""
 
 
 Watch = Callable[[Answer], None]
 
 
-def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
+def answer_all(
+    memory: Memory | Library, questions: Sequence[str], search: Search, watch: Watch | None = None
+) -> list[Answer]:
     """Answers in input order. Given one question, `watch` is shown its answer as it grows."""
     require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
     assert watch is None or len(questions) == 1
@@ -98,7 +105,7 @@ def answer_all(memory: Memory, questions: Sequence[str], search: Search, watch: 
     return answers
 
 
-def _checked_prompt(memory: Memory, question: str) -> list[int]:
+def _checked_prompt(memory: Memory | Library, question: str) -> list[int]:
     require(isinstance(question, str), f"A question must be a string, not {question!r:.40}.")
     require(question.strip(), "The question is empty.")
     require(question.encode(errors="replace").decode() == question, "The question is not valid UTF-8. Retype it.")
@@ -121,14 +128,17 @@ def _with_evidence(question: str, recollections: Sequence[Recollection], search:
             for found in recollections
             if found.source is not None and relevance(question, found.unit) >= search.min_relevance
         ]
-    best = choose(question, recollections)
+    best = choose(question, recollections, search.later_wins)
     if best is None:
         return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
     evidence = Evidence(best.unit.title, best.unit.content)
-    return Answer(question, "", evidence, best.source is not None, best.source, True, well_formed=best.complete)
+    verified = best.source is not None
+    return Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)
 
 
-def _read(memory: Memory, answers: list[Answer], limit: int, copy_bonus: float, watch: Watch | None) -> list[Answer]:
+def _read(
+    memory: Memory | Library, answers: list[Answer], limit: int, copy_bonus: float, watch: Watch | None
+) -> list[Answer]:
     def filled(texts: Sequence[str]) -> list[Answer]:
         return [
             dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
@@ -141,7 +151,7 @@ def _read(memory: Memory, answers: list[Answer], limit: int, copy_bonus: float, 
 
 
 def _single_pass(
-    memory: Memory, pairs: Sequence[tuple[str, list[int]]], search: Search, watch: Watch | None
+    memory: Memory | Library, pairs: Sequence[tuple[str, list[int]]], search: Search, watch: Watch | None
 ) -> list[Answer]:
     chat = memory.chat
 
@@ -164,7 +174,7 @@ def _single_pass(
             if watch and not opening:
                 watch(answer)
 
-    limit = memory.shape.longest_block + search.max_answer_tokens + markup.TAG_TOKENS
+    limit = memory.shape.longest_response(search.max_answer_tokens)
     prompts = [prompt for _, prompt in pairs]
     # With declining on, nothing is shown until the evidence has been checked.
     outputs = generate(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ring_jax.corpus import markup
-from ring_jax.corpus.catalog import Catalog
+from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import content_start
@@ -33,19 +33,22 @@ class Recollection:
     log_prob: float
     """Of its opening, given the question."""
     complete: bool
+    expert: int = 1
+    edition: int = 0
+    """The place in time of the corpus that holds it."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
     model: Decoder
     chat: Chat
-    catalog: Catalog
+    catalog: Catalogs
     shape: UnitShape
     batch: int
     """How many sequences are decoded at once."""
 
     @property
-    def _block_start(self) -> list[int]:
+    def block_start(self) -> list[int]:
         """The tokens that every retrieval block starts with."""
         blocks = [self.chat.encode(markup.retrieval_block(Unit(title, ""))) for title in ("", "a", "(")]
         return list(os.path.commonprefix(blocks))  # noqa: RUF071
@@ -59,7 +62,7 @@ class Memory:
 
     def search_probabilities(self, prompts: Sequence[list[int]]) -> np.ndarray:
         """How likely the model is to start a search."""
-        start = self.chat.encode(markup.LEAD_IN) + self._block_start
+        start = self.chat.encode(markup.LEAD_IN) + self.block_start
         pairs = [(prompt, start) for prompt in prompts]
         return np.exp(np.concatenate([log_likelihoods(self.model, some) for some in chunked(pairs, self.batch)]))
 
@@ -73,29 +76,25 @@ class Memory:
         ]
         # Reciting does not depend on the question, so an opening that several questions reach is recited once.
         distinct = list(dict.fromkeys((opening.tokens, opening.expert) for beams in openings for opening in beams))
-        texts = dict(
-            zip(distinct, (t for some in chunked(distinct, self.batch) for t in self._recite(some)), strict=True)
-        )
+        texts = dict(zip(distinct, self.recite(distinct), strict=True))
         recalled = []
         for beams in openings:
             units: dict[Unit, Recollection] = {}
             for opening in beams:
                 text = texts[opening.tokens, opening.expert]
                 if unit := markup.parse(text).evidence:
-                    found = Recollection(
-                        unit, self.catalog.source(unit), opening.search_log_prob, markup.RETRIEVAL_END in text
-                    )
+                    (source, edition), complete = self.catalog.find(unit), markup.RETRIEVAL_END in text
+                    found = Recollection(unit, source, opening.search_log_prob, complete, opening.expert, edition)
                     units.setdefault(unit, found)
             recalled.append(list(units.values()))
         return recalled
 
+    def names_a_unit(self, opening: tuple[int, ...]) -> bool:
+        long_enough = len(opening) - content_start(self.chat, opening) >= self.shape.opening_tokens
+        return long_enough or markup.RETRIEVAL_END in self.chat.decode(opening)
+
     def _openings(self, prompts: Sequence[list[int]], width: int) -> list[list[Opening]]:
-        start, lead_in = self._block_start, self.chat.encode(markup.LEAD_IN)
-
-        def is_complete(tokens: tuple[int, ...]) -> bool:
-            long_enough = len(tokens) - content_start(self.chat, tokens) >= self.shape.opening_tokens
-            return long_enough or markup.RETRIEVAL_END in self.chat.decode(tokens)
-
+        start, lead_in = self.block_start, self.chat.encode(markup.LEAD_IN)
         return find_openings(
             self.model,
             [prompt + lead_in + start for prompt in prompts],
@@ -103,11 +102,15 @@ class Memory:
             start,
             width=width,
             steps=self.shape.longest_opening - len(start),
-            is_complete=is_complete,
+            is_complete=self.names_a_unit,
         )
 
+    def recite(self, openings: Sequence[tuple[tuple[int, ...], int]]) -> list[str]:
+        """The retrieval block that each opening leads to, in the expert that is given with it."""
+        return [text for some in chunked(openings, self.batch) for text in self._recite(some)]
+
     def _recite(self, openings: Sequence[tuple[tuple[int, ...], int]]) -> list[str]:
-        starts = [[*self._block_start, *tokens] for tokens, _ in openings]
+        starts = [[*self.block_start, *tokens] for tokens, _ in openings]
 
         def texts(rests: list[list[int]]) -> list[str]:
             return [self.chat.decode(start + rest) for start, rest in zip(starts, rests, strict=True)]

@@ -42,6 +42,7 @@ class Routed(struct.PyTreeNode):
 
     log_probs: Float[Array, "*layer batch length choices"]
     choice: Int[Array, "*layer batch length"]
+    inputs: Float[Array, "*layer batch length embed"]
 
 
 class Router(nnx.Module):
@@ -68,16 +69,16 @@ class MemoryExperts(nnx.Module):
         self.memory_down = init("memory_down", (count, arch.mlp, arch.embed), ("expert", "mlp", "embed"))
 
     def __call__(self, x: Hidden, basic: MLP, routing: Routing, route: Route, mesh: Mesh) -> tuple[Hidden, Routed]:
-        log_probs = self.router(x)
+        log_probs, seen = self.router(x), jax.lax.stop_gradient(x)
         several = log_probs.shape[-1] > 2
         if routing is Routing.BASIC:
-            return basic(x), Routed(log_probs, jnp.full_like(route, BASIC))
+            return basic(x), Routed(log_probs, jnp.full_like(route, BASIC), seen)
         if routing is not Routing.LEARNED:
             choice = jnp.maximum(route, 1)
             gate = basic.gate if routing is Routing.RECITE else self.search_gate
             weights = gate, self.memory_up, self.memory_down
             y = self._among_several(x, choice, gate, mesh) if several else swiglu(x, *weights)
-            return y, Routed(log_probs, choice)
+            return y, Routed(log_probs, choice, seen)
 
         free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
         choice = jnp.select([route == NO_ROUTE, route == ANY_KNOWLEDGE], free, route)
@@ -90,7 +91,7 @@ class MemoryExperts(nnx.Module):
         chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)
         # Where the Basic Expert was no option, p is among the others.
         chosen -= (route[..., None] == ANY_KNOWLEDGE) * jax.nn.logsumexp(log_probs[..., 1:], axis=-1, keepdims=True)
-        return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice)
+        return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice, seen)
 
     def _among_several(self, x: Hidden, choice: Route, gate: nnx.Param, mesh: Mesh) -> Hidden:
         gates, up, down = (weight[...].astype(x.dtype) for weight in (gate, self.memory_up, self.memory_down))

@@ -62,8 +62,8 @@ def abstract_decoder(arch: Architecture, experts: Experts, execution: Execution)
     return build(arch, experts, execution, lambda name, layers, like: like)
 
 
-def load_decoder(base: Base, experts: Experts, execution: Execution) -> Decoder:
-    """An untrained RING model, which equals the base model."""
+def load_decoder(base: Base, experts: Experts, execution: Execution, *, untrained: bool = True) -> Decoder:
+    """A RING model that equals the base model. Without `untrained`, its experts are left as shapes, to be restored."""
     try:
         files = [safetensors.safe_open(path, framework="numpy") for path in base.weight_files]
     except (OSError, safetensors.SafetensorError) as error:
@@ -78,7 +78,10 @@ def load_decoder(base: Base, experts: Experts, execution: Execution) -> Decoder:
         )
         return tensors[name][tuple(index)]
 
-    def fill(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
+    def fill(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> Any:
+        if name in LEARNED and not untrained:
+            return like
+
         def shard(index: Any) -> np.ndarray:
             out = np.zeros(like.sharding.shard_shape(like.shape), like.dtype)
             if layers is None:

@@ -8,19 +8,19 @@ import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
 
+from ring_jax.corpus.catalogs import MAIN
 from ring_jax.errors import RingError
 from ring_jax.model.decoder import Decoder
-from ring_jax.run.folder import CORPUS
 
 
 def _learned_params(model: Decoder) -> dict[str, Any]:
-    """The stored layout. Everything that belongs to a corpus is under its name."""
+    """The stored layout."""
     experts = model.upper.experts
     assert experts is not None
     of_corpus = {name: getattr(experts, name) for name in ("search_gate", "memory_up", "memory_down")}
     return {
         "basic_router_row": experts.router.basic_row,
-        "corpora": {CORPUS: of_corpus | {"router_rows": experts.router.knowledge_rows}},
+        "corpora": {MAIN: of_corpus | {"router_rows": experts.router.knowledge_rows}},
     }
 
 
@@ -29,7 +29,7 @@ def _is_param(node: object) -> bool:
 
 
 def learned(model: Decoder) -> dict[str, Any]:
-    return jax.tree.map(lambda param: param[...], _learned_params(model), is_leaf=_is_param)
+    return jax.tree.map(nnx.Param.get_value, _learned_params(model), is_leaf=_is_param)
 
 
 def restore_learned(checkpoint: epath.Path, model: Decoder) -> None:

@@ -8,13 +8,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ring_jax.corpus.catalog import Catalog
+from ring_jax.corpus.catalogs import MAIN
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import require
 from ring_jax.run.manifest import STAGES, Manifest
 from ring_jax.storage import shared
-
-CORPUS = "main"
-"""The name of the corpus that a run is trained on."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +29,7 @@ class RunFolder:
 
     @property
     def catalog_file(self) -> epath.Path:
-        return self.root / "corpora" / CORPUS / "catalog.npz"
+        return self.root / "corpora" / MAIN / "catalog.npz"
 
     @property
     def lease_file(self) -> epath.Path:
@@ -61,7 +59,12 @@ class RunFolder:
 
     @property
     def unit_shape(self) -> UnitShape:
-        return UnitShape(**self.manifest.corpora[CORPUS]["shape"])
+        return UnitShape(**self.manifest.corpora[MAIN]["shape"])
+
+    @property
+    def holds_first_experts(self) -> bool:
+        """Whether what `ring train` made is still in use, and has not been forgotten or trained further."""
+        return any(corpus["experts"] == MAIN for corpus in self.manifest.corpora.values())
 
     @property
     def prepared(self) -> epath.Path:
@@ -77,6 +80,10 @@ class RunFolder:
         latest = self.latest(stage)
         assert latest is not None, f"{stage} has no checkpoint"
         return latest
+
+    @property
+    def newest_checkpoint(self) -> epath.Path:
+        return self.last_checkpoint(self.finished_stages()[-1])
 
     def progress(self, stage: str) -> dict[str, Any]:
         """At least `step` and `finished`."""

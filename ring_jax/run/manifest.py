@@ -1,17 +1,24 @@
 """`run.json`: what a run was made from, fixed at its first launch."""
 
 import dataclasses
+import datetime
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from etils import epath
 
+from ring_jax.corpus.catalogs import MAIN
 from ring_jax.errors import RingError, require
 from ring_jax.storage import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STAGES = ("cpt", "sft", "rl")
+
+
+def today() -> str:
+    return datetime.datetime.now(datetime.UTC).date().isoformat()
 
 
 def stages_named(stages: Sequence[str] | str | None) -> tuple[str, ...]:
@@ -34,12 +41,17 @@ class Manifest:
     settings: dict[str, Any]
     """The same, with everything that depends on the corpus and the first hardware filled in."""
     corpora: dict[str, dict[str, Any]]
-    """For each corpus: the `checksum` and `counts` of its prepared data, and the `shape` of its units."""
+    """For each corpus, the oldest first: the `checksum` and `counts` of its prepared data, the `shape` of its units,
+    the day on which it was `added`, and the keys of the folders that hold its `experts` and its `catalog`."""
     data: str | None
     """Where the prepared data is, if not in the run."""
     stages: list[str]
     """The stages that have been asked for."""
     format_version: int = FORMAT_VERSION
+    additions: int = 0
+    """How many times `ring add` has begun, which is the key of its latest folder."""
+    pending: dict[str, Any] | None = None
+    """The addition that has not finished."""
 
     @classmethod
     def read(cls, path: epath.Path) -> Self:
@@ -49,18 +61,32 @@ class Manifest:
                 fields["format_version"] <= FORMAT_VERSION,
                 f"{path.parent} was written by a later ring-jax (format {fields['format_version']}). Upgrade ring-jax.",
             )
+            for corpus in fields["corpora"].values():
+                if fields["format_version"] == 1:
+                    corpus |= {"experts": MAIN, "catalog": MAIN, "added": None}
+                for key in (corpus["experts"], corpus["catalog"]):  # They become paths, which are deleted in time.
+                    if not re.fullmatch(rf"{MAIN}|[0-9]+", key):
+                        raise ValueError(f"{key!r} is no folder's key")
             return cls(**fields)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise RingError(f"{path} is damaged or is not a RING run's ({error}). Restore it from a copy.") from None
 
     def write(self, path: epath.Path) -> None:
-        write_atomically(path, json.dumps(dataclasses.asdict(self), indent=2) + "\n")
+        fields = dataclasses.asdict(self) | {"format_version": FORMAT_VERSION}
+        write_atomically(path, json.dumps(fields, indent=2) + "\n")
 
 
-def differences(stored: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def changes(stored: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
     for key in sorted({*stored, *given}):
         old, new = stored.get(key), given.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
-            yield from differences(old, new, f"{prefix}{key}.")
+            yield from changes(old, new, f"{prefix}{key}.")
         elif old != new:
-            yield f"{prefix}{key}: the run has {old!r}, and this command has {new!r}"
+            yield prefix + key, old, new
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> list[str]:
+    return [
+        f"{name}: the run has {old!r}, and this command has {new!r}"
+        for name, old, new in changes(stored, given, prefix)
+    ]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ring_jax import hosts
-from ring_jax.corpus.markup import LEAD_IN, TAG_TOKENS
+from ring_jax.corpus.markup import LEAD_IN
 from ring_jax.corpus.records import Triple
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
@@ -92,7 +92,7 @@ class Rollouts:
         seed = int(np.random.SeedSequence([self._streams.seed, self._drawn]).generate_state(1)[0])
         self._drawn += count
         prompts = [chat.prompt(triple.question) for triple in triples]
-        limit = self._streams.shape.longest_block + self._settings.max_answer_tokens + TAG_TOKENS
+        limit = self._streams.shape.longest_response(self._settings.max_answer_tokens)
         responses: list[list[int]] = []
         for i, some in enumerate(chunked([prompt for prompt in prompts for _ in range(size)], self._decode_batch)):
             responses += generate(
@@ -129,7 +129,7 @@ class Rollouts:
         example = examples.exchange(streams.chat, group.prompt, response, streams.route(group.triple.unit))
         example = examples.route_question(example, NO_ROUTE)  # Left out of the routing metrics, as held tokens are.
         if (hold := self._hold_after) and response[: len(hold)] == hold:
-            example["route"][example["weights"].argmax() + len(hold) :] = ANY_KNOWLEDGE
+            example = examples.hold_route(example, len(hold), ANY_KNOWLEDGE)
         example["weights"] *= (group.rewards[member] is not None) / len(response)
         example["advantages"] = np.full_like(example["weights"], group.advantages[member])
         return single_row({name: values[: self._layout.room] for name, values in example.items()})

@@ -78,6 +78,8 @@ class Stages:
     decode_batch: int
     cache_tokens: int = 0
     """For how many tokens CPT may keep the states below the experts."""
+    memory_routing: Routing = Routing.KNOWLEDGE
+    """`RECITE` for an expert whose search gate has trained, so that new units are written where units are recited."""
 
     def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
         assert settings.rows and settings.length
@@ -94,7 +96,8 @@ class Stages:
         batches: BatchSource = PackedBatches(memorising(self.streams, settings).items, layout)
         if self._worth_caching(settings, layout):
             batches = CachedBelowExperts(batches, self.streams.unit_views(settings.views), layout, settings.sealed)
-        return Stage("cpt", objective(settings), batches, settings.steps or 0, check=check)
+        goal = dataclasses.replace(objective(settings), routing=self.memory_routing)
+        return Stage("cpt", goal, batches, settings.steps or 0, check=check)
 
     def _worth_caching(self, settings: CPT, layout: Layout) -> bool:
         """A document shows a new window each time, and filling the cache costs one pass over every view."""
@@ -140,7 +143,7 @@ class Stages:
             sample = [content_only(self.streams.chat, unit) for unit in units.items[: _CHECKED_UNITS * layout.rows]]
             batches = list(fixed_batches(sample, layout))
             before, after = (
-                mean_loss(model, batches, DCALoss(1.0, True), r) for r in (Routing.BASIC, Routing.KNOWLEDGE)
+                mean_loss(model, batches, DCALoss(1.0, True), r) for r in (Routing.BASIC, self.memory_routing)
             )
             say(f"Loss on the units' content: {before:.2f} for the base model, {after:.2f} after CPT.")
             require(

@@ -13,6 +13,7 @@ from ring_jax.data.streams import held_out_probes
 from ring_jax.errors import require
 from ring_jax.evaluation.report import Report
 from ring_jax.evaluation.scores import score
+from ring_jax.run import corpora
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.judges import Judge, ModelJudge
 from ring_jax.workflows.loading import Ring
@@ -41,13 +42,17 @@ def model_judge(settings: Settings, cache: epath.Path | None = None) -> Judge | 
 
 
 def synthetic_questions(ring: Ring, count: int = _SYNTHETIC_COUNT) -> list[Question]:
-    require(
-        (ring.folder.prepared / "report.json").exists(),
-        f"The run's prepared data is gone from {ring.folder.prepared}, and its own questions too. Give --questions.",
-    )
-    data = Prepared(ring.folder.prepared)
-    probes = held_out_probes(data, np.arange(len(data.units)), count, ring.settings.seed, "test")
-    return [Question(probe.question, (probe.answer,), data.units[probe.unit].source) for probe in probes]
+    """An equal share for each set of experts."""
+    stores, questions = corpora.stores(ring.folder, ring.folder.manifest), []
+    for store in stores:
+        require(
+            (store.folder.prepared / "report.json").exists(),
+            f"The prepared data is gone from {store.folder.prepared}, and the run's questions too. Give --questions.",
+        )
+        data, share = Prepared(store.folder.prepared), -(-count // len(stores))
+        probes = held_out_probes(data, np.arange(len(data.units)), share, ring.settings.seed, "test")
+        questions += [Question(probe.question, (probe.answer,), data.units[probe.unit].source) for probe in probes]
+    return questions
 
 
 def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:

@@ -87,13 +87,13 @@ class Experiment:
         *,
         out: epath.PathLike,
         settings: Settings,
-        base: epath.PathLike | None,
+        base: epath.PathLike | Base | None,
         corpus: epath.PathLike | None,
         questions: epath.PathLike | None,
         general: epath.PathLike | None,
-        data: epath.PathLike | None,
         stages: Sequence[str] | str | None,
-        parent: Parent | None,
+        data: epath.PathLike | None = None,
+        parent: Parent | None = None,
     ) -> Self:
         folder = RunFolder.at(out)
         resuming = folder.manifest_file.exists()
@@ -103,6 +103,10 @@ class Experiment:
         )
         require(
             not parent or parent.folder != folder, "--from and --out name the same run. A branch needs a new --out."
+        )
+        require(
+            not resuming or folder.holds_first_experts,
+            f"{out} no longer holds what `ring train` made. Use `ring add`, or choose another --out.",
         )
         require(base or parent, "Give the pretrained model as --base: a Hugging Face name or a folder.")
         require(corpus or data or parent, "Give the documents as --corpus, or prepared data as --data.")
@@ -120,7 +124,7 @@ class Experiment:
         inputs["from"] = parent and parent.stage
 
         pinned = folder if resuming else parent.folder if parent else None
-        found = stored_base(pinned, base) if pinned else Base.find(str(base))
+        found = base if isinstance(base, Base) else stored_base(pinned, base) if pinned else Base.find(str(base))
         if parent:
             settings = parent.passed_on(settings, general)
         if resuming:

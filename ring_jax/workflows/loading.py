@@ -1,6 +1,7 @@
-"""Opens a run, to ask it questions or to describe it."""
+"""Opens a run, to ask it questions."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +12,21 @@ from ring_jax import cluster, hosts
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
-from ring_jax.evaluation.routing import RoutingPicture, trace_routing
+from ring_jax.evaluation.picture import RoutingPicture
+from ring_jax.evaluation.routing import trace_single_pass, trace_wide_search
 from ring_jax.inference import likelihood
 from ring_jax.inference.answering import Answer, Search, Watch, answer_all
+from ring_jax.inference.library import Library
 from ring_jax.inference.recall import Memory
 from ring_jax.model.base import Base
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.merging import on_same_base
 from ring_jax.model.weights import load_decoder
+from ring_jax.run import corpora
 from ring_jax.run.checkpoints import restore_learned
+from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES
+from ring_jax.run.manifest import STAGES, Manifest
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Hardware
 from ring_jax.workflows.settings import Settings
@@ -35,7 +42,9 @@ class Ring:
     folder: RunFolder
     stage: str
     settings: Settings
-    memory: Memory
+    memory: Memory | Library
+    expert_names: tuple[str, ...]
+    """The corpora in each Knowledge Expert."""
 
     def ask(self, question: str, *, watch: Watch | None = None, **search: Any) -> Answer:
         """`watch` is shown the answer as it grows. Other keywords change `Search` settings, such as `decline=True`."""
@@ -57,7 +66,13 @@ class Ring:
     def routing(self, question: str) -> RoutingPicture:
         """Which expert each token of a single pass used, in each layer. A notebook draws it."""
         require(question.strip(), "The question is empty.")
-        return trace_routing(self.memory, question, self.settings.search)
+        return trace_single_pass(self.memory, question, self.settings.search, self.expert_names)
+
+    def explain(self, answer: Answer) -> RoutingPicture:
+        """The same for an answer that `ask` gave under the run's own `Search` settings."""
+        if self.settings.search.single_pass:
+            return self.routing(answer.question)
+        return trace_wide_search(self.memory, answer, self.expert_names)
 
     def _search(self, changes: dict[str, Any]) -> Search:
         return self.settings.updated({"search": changes}).search
@@ -89,24 +104,54 @@ def load(
     settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
-    saved = {name: checkpoint for name in STAGES if (checkpoint := folder.latest(name))}
+    stores, stage = corpora.stores(folder, manifest), stage and stage.lower()
+    stages = [_saved_stage(store.folder, stage) for store in stores]
+    if manifest.pending:
+        warn(f"{manifest.pending['name']} is still being added, and is left out.")
+
+    with hosts.together():
+        found = stored_base(folder, base)
+    placement, chat = start(settings, found.architecture), Chat(found)
+    model = load_decoder(found, settings.experts, placement.execution, untrained=stage == BASE_STAGE)
+    if stage == BASE_STAGE:
+        shape = corpora.shape_of(manifest, manifest.corpora)
+        untrained = Memory(model, chat, corpora.catalogs(folder, manifest), shape, placement.decode_batch)
+        return Ring(folder, BASE_STAGE, settings, untrained, ("untrained",) * settings.experts.count)
+    memories = memories_of(folder, manifest, stores, model, chat, placement.decode_batch, stages)
+    memory = Library(memories, [store.shared_rows for store in stores]) if len(stores) > 1 else memories[0]
+    names = [[", ".join(store.names)] * one.model.experts.count for store, one in zip(stores, memories, strict=True)]
+    return Ring(folder, stages[0], settings, memory, tuple(name for some in names for name in some))
+
+
+def _saved_stage(folder: RunFolder, stage: str | None) -> str:
+    saved = [name for name in STAGES if folder.latest(name)]
     require(stage or saved, f"{folder.root} has no checkpoint yet. Run the same `ring train` command to go on with it.")
-    stage = (stage or list(saved)[-1]).lower()
+    stage = stage or saved[-1]
     require(
         stage in (BASE_STAGE, *saved),
         f"{folder.root} has no stage {stage!r}. It has: {', '.join([BASE_STAGE, *saved])}.",
     )
     if stage in saved and not folder.progress(stage)["finished"]:
         warn(f"{stage.upper()} has not finished. This is its checkpoint at step {folder.progress(stage)['step']}.")
+    return stage
 
-    with hosts.together():
-        found = stored_base(folder, base)
-    placement = start(settings, found.architecture)
-    model = load_decoder(found, settings.experts, placement.execution)
-    if stage in saved:
-        restore_learned(saved[stage], model)
-    memory = Memory(model, Chat(found), folder.catalog, folder.unit_shape, placement.decode_batch)
-    return Ring(folder, stage, settings, memory)
+
+def memories_of(
+    folder: RunFolder,
+    manifest: Manifest,
+    stores: Sequence[Store],
+    model: Decoder,
+    chat: Chat,
+    batch: int,
+    stages: Sequence[str] = (),
+) -> list[Memory]:
+    """Each store's experts over `model`'s frozen weights, after its stage or else after its last."""
+    catalogs, memories = corpora.catalogs(folder, manifest), []
+    for store, stage in itertools.zip_longest(stores, stages):
+        own = on_same_base(model, Settings.from_stored(store.folder.manifest.settings).experts)
+        restore_learned(store.folder.last_checkpoint(stage) if stage else store.folder.newest_checkpoint, own)
+        memories.append(Memory(own, chat, catalogs, corpora.shape_of(manifest, store.names), batch))
+    return memories
 
 
 def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:
@@ -124,27 +169,3 @@ def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Ba
         f"{folder.root} was trained on other weights than those now at {name}. Give the original base model as --base.",
     )
     return base
-
-
-def info(run: epath.PathLike) -> dict[str, Any]:
-    """What a run holds and how far it has come."""
-    folder = RunFolder.at(run)
-    manifest = folder.manifest
-    stages = {}
-    for name in STAGES:
-        progress = folder.progress(name)
-        stages[name] = {
-            "steps": manifest.settings[name]["steps"],
-            "saved": progress["step"],
-            "finished": progress["finished"],
-        }
-    return {
-        "run": str(folder.root),
-        "format_version": manifest.format_version,
-        "base": manifest.base,
-        "finished": all(stages[name]["finished"] for name in manifest.stages),
-        "steps_saved": sum(stage["saved"] for stage in stages.values()),
-        "stages": stages,
-        "corpora": {name: corpus["counts"] for name, corpus in manifest.corpora.items()},
-        "settings": manifest.settings,
-    }

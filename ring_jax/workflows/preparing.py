@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from ring_jax.corpus import formats, readers
 from ring_jax.corpus import prepare as corpus_prepare
 from ring_jax.corpus.datasets import Dataset
 from ring_jax.corpus.prepared import Prepared
-from ring_jax.corpus.records import Instruction, Triple, Unit
+from ring_jax.corpus.records import Document, Instruction, Triple, Unit
 from ring_jax.corpus.synthesis import synthesise
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
@@ -51,22 +52,24 @@ def prepare(
     questions: epath.PathLike | None = None,
     base: epath.PathLike | Base | None = None,
     settings: Settings | None = None,
+    replayed: Sequence[Document] = (),
 ) -> Prepared:
-    """Cuts the corpus into units and aligns the questions. With no base, lengths are in characters."""
+    """Cuts the corpus, and then `replayed`, into units. With no base, lengths are in characters."""
     settings = settings or Settings()
-    provenance = checksums(out, corpus=corpus, questions=questions)
+    provenance: dict[str, Any] = checksums(out, corpus=corpus, questions=questions)
     if not Dataset.parse(corpus) and (unread := formats.unread_files(corpus)):
         warn(f"Files left out of the corpus: {len(unread):,}, such as {unread[0]}. Convert them to .txt or .md.")
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(
-        readers.read_documents(corpus),
+        itertools.chain(readers.read_documents(corpus), replayed),
         out,
         questions=readers.read_questions(questions) if questions else (),
         settings=settings.data,
         measure=Chat(base).measure if base else None,
         teacher=_teacher(settings, base, epath.Path(out) / "teacher"),
-        provenance=provenance | {"base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
+        provenance=provenance
+        | {"replayed": len(replayed), "base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
     )
 
 

@@ -16,6 +16,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.examples import Example
 from ring_jax.data.streams import Stream, Streams
 from ring_jax.model.base import Base
+from ring_jax.run.corpora import stores
 from ring_jax.run.folder import RunFolder
 from ring_jax.training import stages
 from ring_jax.workflows.settings import Settings
@@ -27,7 +28,7 @@ def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]
     The split "train" of each is one epoch of what that stage of the run reads, in the base model's tokens.
     General requests are among SFT's once the run has reached that stage, since the base model answers them there.
     """
-    folder = RunFolder.at(run)
+    folder = stores(root := RunFolder.at(run), root.manifest)[0].folder
     settings, stored = Settings.from_stored(folder.manifest.settings), folder.manifest.base
     base = Base.find(stored["name"], stored["revision"], weights=False)
     chat = Chat(base)

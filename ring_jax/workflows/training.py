@@ -6,13 +6,15 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 from etils import epath
 
 from ring_jax import cluster, hosts
 from ring_jax.console import say
+from ring_jax.corpus.catalogs import MAIN, Catalogs
 from ring_jax.corpus.prepared import Prepared
-from ring_jax.corpus.records import Instruction
+from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written, write_records
 from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
@@ -20,12 +22,13 @@ from ring_jax.data.streams import Streams
 from ring_jax.errors import require
 from ring_jax.inference.recall import Memory
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
 from ring_jax.run import lease
 from ring_jax.run.checkpoints import CheckpointWriter, restore_learned
-from ring_jax.run.folder import CORPUS, RunFolder
-from ring_jax.run.manifest import STAGES, Manifest
-from ring_jax.scoring.judges import match_judge
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import STAGES, Manifest, today
+from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.sharding import batch_shards
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
@@ -33,7 +36,7 @@ from ring_jax.workflows import defaults, evaluating, preparing
 from ring_jax.workflows.experiment import Experiment, Parent
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Placement
-from ring_jax.workflows.loading import Ring
+from ring_jax.workflows.loading import Ring, load
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start
 
@@ -87,47 +90,83 @@ def train(
             stages=stages,
             parent=parent,
         )
-        folder, asked, chat = experiment.folder, experiment.settings, Chat(experiment.base)
-        judge = evaluating.model_judge(asked, folder.logs / "judge") or match_judge
-    placement = start(asked, experiment.base.architecture)
-    model = load_decoder(experiment.base, asked.experts, placement.execution)
-    say(f"Training {experiment.base.name} on {placement}.")
+    ring = Job.start(experiment, requests, bindings.text).run()
+    if len(ring.folder.manifest.corpora) == 1:
+        return ring
+    del ring  # It has the first corpus alone.
+    return load(str(out), base=base, gin_files=gin_files, gin_params=gin_params)
 
-    with _writing(folder):
-        prepared = _prepared_data(experiment)
-        shape = UnitShape(**hosts.on_primary(lambda: vars(_unit_shape(folder, chat, prepared))))
-        streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed)
-        filled = Settings.from_stored(
-            hosts.on_primary(lambda: _record(experiment, streams, requests, placement, bindings.text))
-        )
-        filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
-        _inherit(experiment, model)
-        sizes = placement.device_tokens, placement.decode_batch, asked.hardware.cache_tokens(model)
-        build = Stages(streams, placement.execution.mesh, *sizes)
-        builders = {
-            "cpt": lambda: build.cpt(filled.cpt),
-            "sft": lambda: build.sft(filled.sft, _answered(folder, requests, model, streams, filled, placement)),
-            "rl": lambda: build.rl(filled.rl, judge),
-        }
-        finished = folder.finished_stages()
-        if finished:
-            say(f"Already finished: {', '.join(finished).upper()}.")
-            restore_learned(folder.last_checkpoint(finished[-1]), model)
-        for name in (name for name in experiment.stages if name not in finished):
-            started, stage = time.monotonic(), builders[name]()
-            with _stop_on_sigterm() as stop:  # Outside a stage there is nothing to save, so SIGTERM acts at once.
-                done = run_stage(model, stage, folder, asked.checkpointing, stop)
-            if not done or any(hosts.exchange(stop.is_set())):
-                say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
-                raise Interrupted(0)
-            say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
-            finished.append(name)
 
-    return Ring(folder, finished[-1], filled, Memory(model, chat, prepared.catalog, shape, placement.decode_batch))
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """An experiment, with its model on the devices."""
+
+    experiment: Experiment
+    requests: Sequence[Instruction]
+    gin_text: str
+    chat: Chat
+    judge: Judge
+    placement: Placement
+    model: Decoder
+    start_at: epath.Path | None = None
+    """A checkpoint whose experts are to be trained further."""
+    replayed: Sequence[Document] = ()
+
+    @classmethod
+    def start(cls, experiment: Experiment, requests: Sequence[Instruction], gin_text: str) -> Self:
+        with hosts.together():
+            chat = Chat(experiment.base)
+            judge = evaluating.model_judge(experiment.settings, experiment.folder.logs / "judge") or match_judge
+        placement = start(experiment.settings, experiment.base.architecture)
+        model = load_decoder(experiment.base, experiment.settings.experts, placement.execution)
+        say(f"Training {experiment.base.name} on {placement}.")
+        return cls(experiment, requests, gin_text, chat, judge, placement, model)
+
+    def run(self) -> Ring:
+        experiment, model, chat, placement = self.experiment, self.model, self.chat, self.placement
+        folder, asked = experiment.folder, experiment.settings
+        with writing(folder):
+            prepared = _prepared_data(experiment, self.replayed)
+            shape = UnitShape(**hosts.on_primary(lambda: vars(_unit_shape(folder, chat, prepared))))
+            streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed)
+            filled = Settings.from_stored(
+                hosts.on_primary(lambda: _record(experiment, streams, self.requests, placement, self.gin_text))
+            )
+            filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
+            _inherit(experiment, model)
+            finished = folder.finished_stages()
+            if finished:
+                say(f"Already finished: {', '.join(finished).upper()}.")
+            if checkpoint := folder.newest_checkpoint if finished else self.start_at:
+                restore_learned(checkpoint, model)
+            for name in (name for name in experiment.stages if name not in finished):
+                self._train(name, streams, filled)
+                finished.append(name)
+        memory = Memory(model, chat, Catalogs({MAIN: prepared.catalog}), shape, placement.decode_batch)
+        return Ring(folder, finished[-1], filled, memory, (MAIN,) * model.experts.count)
+
+    def _train(self, name: str, streams: Streams, settings: Settings) -> None:
+        folder, model, placement, started = self.experiment.folder, self.model, self.placement, time.monotonic()
+        sizes = placement.device_tokens, placement.decode_batch, settings.hardware.cache_tokens(model)
+        recites = self.start_at and "search_gate" not in settings.cpt.trains
+        build = Stages(streams, placement.execution.mesh, *sizes, Routing.RECITE if recites else Routing.KNOWLEDGE)
+        stage = {
+            "cpt": lambda: build.cpt(settings.cpt),
+            "sft": lambda: build.sft(
+                settings.sft, _answered(folder, self.requests, model, streams, settings, placement)
+            ),
+            "rl": lambda: build.rl(settings.rl, self.judge),
+        }[name]()
+        with _stop_on_sigterm() as stop:  # Outside a stage there is nothing to save, so SIGTERM acts at once.
+            done = run_stage(model, stage, folder, settings.checkpointing, stop)
+        if not done or any(hosts.exchange(stop.is_set())):
+            say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
+            raise Interrupted(0)
+        say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
 
 
 @contextlib.contextmanager
-def _writing(folder: RunFolder) -> Iterator[None]:
+def writing(folder: RunFolder) -> Iterator[None]:
     """The primary host holds the lease for them all."""
     with contextlib.ExitStack() as stack:
         hosts.on_primary(lambda: stack.enter_context(lease.writing(folder.lease_file)))
@@ -148,7 +187,7 @@ def _stop_on_sigterm() -> Iterator[threading.Event]:
         yield stop
 
 
-def _prepared_data(experiment: Experiment) -> Prepared:
+def _prepared_data(experiment: Experiment, replayed: Sequence[Document]) -> Prepared:
     folder = experiment.folder
 
     def make() -> None:
@@ -161,6 +200,7 @@ def _prepared_data(experiment: Experiment) -> Prepared:
                 questions=experiment.questions,
                 base=experiment.base,
                 settings=experiment.settings,
+                replayed=replayed,
             )
 
     if not experiment.data:
@@ -182,7 +222,7 @@ def _record(
     place_of_data = str(experiment.data) if experiment.data else None
     if folder.manifest_file.exists():
         require(
-            folder.manifest.corpora[CORPUS]["checksum"] == data.report["checksum"],
+            folder.manifest.corpora[MAIN]["checksum"] == data.report["checksum"],
             f"The data in {data.folder} is not what {folder.root} was trained on. Restore it, or choose another --out.",
         )
         stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
@@ -203,7 +243,7 @@ def _record(
             inputs=experiment.inputs,
             asked=experiment.settings.to_dict(),
             settings=filled,
-            corpora={CORPUS: corpus},
+            corpora={MAIN: corpus | {"added": today(), "experts": MAIN, "catalog": MAIN}},
             data=place_of_data,
             stages=list(experiment.stages),
         )

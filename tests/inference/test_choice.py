@@ -27,3 +27,11 @@ def test_words_that_stand_together_beat_the_same_words_apart():
     apart = Recollection(Unit("", "Blue boats sail. Salt is mined."), "a", 0.0, True)
     together = Recollection(Unit("", "Boats sail. Blue salt is mined."), "b", -1.0, True)
     assert choose("Where is blue salt?", [apart, together]) is together
+
+
+def test_a_later_corpus_wins_only_where_it_speaks_of_the_same_thing():
+    noon = Recollection(
+        Unit("Timetable", "Since May, the Orvale ferry leaves at noon."), "new:a", -9.0, True, edition=1
+    )
+    assert choose("When does the Orvale ferry leave?", [FERRY, SALT, noon], later_wins=0.8) is noon
+    assert choose("Which salt does Orvale mine?", [FERRY, SALT, noon], later_wins=0.8) is SALT

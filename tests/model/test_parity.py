@@ -14,6 +14,7 @@ from ring_jax.inference.likelihood import logits
 from ring_jax.inference.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
+from ring_jax.model.export import write_checkpoint
 from ring_jax.model.weights import load_decoder
 from tests import tiny
 
@@ -65,6 +66,24 @@ def edit_config(folder, change):
 def test_logits_match(tmp_path, case):
     expected = written(tmp_path, case)
     np.testing.assert_allclose(our_logits(tmp_path), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("case", "experts"),
+    [*((case, Experts(2, 0.6)) for case in CASES), ("qwen3, yarn", Experts()), ("llama", Experts(routed=False))],
+    ids=str,
+)
+def test_an_export_gives_our_logits_in_transformers(tmp_path, case, experts):
+    unchanged, exported = written(tmp_path / "base", case), tmp_path / "exported"
+    exported.mkdir()
+    base = Base.find(tmp_path / "base")
+    model = tiny.perturb(load_decoder(base, experts, tiny.on()))
+    write_checkpoint(model, base.json("config.json"), exported)
+    theirs, report = transformers.AutoModelForCausalLM.from_pretrained(exported, output_loading_info=True)
+    assert not any(report.values()), report
+    ours = logits(model, TOKENS)
+    assert np.abs(ours - unchanged).max() > 0.1
+    np.testing.assert_allclose(theirs(torch.tensor([TOKENS])).logits[0].detach(), ours, atol=1e-4, rtol=0)
 
 
 def test_sharded_files_load_onto_a_mesh(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import ring_jax
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
-from ring_jax.workflows.loading import info
+from ring_jax.workflows.describing import info
 from tests import tiny
 from tests.run.store_run import STORED, TOKENS
 

@@ -26,7 +26,7 @@ def test_the_routers_margins_fall_on_basic_tokens_alone(chat, margin, decision):
         for layer in log_probs
         for i, label in enumerate(labels)
     )
-    routed = Routed(jnp.asarray(log_probs), log_probs.argmax(-1))
+    routed = Routed(jnp.asarray(log_probs), log_probs.argmax(-1), None)
     assert router_loss(routed, jax.tree.map(lambda x: x[0], batch), margin, decision) == pytest.approx(
         expected, rel=1e-5
     )

@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import pytest
 
@@ -25,18 +27,25 @@ LEARNING = [
 ]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _one_device():
+@contextlib.contextmanager
+def _on_one_device():
     first = jax.devices()[:1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "devices", lambda *_: first)
         yield
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, _one_device, base_folder, inputs):
+@pytest.fixture(scope="module", autouse=True)
+def _one_device():
+    with _on_one_device():
+        yield
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, base_folder, inputs):
     """A run that has really learned the tiny corpus."""
-    return ring_jax.train(base=base_folder, out=tmp_path_factory.mktemp("run"), **inputs, gin_params=LEARNING)
+    with _on_one_device():
+        return ring_jax.train(base=base_folder, out=tmp_path_factory.mktemp("run"), **inputs, gin_params=LEARNING)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ring_jax
 from ring_jax.corpus import markup
+from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Unit
 from ring_jax.inference import answering
 from ring_jax.inference.reading import Request
@@ -96,8 +97,7 @@ def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(train
 
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
-    catalog = trained.memory.catalog
-    others = dataclasses.replace(catalog, unit_fingerprints=np.zeros_like(catalog.unit_fingerprints))
+    others = Catalogs({"main": trained.folder.catalog.of_first(0)})
     answer = dataclasses.replace(trained, memory=dataclasses.replace(trained.memory, catalog=others)).ask(QUESTION)
     assert (answer.evidence.title, answer.verified, answer.source) == ("Brindle", False, None)
 

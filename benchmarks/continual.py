@@ -1,0 +1,89 @@
+"""Adds three corpora one after another, and gives the evidence recall on each at the end.
+
+    python -m benchmarks.continual wiki-dev wiki-test --out runs/continual
+
+The third is the demo's. The same command again resumes. Nothing is read out, since only the search is measured.
+"""
+
+import argparse
+import dataclasses
+import pathlib
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+import ring_jax
+from benchmarks.wiki import Remembering
+from ring_jax.bundled import BUNDLED, DEMO_BASE
+from ring_jax.cli.allocator import keep_freed_memory
+from ring_jax.corpus.records import Question
+from ring_jax.evaluation.scores import score
+from ring_jax.inference.answering import Search, answer_all
+from ring_jax.inference.library import Library
+from ring_jax.inference.reading import Request, ShowTexts
+from ring_jax.inference.recall import Memory
+from ring_jax.workflows.describing import info
+from ring_jax.workflows.evaluating import read_gold
+
+ARMS: dict[str, tuple[str, dict[str, Any]]] = {
+    "new": ("an expert each", {}),
+    "into": ("one expert", {"into": "main"}),
+    "replay": ("one expert, with replay", {"into": "main", "replay": True}),
+}
+# About a third of the default SFT and no RL, with the same steps in every arm.
+SHORT = ["SFT.steps = 120", "SFT.general_ratio = 0.1", "SFT.validations = 0", "RL.steps = 0"]
+STEPS = {"wiki": ["CPT.steps = 166"], "demo": ["CPT.steps = 60", "SFT.steps = 50"]}
+SEARCH = Search(width=8)
+
+
+class _Silent(Remembering):
+    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+        return [""] * len(requests)
+
+
+def _silent(memory: Memory) -> _Silent:
+    return _Silent(*(getattr(memory, field.name) for field in dataclasses.fields(Memory)))
+
+
+def _row(name: str, memories: Sequence[Memory | Library], sets: Sequence[Sequence[Question]]) -> None:
+    cells = []
+    for memory, questions in zip(memories, sets, strict=True):
+        answers = answer_all(memory, [question.question for question in questions], SEARCH)
+        cells.append(str(score(questions, answers, memory.catalog).groups["all"]["evidence_recall"]))
+    print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sets", nargs=2, type=pathlib.Path, help="folders with corpus.jsonl and heldout.jsonl")
+    parser.add_argument("--out", type=pathlib.Path, required=True)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS])
+    parser.add_argument("--every", type=int, default=1, help="ask one question in this many")
+    args = parser.parse_args()
+    keep_freed_memory()
+    first, second = (folder / "corpus.jsonl" for folder in args.sets)
+    later = {"wiki": second, "demo": BUNDLED / "demo_corpus.jsonl"}
+    gold = [*(folder / "heldout.jsonl" for folder in args.sets), BUNDLED / "demo_heldout.jsonl"]
+    sets = [read_gold(file)[:: args.every] for file in gold]
+    if not (args.out / "first" / "run.json").exists() or not info(args.out / "first")["finished"]:
+        ring_jax.train(first, DEMO_BASE, args.out / "first", gin_params=SHORT)
+
+    print("| |", " | ".join(f"corpus {i} ({len(one)})" for i, one in enumerate(sets, 1)), "|\n" + "| --- " * 4 + "|")
+    for arm in args.arms:
+        (title, options), run = ARMS[arm], args.out / arm
+        if not run.exists():
+            shutil.copytree(args.out / "first", run)
+        for name, corpus in later.items():
+            ring_jax.add(run, corpus, name, gin_params=STEPS[name], **options)
+        memory = ring_jax.load(run).memory
+        if isinstance(memory, Library):
+            # An added expert is trained as a run of its own, and is stored as one.
+            apart = [*map(_silent, memory.memories)]
+            _row("a run of its own", apart, sets)
+            _row(title, [Library(apart, [None] * len(apart))] * len(sets), sets)
+        else:
+            _row(title, [_silent(memory)] * len(sets), sets)
+
+
+if __name__ == "__main__":
+    main()

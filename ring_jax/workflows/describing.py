@@ -1,0 +1,50 @@
+"""`ring info`."""
+
+from typing import Any
+
+from etils import epath
+
+from ring_jax.run import corpora
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import STAGES
+
+
+def info(run: epath.PathLike) -> dict[str, Any]:
+    """What a run holds and how far it has come. `stages` and `settings` are those of its first experts."""
+    folder = RunFolder.at(run)
+    manifest = folder.manifest
+    stores = corpora.stores(folder, manifest)
+    stages, held, experts = [_stages(store.folder) for store in stores], {}, 0
+    for store in stores:
+        count = store.folder.manifest.settings["experts"]["count"]
+        for name in store.names:
+            corpus = manifest.corpora[name]
+            held[name] = corpus["counts"] | {
+                "added": corpus["added"],
+                "experts": [*range(experts + 1, experts + count + 1)],
+            }
+        experts += count
+    adding = None
+    if manifest.pending:
+        unfinished = corpora.store_at(folder, str(manifest.additions)).folder
+        stages.append(_stages(unfinished) if unfinished.manifest_file.exists() else {})
+        adding = {"name": manifest.pending["name"], "stages": stages[-1]}
+    return {
+        "run": str(folder.root),
+        "format_version": manifest.format_version,
+        "base": manifest.base,
+        "finished": not adding and all(stages[0][name]["finished"] for name in manifest.stages),
+        "steps_saved": sum(stage["saved"] for some in stages for stage in some.values()),
+        "stages": stages[0],
+        "corpora": {name: held[name] for name in manifest.corpora},
+        "adding": adding,
+        "settings": stores[0].folder.manifest.settings,
+    }
+
+
+def _stages(folder: RunFolder) -> dict[str, dict[str, Any]]:
+    settings, progress = folder.manifest.settings, {name: folder.progress(name) for name in STAGES}
+    return {
+        name: {"steps": settings[name]["steps"], "saved": so_far["step"], "finished": so_far["finished"]}
+        for name, so_far in progress.items()
+    }
