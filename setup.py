@@ -32,6 +32,7 @@ setup(
         "jax>=0.10.2",
         "jaxtyping",
         "jinja2",
+        "markdown-it-py",
         "numpy",
         "optax",
         "orbax-checkpoint",

@@ -78,7 +78,9 @@ def _with_own_gin_files_inlined(command: Command) -> Command:
     if not own:
         return command
     require(bindings is not None, f"{own[0]} is on this machine. Put it in the bucket with the other gin files.")
-    return command.minus("--gin_file", "--gin_param", "--gin.").plus(*(f"--gin_param={b}" for b in bindings or ()))
+    return command.minus("--gin_file", "--gin_param", "--gin.", "--field").plus(
+        *(f"--gin_param={b}" for b in bindings or ())
+    )
 
 
 def _split(train: Command, prepare: bool) -> tuple[Command | None, Command]:

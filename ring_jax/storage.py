@@ -1,8 +1,15 @@
 """Paths that may be in a bucket."""
 
+import contextlib
+import errno
 import os
+from collections.abc import Iterator
 
 from etils import epath
+
+from ring_jax.errors import RingError
+
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def is_remote(path: epath.PathLike) -> bool:
@@ -20,6 +27,14 @@ def shared(path: epath.PathLike) -> epath.Path:
     return epath.Path(path)
 
 
+def move_folder(source: epath.Path, target: epath.Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if is_remote(source):
+        epath.backend.fsspec_backend.fs(source).mv(os.fspath(source), os.fspath(target), recursive=True)
+    else:
+        source.rename(target)
+
+
 def write_atomically(path: epath.Path, text: str) -> None:
     if is_remote(path):  # An object appears whole or not at all.
         path.write_text(text)
@@ -27,3 +42,19 @@ def write_atomically(path: epath.Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(text)
     partial.replace(path)
+
+
+@contextlib.contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    """Python, TensorStore, ArrayRecord and safetensors each raise their own error, with the system's words in it."""
+    try:
+        yield
+    except Exception as error:
+        link: BaseException | None = error
+        while link and not isinstance(error, RingError):
+            if cause := next((words for words in _NO_ROOM if words in str(link)), None):
+                raise RingError(
+                    f"The disk is full ({cause}). What had been saved is whole. Make room, and repeat the command."
+                ) from error
+            link = link.__cause__ or link.__context__
+        raise

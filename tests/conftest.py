@@ -1,6 +1,7 @@
 """Process-wide settings, which must be in place before JAX starts."""
 
 import os
+import signal
 
 # Keep libtpu, TensorFlow and gcloud away from the cloud metadata server.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -24,6 +25,7 @@ from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest" if os.environ["JAX_PLATFORMS"] != "cpu" else None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell turns it off for a job in the background.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -103,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", "Write a folder that stock transformers loads.")
     of_run(export, answering=False)
     export.add_argument("out", metavar="DIR", help="a new folder")
+    export.add_argument("--name", metavar="NAME", help="export only this corpus's experts")
 
     prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
     prepare.add_argument("--corpus", required=True, metavar="PATH")
@@ -134,6 +135,16 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
+    for sub in (train, add, prepare, ask, evaluate, plan):
+        sub.add_argument(
+            "--field",
+            dest="fields",
+            action="append",
+            default=[],
+            metavar="FIELD=NAME",
+            help="your own name for a field of the files, such as text=body_html; can be repeated",
+        )
+
     command("info", "Describe a run.", gin=False, json=True).add_argument("run", metavar="RUN")
     return parser
 
@@ -146,6 +157,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if arguments.command == "ask" and arguments.question is None and len(rest) == 1 and not rest[0].startswith("--"):
         arguments.question = rest.pop()
     require(not rest, f"Unrecognised arguments: {' '.join(rest)}. See `ring {arguments.command} --help`.")
+    if pairs := [typed.partition("=") for typed in vars(arguments).pop("fields", ())]:
+        require(all(name.strip() for _, _, name in pairs), "--field takes FIELD=NAME, such as text=body_html.")
+        mapped = {field.strip().lower(): name for field, _, name in pairs}
+        arguments.gin_params = [*arguments.gin_params, f"DataSettings.fields = {mapped!r}"]
     return arguments
 
 

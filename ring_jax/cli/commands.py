@@ -88,7 +88,7 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
     require(not picture or epath.Path(picture).parent.is_dir(), f"--picture: there is no folder for {picture}.")
     require(question is None or file is None, "Give a question or --file, not both.")
     require(question is None or question.strip(), "The question is empty.")
-    from_file = [row.question for row in readers.read_questions(file)] if file else []
+    from_file = [row.question for row in readers.read_questions(file, _mapped(of_run))] if file else []
     ring = loading.load(**of_run)
 
     def show(answer: Answer, as_text: Callable[[Answer], object]) -> None:
@@ -127,6 +127,10 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
                 say(f"Error: {error}")
 
 
+def _mapped(arguments: dict[str, Any]) -> dict[str, str] | None:
+    return configure(arguments["gin_files"], arguments["gin_params"]).data.fields
+
+
 def _typed_questions() -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
@@ -138,7 +142,7 @@ def _typed_questions() -> Iterator[str]:
 
 
 def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
-    gold = evaluating.read_gold(questions) if questions else None
+    gold = evaluating.read_gold(questions, _mapped(of_run)) if questions else None
     ring = loading.load(**of_run)
     report = evaluating.evaluate(ring, gold or evaluating.synthetic_questions(ring), questions or evaluating.SYNTHETIC)
     _result(json_module.dumps(report.to_json()) if json else report)

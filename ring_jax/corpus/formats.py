@@ -2,20 +2,18 @@
 
 import csv
 import dataclasses
-import hashlib
 import itertools
 import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from etils import epath
-
+from ring_jax.corpus import files
+from ring_jax.corpus.files import SUFFIXES, File, LongLine
 from ring_jax.errors import RingError, require
 
-TEXT_SUFFIXES = (".txt", ".md", ".markdown")
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-SUFFIXES = TABLE_SUFFIXES + TEXT_SUFFIXES
-
+MAX_JSON_BYTES = 2**30
+"""For a file that is one JSON value, and so is read whole."""
+MAX_NESTING = 100
 _HEADER_SEARCH_LINES = 20
 
 
@@ -28,52 +26,12 @@ class Row:
 def make_row(where: str, value: object) -> Row:
     if not isinstance(value, Mapping):
         raise RingError(f"{where}: expected an object with named fields, but found {value!r:.40}.")
-    return Row(where, {_column(name): field for name, field in value.items()})
+    return Row(where, {column(name): field for name, field in value.items()})
 
 
-def list_files(path: epath.PathLike, suffixes: Collection[str]) -> list[tuple[str, epath.Path]]:
-    """The file itself, or a folder's visible files of those kinds, in order, each with its relative name."""
-    root = epath.Path(path)
-    require(root.exists(), f"{root} does not exist. Check the path.")
-    if not root.is_dir():
-        return [(root.name, root)]
-    files = [(name, file) for name, file in _walk(root) if file.suffix.lower() in suffixes]
-    require(files, f"{root} holds no file that ends in {', '.join(suffixes)}.")
-    return files
-
-
-def unread_files(path: epath.PathLike) -> list[str]:
-    """The relative names of a folder's visible files that are in no known format."""
-    files = _walk(epath.Path(path)) if epath.Path(path).is_dir() else ()
-    return [name for name, file in files if file.suffix.lower() not in SUFFIXES]
-
-
-def checksum(path: epath.PathLike) -> str:
-    """The SHA-256 of a file, or of the relative names and contents of the files that a folder is read from."""
-    if not epath.Path(path).is_dir():
-        [(_, file)] = list_files(path, ())
-        return _file_checksum(file)
-    listing = [(name, _file_checksum(file)) for name, file in list_files(path, SUFFIXES)]
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
-
-
-def read_lines(file: epath.Path) -> Iterator[str]:
-    """Lines that end in a plain newline, whatever the file's own line ending."""
-    try:
-        with file.open("rb") as stream:
-            lines = (line for chunk in stream for line in chunk.splitlines())
-            for number, line in enumerate(lines, 1):
-                try:
-                    yield line.decode("utf-8-sig") + "\n"
-                except UnicodeDecodeError:
-                    raise RingError(f"{file}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    except OSError as error:
-        raise RingError(f"Cannot read {file}: {error}") from None
-
-
-def read_rows(file: epath.Path, required: Collection[str], known: Collection[str]) -> Iterator[Row]:
+def read_rows(file: File, required: Collection[str], known: Collection[str]) -> Iterator[Row]:
     """The rows of a structured file. A CSV header is recognised by one `required` column and the most `known` ones."""
-    match file.suffix.lower():
+    match file.suffix:
         case ".jsonl" | ".ndjson" | ".json":
             return _json_rows(file)
         case ".csv" | ".tsv":
@@ -83,67 +41,55 @@ def read_rows(file: epath.Path, required: Collection[str], known: Collection[str
     raise RingError(f"{file} is not in a known format. Use one of {', '.join(SUFFIXES)}.")
 
 
-def _column(name: object) -> str:
+def column(name: object) -> str:
     return str(name).strip().lower().replace(" ", "_").replace("-", "_")
 
 
-def _walk(folder: epath.Path, prefix: str = "") -> Iterator[tuple[str, epath.Path]]:
-    for child in sorted(folder.iterdir(), key=lambda child: child.name):
-        if child.name.startswith((".", "~$", "__MACOSX")):
-            continue
-        if child.is_dir():
-            yield from _walk(child, f"{prefix}{child.name}/")
-        else:
-            yield prefix + child.name, child
-
-
-def _file_checksum(file: epath.Path) -> str:
-    digest = hashlib.sha256()
-    try:
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 20):
-                digest.update(block)
-    except OSError as error:
-        raise RingError(f"Cannot read {file}: {error}") from None
-    return digest.hexdigest()
-
-
-def _json_rows(file: epath.Path) -> Iterator[Row]:
+def _json_rows(file: File) -> Iterator[Row]:
     """People use the suffixes .json and .jsonl for either layout, so the first line decides."""
-    lines = ((number, line) for number, line in enumerate(read_lines(file), 1) if line.strip())
-    first = next(lines, None)
-    if first is None:
-        return
-    if _opens_json_document(first[1], file):
-        value = _parse_json("".join(read_lines(file)), file, 1)
+    if _is_one_json_value(file):
+        value = _parse_json(file.text(MAX_JSON_BYTES, "Save it as JSON Lines, an object a line."), file, 1)
         for number, item in enumerate(value if isinstance(value, list) else [value], 1):
             yield make_row(f"{file}, item {number}", item)
-    else:
-        for number, line in itertools.chain([first], lines):
+        return
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip():
             yield make_row(f"{file}, line {number}", _parse_json(line.rstrip(), file, number))
 
 
-def _opens_json_document(line: str, file: epath.Path) -> bool:
-    if line.lstrip().startswith("[") or line.strip() == "{":
-        return True
+def _is_one_json_value(file: File) -> bool:
     try:
+        line = next(filter(str.strip, file.lines()), "{}")
+        if line.lstrip().startswith("[") or line.strip() == "{":
+            return True
         json.loads(line)
-    except json.JSONDecodeError:
-        return file.suffix.lower() == ".json"
+    except (LongLine, ValueError, RecursionError):
+        return file.suffix == ".json"
     return False
 
 
-def _parse_json(text: str, file: epath.Path, first_line: int) -> Any:
+def _parse_json(text: str, file: File, first_line: int) -> Any:
+    too_deep = f"{file}, line {first_line}: this JSON is nested over the limit of {MAX_NESTING} levels. Flatten it."
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except json.JSONDecodeError as error:
         where = f"{file}, line {first_line + error.lineno - 1}"
         raise RingError(f"{where}: this is not valid JSON ({error.msg}: column {error.colno}).") from None
+    except RecursionError:
+        raise RingError(too_deep) from None
+    except ValueError:
+        raise RingError(f"{file}, line {first_line}: a number is too long. Put it in quotes.") from None
+    level = [value] if text.count("[") + text.count("{") > MAX_NESTING else []
+    for _ in range(MAX_NESTING if level else 0):
+        members = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
+        level = [one for one in itertools.chain.from_iterable(members) if isinstance(one, dict | list)]
+    require(not level, too_deep)
+    return value
 
 
-def _csv_rows(file: epath.Path, required: Collection[str], known: Collection[str]) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)  # A cell may hold a whole book.
-    lines = read_lines(file)
+def _csv_rows(file: File, required: Collection[str], known: Collection[str]) -> Iterator[Row]:
+    csv.field_size_limit(files.MAX_ROW_BYTES)  # A cell may hold a whole book.
+    lines = file.lines()
     skipped, top = 0, []
     for line in lines:
         if line.strip():
@@ -160,10 +106,11 @@ def _csv_rows(file: epath.Path, required: Collection[str], known: Collection[str
         try:
             cells = next(reader, None)
         except csv.Error as error:
+            require("limit" not in str(error), f"{where}: a cell is over the limit of {files.MAX_ROW_BYTES >> 20} MiB.")
             raise RingError(f"{where}: broken quoting ({error}). Quote the cell and double the quotes in it.") from None
         if cells is None:
             return
-        if not "".join(cells).strip() or [_column(cell) for cell in cells] == header:
+        if not "".join(cells).strip() or [column(cell) for cell in cells] == header:
             continue
         require(
             len(cells) >= len(header) - header.count("") and not "".join(cells[len(header) :]).strip(),
@@ -174,32 +121,35 @@ def _csv_rows(file: epath.Path, required: Collection[str], known: Collection[str
 
 
 def _find_header(
-    file: epath.Path, lines: list[str], required: Collection[str], known: Collection[str]
+    file: File, lines: list[str], required: Collection[str], known: Collection[str]
 ) -> tuple[int, str, list[str]]:
     """The header's index among `lines`, its separator and its columns."""
-    separators = "\t,;|" if file.suffix.lower() == ".tsv" else ",\t;|"
+    separators = "\t,;|" if file.suffix == ".tsv" else ",\t;|"
     readings = [
-        (index, separator, [_column(cell) for cell in next(csv.reader([line], delimiter=separator), [])])
+        (index, separator, [column(cell) for cell in next(csv.reader([line], delimiter=separator), [])])
         for index, line in enumerate(lines)
         for separator in separators
     ]
     headers = [reading for reading in readings if any(name in required for name in reading[2])]
-    require(headers, f"{file} needs a header row with a column named one of: {', '.join(required)}.")
+    require(
+        headers,
+        f"{file} needs a header row with a column named one of: {', '.join(required)}. Name another with --field.",
+    )
     index, separator, header = max(headers, key=lambda reading: len(set(reading[2]).intersection(known)))
     for name in known:
         require(header.count(name) < 2, f"{file} has two columns named {name!r}. Remove or rename one.")
     return index, separator, header
 
 
-def _parquet_rows(file: epath.Path) -> Iterator[Row]:
+def _parquet_rows(file: File) -> Iterator[Row]:
     # Imported here because it is slow to load and most corpora are not Parquet.
     import pyarrow
     import pyarrow.parquet
 
     try:
-        with file.open("rb") as stream:
+        with file.open() as stream:
             batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024)
             for number, fields in enumerate((fields for batch in batches for fields in batch.to_pylist()), 1):
                 yield make_row(f"{file}, row {number}", fields)
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, UnicodeError) as error:
         raise RingError(f"Cannot read {file} as Parquet: {error}") from None

@@ -3,6 +3,7 @@
 import array
 import collections
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 
@@ -10,9 +11,10 @@ import numpy as np
 from etils import epath
 
 from ring_jax.corpus.catalog import fingerprint_array, title_key, unit_fingerprint
+from ring_jax.corpus.markdown import sections
 from ring_jax.corpus.records import Document
 from ring_jax.corpus.store import RecordWriter
-from ring_jax.corpus.units import Measure, split_documents
+from ring_jax.corpus.units import Measure, measure_all, split_documents
 from ring_jax.errors import require
 
 _BATCH_CHARACTERS = 1 << 20
@@ -25,6 +27,9 @@ class Inventory:
     ids: dict[str, int] = dataclasses.field(default_factory=dict)
     titles: list[str] = dataclasses.field(default_factory=list)
     empty_documents: int = 0
+    duplicate_documents: int = 0
+    """Those that brought no new unit."""
+    shortened_titles: int = 0
     total_document_length: int = 0
     total_unit_length: int = 0
     longest_unit: int = 0
@@ -48,8 +53,10 @@ class Inventory:
     def duplicate_units(self) -> int:
         return len(self._members) - len(self._owners)
 
+    def holds(self, fingerprint: bytes) -> bool:
+        return fingerprint in self._by_fingerprint
+
     def add_document(self, document: Document) -> None:
-        require(document.id not in self.ids, f"Two documents have the id {document.id!r}. Give each its own.")
         self._by_title[title_key(document.title)].append(len(self.ids))
         self.ids[document.id] = len(self.ids)
         self.titles.append(document.title)
@@ -93,13 +100,29 @@ def ingest(
             inventory.empty_documents += len(batch) - len(kept)
             if not kept:
                 continue
-            inventory.total_document_length += int(sum(measure([document.text for document in kept])))
-            split = split_documents(kept, sentences_per_unit=sentences_per_unit, max_length=max_length, measure=measure)
-            for document, units in zip(kept, split, strict=True):
+            inventory.total_document_length += measure_all([document.text for document in kept], measure)
+            parts = [*map(sections, kept)]
+            split = iter(
+                split_documents(
+                    [*itertools.chain(*parts)],
+                    sentences_per_unit=sentences_per_unit,
+                    max_length=max_length,
+                    measure=measure,
+                )
+            )
+            for document, own in zip(kept, parts, strict=True):
+                units = [found for some in itertools.islice(split, len(own)) for found in some]
+                fingerprints = [unit_fingerprint(unit) for unit, _ in units]
+                is_copy = all(map(inventory.holds, fingerprints))
+                inventory.duplicate_documents += is_copy
+                if document.id in inventory.ids:
+                    require(is_copy, f"Two documents have the id {document.id!r}. Give each its own.")
+                    continue
+                inventory.shortened_titles += not {unit.title for unit, _ in units} <= {part.title for part in own}
                 inventory.add_document(document)
                 document_writer.write(document)
-                for unit, length in units:
-                    if inventory.add_unit(unit_fingerprint(unit), int(length)):
+                for (unit, length), fingerprint in zip(units, fingerprints, strict=True):
+                    if inventory.add_unit(fingerprint, int(length)):
                         unit_writer.write(unit)
                         listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
     require(inventory.ids, "The corpus is empty: it holds no document with any text.")

@@ -14,6 +14,7 @@ from etils import epath
 from ring_jax.corpus import splits
 from ring_jax.corpus.alignment import NOT_FOUND, align
 from ring_jax.corpus.catalog import COVERAGES, Catalog, fingerprint_array, question_fingerprint
+from ring_jax.corpus.fields import MAPPABLE
 from ring_jax.corpus.ingest import ingest
 from ring_jax.corpus.prepared import FORMAT_VERSION, STORES, Prepared, staged
 from ring_jax.corpus.records import Document, Question, Triple, Unit
@@ -38,8 +39,11 @@ class DataSettings:
     split: Literal["question", "document"] = "question"
     held_out_documents: float = 0.0  # The paper's protocol: this share gets no question or probe in SFT and RL.
     seed: int = 0
+    fields: dict[str, str] | None = None  # The user's own names for fields, such as {"text": "body_html"}.
 
     def __post_init__(self) -> None:
+        for name in self.fields or ():
+            require(name in MAPPABLE, f"There is no field {name!r} to map. There are: {', '.join(MAPPABLE)}.")
         least = {"sentences_per_unit": 1, "max_validation": 0, "seed": 0}
         if self.max_unit_length is not None:
             least["max_unit_length"] = 1
@@ -119,6 +123,8 @@ def prepare(
             "counts": {
                 "documents": len(inventory.ids),
                 "empty_documents": inventory.empty_documents,
+                "duplicate_documents": inventory.duplicate_documents,
+                "shortened_titles": inventory.shortened_titles,
                 "held_out_documents": int(held_out_documents.sum()),
                 "units": len(units),
                 "duplicate_units": inventory.duplicate_units,

@@ -19,6 +19,7 @@ from ring_jax.storage import is_remote
 
 FORMAT_VERSION = 1
 STORES = ("documents", "units", "train", "validation")
+_FILES_SHOWN = 20
 _SCRATCH = ".preparing-"
 _FILES = ("units.jsonl", "catalog.npz", "report.json")  # The report comes last: it marks the folder as complete.
 
@@ -62,6 +63,8 @@ class Prepared:
         ]
         notes = {
             "Empty documents skipped": counts["empty_documents"],
+            "Documents that only repeat others": counts.get("duplicate_documents"),
+            "Documents whose long title was shortened": counts.get("shortened_titles"),
             "Repeated units stored once": counts["duplicate_units"],
             "Documents held out of SFT and RL": counts["held_out_documents"],
         }
@@ -73,6 +76,11 @@ class Prepared:
             if dropped := self.report[key]:
                 reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
                 lines.append(f"{origin} dropped: {reasons}.")
+        if skipped := self.report["provenance"].get("skipped_files"):
+            rest = ", and more that report.json lists" * (len(skipped) > _FILES_SHOWN)
+            lines.append(
+                f"Files skipped, in no known format ({len(skipped):,}): {', '.join(skipped[:_FILES_SHOWN])}{rest}."
+            )
         return "\n".join(lines)
 
 

@@ -91,8 +91,8 @@ class RecordWriter:
     def _finish_shard(self) -> None:
         if self._shard is None:
             return
-        self._shard.close()
-        self._shard = None
+        shard, self._shard = self._shard, None
+        shard.close()
         if self._scratch:
             name = _shard_name(len(self._sizes) - 1)
             copy_file(self._local / name, self._folder / name)

@@ -14,12 +14,27 @@ Span = tuple[int, int]
 
 # sentencex takes quadratic time on a long paragraph that is not ASCII, so it sees this many characters at once.
 _WINDOW = 4096
+_PIECE, _UNITS_AT_ONCE, _MOST_CHARACTERS_IN_A_TOKEN = 1 << 18, 4096, 32
 _PAUSE = re.compile(r"[,;:]\s|[，、；：]|\n")
 _SPACE = re.compile(r"\s+")
 
 
 def count_characters(texts: list[str]) -> list[int]:
     return [len(text) for text in texts]
+
+
+def measure_all(texts: Sequence[str], measure: Measure) -> int:
+    """A tokenizer takes hundreds of bytes for each character that it holds, so a long text goes in pieces."""
+    pieces = [text[start : start + _PIECE] for text in texts for start in range(0, len(text), _PIECE)]
+    return int(sum(measure(pieces[: len(texts)])) + sum(sum(measure([piece])) for piece in pieces[len(texts) :]))
+
+
+def _lengths(units: Sequence[Unit], max_length: int, measure: Measure) -> list[int]:
+    """A unit that is far too long is not measured."""
+    longest = _MOST_CHARACTERS_IN_A_TOKEN * max_length
+    batches = (units[start : start + _UNITS_AT_ONCE] for start in range(0, len(units), _UNITS_AT_ONCE))
+    lengths = (n for some in batches for n in measure([unit.text * (len(unit.content) <= longest) for unit in some]))
+    return [length or longest for length in lengths]
 
 
 def sentence_spans(text: str) -> list[Span]:
@@ -51,7 +66,7 @@ def split_documents(
     Documents come in batches because a tokenizer is far quicker on many texts at once.
     """
     grouped = [_group_sentences(document, sentences_per_unit) for document in documents]
-    lengths = iter(measure([unit.text for units in grouped for unit in units]))
+    lengths = iter(_lengths([unit for units in grouped for unit in units], max_length, measure))
     return [_fit([(unit, next(lengths)) for unit in units], max_length, measure) for units in grouped]
 
 
@@ -70,7 +85,7 @@ def _fit(units: list[tuple[Unit, int]], max_length: int, measure: Measure) -> li
 
     def measured(contents: list[str]) -> list[tuple[Unit, int]]:
         made = [Unit(title, content, first.source) for content in contents]
-        return list(zip(made, measure([unit.text for unit in made]), strict=True))
+        return list(zip(made, _lengths(made, max_length, measure), strict=True))
 
     if title != first.title:
         units = measured([unit.content for unit, _ in units])
@@ -90,6 +105,7 @@ def _fit(units: list[tuple[Unit, int]], max_length: int, measure: Measure) -> li
 
 def _short_title(title: str, max_length: int, measure: Measure) -> str:
     """Leaves content at least half of the room in a unit; otherwise a long title would shred its document."""
+    title = title[: _MOST_CHARACTERS_IN_A_TOKEN * max_length]
     bare, titled = measure([Unit("", "").text, Unit(title, "").text])
     while title and 2 * (titled - bare) > max_length - bare:
         title = title[: len(title) * 3 // 4].rstrip()
@@ -102,7 +118,8 @@ def _halves(content: str) -> list[str]:
     middle = len(content) // 2
     cuts = [start for start, _ in sentence_spans(content)[1:]]
     for pattern in (_PAUSE, _SPACE):
-        cuts = cuts or [m.end() for m in pattern.finditer(content) if abs(m.end() - middle) <= middle // 2]
+        near = pattern.finditer(content, max(0, middle - _WINDOW), middle + _WINDOW)
+        cuts = cuts or [match.end() for match in near if abs(match.end() - middle) <= middle // 2]
     cut = min(cuts, key=lambda cut: abs(cut - middle), default=middle)
     return [content[:cut].rstrip(), content[cut:].lstrip()]
 

@@ -107,7 +107,7 @@ def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], 
             **{key: _token_text(value) for key, value in config.items() if key.endswith("_token")},
             **options,
         )
-    except jinja2.TemplateError as error:
+    except Exception as error:  # A template can raise whatever its expressions do.
         raise RingError(f"The chat template of {base.name} cannot be rendered: {error}") from None
 
 

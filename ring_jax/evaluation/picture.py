@@ -30,7 +30,7 @@ class RoutingPicture:
 
     def __str__(self) -> str:
         """A line for each run of tokens with the same commonest expert, and that expert's share of their choices."""
-        commonest = [np.bincount(column).argmax() for column in self.experts.T]
+        commonest = [int(np.bincount(column).argmax()) for column in self.experts.T]
         width, lines = max(len(self._name(expert)) for expert in commonest), []
         for expert, run in itertools.groupby(range(len(commonest)), commonest.__getitem__):
             places = [*run]

@@ -71,7 +71,7 @@ class Answer:
     well_formed: bool = False
     """A whole unit was recalled, and an answer followed."""
     expert: int = dataclasses.field(default=0, compare=False, repr=False)
-    """The Knowledge Expert that recited the evidence in a wide search."""
+    """The Knowledge Expert that recited the evidence. After a single pass, the first of its corpus's, or 0."""
 
 
 Watch = Callable[[Answer], None]
@@ -87,6 +87,8 @@ def answer_all(
     if not prompts:
         return []
     if search.single_pass:
+        if isinstance(memory, Library):
+            return _best_of_single_passes(memory, questions, search)
         pairs = list(zip(questions, prompts, strict=True))
         return [answer for some in chunked(pairs, memory.batch) for answer in _single_pass(memory, some, search, watch)]
 
@@ -150,8 +152,22 @@ def _read(
     return filled(memory.respond(requests, limit, (lambda texts: watch(*filled(texts))) if watch else None))
 
 
+def _best_of_single_passes(library: Library, questions: Sequence[str], search: Search) -> list[Answer]:
+    def best(answers: Sequence[Answer]) -> Answer:
+        by_recollection = {}
+        for answer, before in zip(answers, library.experts_before, strict=True):
+            if answer.evidence:
+                unit = Unit(answer.evidence.title, answer.evidence.content)
+                found = Recollection(unit, answer.source, 0.0, True, before + 1, library.catalog.find(unit)[1])
+                by_recollection[found] = dataclasses.replace(answer, expert=found.expert)
+        chosen = choose(answers[0].question, [*by_recollection], search.later_wins)
+        return by_recollection[chosen] if chosen else answers[0]
+
+    return [*map(best, zip(*(answer_all(memory, questions, search) for memory in library.memories), strict=True))]
+
+
 def _single_pass(
-    memory: Memory | Library, pairs: Sequence[tuple[str, list[int]]], search: Search, watch: Watch | None
+    memory: Memory, pairs: Sequence[tuple[str, list[int]]], search: Search, watch: Watch | None
 ) -> list[Answer]:
     chat = memory.chat
 

@@ -13,7 +13,10 @@ from ring_jax.model.merging import Rows, merged
 
 
 class Library:
-    """A wide search asks each memory apart, with the router that it was trained with, so none disturbs another."""
+    """Each is asked apart, with the router that it was trained with.
+
+    An expert learned to continue its own states, so a passage is garbled if a few of its tokens go to another.
+    """
 
     def __init__(self, memories: Sequence[Memory], rows: Sequence[Rows | None]) -> None:
         self.memories, self._rows = memories, rows
@@ -23,7 +26,7 @@ class Library:
 
     @functools.cached_property
     def model(self) -> Decoder:
-        """Every expert behind one router, for a single pass. It holds a second copy of the experts."""
+        """Every expert behind one router, for `logits` and for export. It holds a second copy of the experts."""
         return merged([memory.model for memory in self.memories], self._rows)
 
     def search_probabilities(self, prompts: Sequence[list[int]]) -> np.ndarray:

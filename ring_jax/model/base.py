@@ -49,10 +49,11 @@ class Base:
             folder = pathlib.Path(
                 huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns])
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # A transfer that breaks off raises its own library's errors.
             raise RingError(
                 f"The base model {name} is not a folder, and could not be fetched from the Hugging Face Hub "
-                f"({str(error).strip().splitlines()[0]}). Check the name, or log in if the model is gated."
+                f"({(str(error).strip() or repr(error)).splitlines()[0]}). Check the name and the network, or log in "
+                "if the model is gated. Files that have arrived are kept."
             ) from None
         return cls(name, folder.name, folder)
 

@@ -45,7 +45,9 @@ def write_checkpoint(model: Decoder, base_config: Mapping[str, Any], folder: pat
     """Writes config.json and the weights, a few layers at a time. A model with no router keeps its base's class."""
     family = _FAMILIES[base_config["model_type"]] if model.experts.routed else None
     family = _GRANITE if family is _MIXTRAL and model.arch.qkv_bias else family
-    config = _config(model, base_config, family) if family else dict(base_config)
+    config = (
+        _config(model, base_config, family) if family else {k: v for k, v in base_config.items() if k != "auto_map"}
+    )
     config |= dict.fromkeys(("dtype", "torch_dtype"), np.dtype(model.execution.dtype).name)
     _write_json(folder / "config.json", config)
 

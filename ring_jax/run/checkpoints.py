@@ -1,16 +1,22 @@
 """Orbax checkpoints. They hold what was learned, never the base weights, and restore onto any mesh."""
 
-from collections.abc import Mapping
+import uuid
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
 
+from ring_jax.console import warn
 from ring_jax.corpus.catalogs import MAIN
-from ring_jax.errors import RingError
+from ring_jax.errors import Damaged, RingError, require
 from ring_jax.model.decoder import Decoder
+from ring_jax.run.folder import RunFolder, record
+from ring_jax.run.manifest import STAGES
+from ring_jax.storage import move_folder
 
 
 def _learned_params(model: Decoder) -> dict[str, Any]:
@@ -36,8 +42,7 @@ def restore_learned(checkpoint: epath.Path, model: Decoder) -> None:
     """Replaces the model's learned parameters, in place."""
     params = _learned_params(model)
     like = jax.tree.map(_like, learned(model))
-    for param in jax.tree.leaves(params, is_leaf=_is_param):  # Frees them, so that two copies never coexist.
-        param.set_raw_value(None)
+    jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
     jax.tree.map(nnx.Param.set_raw_value, params, restore(checkpoint, "learned", like), is_leaf=_is_param)
 
 
@@ -45,25 +50,74 @@ def _like(array: jax.Array | jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)
 
 
+@jax.jit
+def _sum(tree: Any) -> jax.Array:
+    """Of the arrays' bits, which is the same on any mesh. TensorStore keeps no checksum of their values."""
+    return jnp.stack([jax.lax.bitcast_convert_type(x, jnp.uint32).sum() for x in jax.tree.leaves(tree)]).sum()
+
+
 def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
     """One item, with the shardings of `like`. It writes nothing, so it is safe on a run that is being trained."""
+    expected = record(checkpoint).get("sums", {}).get(item)
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
-            return checkpointer.restore(checkpoint / item, args=ocp.args.StandardRestore(jax.tree.map(_like, like)))
+        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+            tree = reader.restore(checkpoint / item, args=ocp.args.StandardRestore(jax.tree.map(_like, like)))
+    except jax.errors.JaxRuntimeError:  # The devices are at fault.
+        raise
     except Exception as error:  # Orbax reports a failed read as a bare Exception.
-        cause = str(error).splitlines()[0][:200]
-        raise RingError(f"The checkpoint {checkpoint} cannot be read ({cause}). Restore it from a copy.") from error
+        damaged = Damaged(checkpoint, str(error).strip().partition("\n")[0][:200])
+        # The other hosts may have read their parts, and cannot be told.
+        require(jax.process_count() == 1, f"{damaged} Move it out of the run, to go on from the one before it.")
+        raise damaged from error
+    if expected is not None and int(_sum(tree)) != expected:
+        raise Damaged(checkpoint, f"its {item} arrays have changed")
+    return tree
+
+
+def restore_newest(folder: RunFolder, stages: Sequence[str], model: Decoder) -> tuple[str, dict[str, Any]]:
+    """Restores the newest sound checkpoint of these stages, and returns its stage and its record."""
+    faults: list[str] = []
+    for stage in reversed(stages):
+        for checkpoint in folder.written(stage):
+            try:
+                restore_learned(checkpoint, model)
+            except Damaged as error:
+                faults.append(str(error))
+                continue
+            for fault in faults:
+                warn(f"{fault} Using the one before it, {stage.upper()}'s at step {checkpoint.name}.")
+            return stage, record(checkpoint)
+    raise RingError(" ".join([*faults, "There is no earlier one. Restore the run from a copy."]))
+
+
+def set_aside(folder: RunFolder, damaged: Damaged) -> None:
+    """Moves a damaged checkpoint out of training's way. It is kept, in case the fault was in reading it."""
+    checkpoint = damaged.checkpoint
+    own = [path for stage in STAGES for path in reversed(folder.written(stage))]
+    require(checkpoint in own[1:], f"{damaged} There is no earlier one. Restore it from a copy, or train a new run.")
+    target = folder.root / "damaged" / f"{checkpoint.parent.name}-{checkpoint.name}-{uuid.uuid4().hex[:8]}"
+    warn(f"{damaged} It is now at {target}. Going on from the one before it.")
+    move_folder(checkpoint, target)
+
+
+def drop_spares(folder: RunFolder, stages: Sequence[str]) -> None:
+    """Leaves these stages their last checkpoints alone."""
+    for stage in stages:
+        for spare in folder.written(stage)[1:]:
+            spare.rmtree()
 
 
 class CheckpointWriter:
-    """Saves in the background, and keeps the newest checkpoint alone. A failed save raises at the next call."""
+    """Saves in the background, and keeps one spare behind the newest. A failed save raises at the next call."""
 
     def __init__(self, folder: epath.Path) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder, options=options)
 
     def save(self, model: Decoder, progress: Mapping[str, Any], **arrays: Any) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in {"learned": learned(model), **arrays}.items()}
+        trees = {"learned": learned(model), **arrays}
+        progress = {**progress, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         args = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
         self._manager.save(progress["step"], args=args, force=True)
 

@@ -18,7 +18,7 @@ from ring_jax.errors import RingError, require
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
 
-_OF_THE_FIRST_EXPERTS = ("checkpoints", "data", "logs")
+_OF_THE_FIRST_EXPERTS = ("checkpoints", "damaged", "data", "logs")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Where everything is in a run folder."""
 
+import contextlib
 import dataclasses
 import json
 from typing import Any
@@ -10,9 +11,18 @@ from etils import epath
 from ring_jax.corpus.catalog import Catalog
 from ring_jax.corpus.catalogs import MAIN
 from ring_jax.data.shape import UnitShape
-from ring_jax.errors import require
+from ring_jax.errors import Damaged, require
 from ring_jax.run.manifest import STAGES, Manifest
 from ring_jax.storage import shared
+
+
+def record(checkpoint: epath.Path) -> dict[str, Any]:
+    """What a checkpoint holds beside its arrays."""
+    try:
+        found = json.loads((checkpoint / "progress" / "metadata").read_text())
+        return {"step": found["step"], "finished": found["finished"]} | found
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise Damaged(checkpoint, "its record of progress cannot be read") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,11 +80,19 @@ class RunFolder:
     def prepared(self) -> epath.Path:
         return epath.Path(self.manifest.data) if self.manifest.data else self.data
 
-    def latest(self, stage: str) -> epath.Path | None:
-        """The stage's newest complete checkpoint."""
+    def written(self, stage: str) -> list[epath.Path]:
+        """The stage's complete checkpoints, the newest first."""
         folder = self.checkpoints(stage)
         steps = [path for path in folder.iterdir() if path.name.isdigit()] if folder.exists() else []
-        return max(filter(ocp.utils.is_checkpoint_finalized, steps), key=lambda path: int(path.name), default=None)
+        return sorted(filter(ocp.utils.is_checkpoint_finalized, steps), key=lambda path: -int(path.name))
+
+    def latest(self, stage: str) -> epath.Path | None:
+        """The newest whose record can be read."""
+        for checkpoint in self.written(stage):
+            with contextlib.suppress(Damaged):
+                record(checkpoint)
+                return checkpoint
+        return None
 
     def last_checkpoint(self, stage: str) -> epath.Path:
         latest = self.latest(stage)
@@ -88,7 +106,8 @@ class RunFolder:
     def progress(self, stage: str) -> dict[str, Any]:
         """At least `step` and `finished`."""
         latest = self.latest(stage)
-        return json.loads((latest / "progress" / "metadata").read_text()) if latest else {"step": 0, "finished": False}
+        found = record(latest) if latest else {"step": 0, "finished": False}
+        return {name: value for name, value in found.items() if name != "sums"}
 
     def finished_stages(self) -> list[str]:
         return [stage for stage in STAGES if self.progress(stage)["finished"]]

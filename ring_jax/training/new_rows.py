@@ -45,10 +45,10 @@ class _Seen:
     choice: Int[np.ndarray, "layer token"]
 
     @classmethod
-    def of(cls, model: Decoder, some: Sequence[Example], layout: Layout) -> Self:
+    def of(cls, model: Decoder, some: Sequence[Example], layout: Layout, *, prompts: bool = True) -> Self:
         parts = []
         for batch in fixed_batches(some, layout):
-            real = to_numpy(batch.segment_ids) > 0
+            real = to_numpy(batch.segment_ids if prompts else batch.weights) > 0
             parts.append([to_numpy(x).swapaxes(0, 1)[:, real] for x in _observe(model, batch)])
         return cls(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
 
@@ -84,7 +84,9 @@ def fit_rows(
 
     kept = searches([unit for unit in earlier_units if not is_superseded(unit)])
     kept += [examples.general_example(chat, request) for request in general[:_GENERAL_REQUESTS]]
-    sides = [_Seen.of(new, searches(new_units), layout), *([_Seen.of(earlier, kept, layout)] if kept else [])]
+    # Questions open alike, whatever their corpus, so the new rows lay no claim to them.
+    sides = [_Seen.of(new, searches(new_units), layout, prompts=False)]
+    sides += [_Seen.of(earlier, kept, layout)] if kept else []
 
     rows, right = [], []
     for layer, (rivals, start) in enumerate(zip(relative_rows(earlier), relative_rows(new), strict=True)):

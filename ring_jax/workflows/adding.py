@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 
 from ring_jax import cluster, hosts
-from ring_jax.console import say, warn
+from ring_jax.console import say
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written
@@ -24,6 +24,7 @@ from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest, today
 from ring_jax.sharding import batch_shards
+from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training import new_rows
 from ring_jax.workflows import preparing, training
 from ring_jax.workflows.experiment import Experiment
@@ -49,6 +50,7 @@ class _Request:
         return hashlib.sha256(json.dumps(vars(self), sort_keys=True).encode()).hexdigest()
 
 
+@explaining_a_full_disk()
 def add(
     run: epath.PathLike,
     corpus: epath.PathLike,
@@ -95,7 +97,10 @@ def add(
         with hosts.together():
             continued = _checked(folder, manifest, request, settings)
             manifest = _with_pending(folder, manifest, request, restart)
-            store, requests = corpora.store_at(folder, str(manifest.additions)), preparing.read_general(general)
+            store, requests = (
+                corpora.store_at(folder, str(manifest.additions)),
+                preparing.read_general(general, settings.data.fields),
+            )
             experiment = Experiment.check(
                 out=store.folder.root,
                 settings=settings,
@@ -108,12 +113,12 @@ def add(
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = training.Job.start(experiment, requests, bindings.text)
         if continued:
-            job = _continuing(job, folder, manifest, continued, replay)
+            job = _continuing(job, folder, continued, replay)
         trained = job.run()
 
         gone = (*(continued.names if continued else ()), replace)
         others = [one for one in corpora.stores(folder, manifest) if one.names[0] not in gone]
-        rows = _router_rows(trained, job, folder, manifest, others) if others else None
+        rows = _router_rows(trained, job, folder, others) if others else None
         hosts.on_primary(lambda: _commit(folder, manifest, request, store, continued, rows))
         del job, trained  # Their copy of the weights makes room for the one that is returned.
     return load(run, base=base, gin_files=gin_files, gin_params=gin_params)
@@ -128,7 +133,8 @@ def _inherited(folder: RunFolder, into: str | None) -> Settings:
         count = corpora.store_at(folder, manifest.corpora[into]["experts"]).folder.manifest.settings["experts"]["count"]
     teacher = Teacher() if settings.teacher.endpoint else settings.teacher
     experts = dataclasses.replace(settings.experts, count=count)
-    return dataclasses.replace(settings, experts=experts, teacher=teacher, judge=None)
+    data = dataclasses.replace(settings.data, fields=None)
+    return dataclasses.replace(settings, data=data, experts=experts, teacher=teacher, judge=None)
 
 
 def _checked(folder: RunFolder, manifest: Manifest, request: _Request, settings: Settings) -> Store | None:
@@ -171,10 +177,10 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
     return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
 
 
-def _continuing(job: training.Job, folder: RunFolder, manifest: Manifest, store: Store, replay: bool) -> training.Job:
+def _continuing(job: training.Job, folder: RunFolder, store: Store, replay: bool) -> training.Job:
     replayed = []
     if replay and not job.experiment.folder.manifest_file.exists():  # Later, they are in the prepared data.
-        [memory] = memories_of(folder, manifest, [store], job.model, job.chat, job.placement.decode_batch)
+        [(_, memory)] = memories_of(folder, [store], job.model, job.chat, job.placement.decode_batch)
         say(f"Reciting {', '.join(store.names)}, to replay them.")
         units = rehearse(memory, _MOST_REPLAYED, job.experiment.settings.seed)
         say(f"Replaying {len(units):,} of their {memory.shape.units:,} units.")
@@ -182,12 +188,10 @@ def _continuing(job: training.Job, folder: RunFolder, manifest: Manifest, store:
     return dataclasses.replace(job, start_at=store.folder.newest_checkpoint, replayed=replayed)
 
 
-def _router_rows(
-    trained: Ring, job: training.Job, folder: RunFolder, manifest: Manifest, others: Sequence[Store]
-) -> np.ndarray:
+def _router_rows(trained: Ring, job: training.Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
     """What the earlier experts recite for this is never written to disk."""
     say("Fitting the new router row, against examples that the earlier experts write.")
-    memories = memories_of(folder, manifest, others, job.model, job.chat, job.placement.decode_batch)
+    memories = [one for _, one in memories_of(folder, others, job.model, job.chat, job.placement.decode_batch)]
     earlier, settings = Library(memories, [store.shared_rows for store in others]), trained.settings
     units, answered = Prepared(trained.folder.prepared).units, trained.folder.data / "general"
     sample = np.random.default_rng(settings.seed).permutation(len(units))[: new_rows.SAMPLED_UNITS]
@@ -202,7 +206,7 @@ def _router_rows(
         layout=Layout(batch_shards(mesh), length, mesh, length, tuple(job.chat.opening)),
         opening_tokens=max(earlier.shape.opening_tokens, trained.memory.shape.opening_tokens),
     )
-    (say if kept > 0.9 else warn)(f"The shared router keeps {kept:.1%} of each corpus's own choices on those examples.")
+    say(f"The shared router keeps {kept:.1%} of each corpus's own choices on those examples.")
     return rows
 
 

@@ -78,8 +78,8 @@ def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) 
     )
     prepared = sum((root / name).stat().length for root, _, names in data.folder.walk() for name in names)
     return {
-        # Two finished stages, and a checkpoint beside the one that it is about to replace.
-        "disk_bytes": prepared + 2 * learned + 2 * unfinished,
+        # Two finished stages, the second with its spare, and a checkpoint that is being written beside two others.
+        "disk_bytes": prepared + 2 * learned + 4 * unfinished,
         "host_disk_bytes": prepared + 2 * costs.base_parameters(arch),
         "host_memory_bytes": _PROCESS_BYTES + max(unfinished // tpu.hosts, _PREPARING_BYTES_PER_UNIT * len(data.units)),
     }

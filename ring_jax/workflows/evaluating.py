@@ -7,6 +7,7 @@ from etils import epath
 
 from ring_jax.console import say, warn
 from ring_jax.corpus import readers
+from ring_jax.corpus.fields import Mapped
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Question
 from ring_jax.data.streams import held_out_probes
@@ -23,8 +24,8 @@ SYNTHETIC = "synthetic probes that training held out (easier than real questions
 _SYNTHETIC_COUNT = 64
 
 
-def read_gold(path: epath.PathLike) -> list[Question]:
-    questions = list(readers.read_questions(path))
+def read_gold(path: epath.PathLike, mapped: Mapped = None) -> list[Question]:
+    questions = list(readers.read_questions(path, mapped))
     for question in questions:
         require(
             question.answers, f"{path}: the question {question.question!r} has no answer to score against. Add one."

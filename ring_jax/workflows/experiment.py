@@ -13,6 +13,7 @@ from etils import epath
 from ring_jax import hosts
 from ring_jax.console import warn
 from ring_jax.corpus import readers
+from ring_jax.corpus.fields import Mapped
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.errors import require
 from ring_jax.model.base import Base
@@ -120,7 +121,7 @@ class Experiment:
         if data:
             inputs, settings = taken_from(Prepared(data), inputs, settings)
         elif corpus and not resuming:
-            hosts.on_primary(lambda: _read_through(corpus, questions))
+            hosts.on_primary(lambda: _read_through(corpus, questions, settings.data.fields))
         inputs["from"] = parent and parent.stage
 
         pinned = folder if resuming else parent.folder if parent else None
@@ -142,9 +143,10 @@ class Experiment:
         return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)
 
 
-def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None) -> None:
+def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None, mapped: Mapped) -> None:
     """Finds a broken row before anything is written."""
-    for _ in itertools.chain(readers.read_documents(corpus), readers.read_questions(questions) if questions else ()):
+    asked = readers.read_questions(questions, mapped) if questions else ()
+    for _ in itertools.chain(readers.read_documents(corpus, mapped), asked):
         pass
 
 

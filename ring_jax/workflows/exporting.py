@@ -1,21 +1,26 @@
 """`ring export`: a folder that stock transformers loads."""
 
+import dataclasses
 import json
 import pathlib
 import shutil
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from etils import epath
 
+from ring_jax.console import warn
 from ring_jax.corpus import markup
 from ring_jax.corpus.store import copy_file
 from ring_jax.data.chat import portable_template
 from ring_jax.errors import RingError, require
+from ring_jax.inference.library import Library
 from ring_jax.model.base import Base
 from ring_jax.model.export import write_checkpoint
-from ring_jax.storage import is_remote, shared
+from ring_jax.run import corpora
+from ring_jax.storage import explaining_a_full_disk, is_remote, shared
 from ring_jax.workflows.loading import Ring, load, stored_base
 
 _CARD = """\
@@ -58,16 +63,21 @@ It was trained on single questions with no system prompt of your own. A response
 """
 
 
+@explaining_a_full_disk()
 def export(
     run: epath.PathLike,
     out: epath.PathLike,
     *,
+    name: str | None = None,
     stage: str | None = None,
     base: epath.PathLike | None = None,
     gin_files: Sequence[epath.PathLike] = (),
     gin_params: Sequence[str] = (),
 ) -> None:
-    """Writes the model to the new folder `out`, in `Hardware.dtype`. The other arguments are `load`'s."""
+    """Writes the model to the new folder `out`, in `Hardware.dtype`.
+
+    With `name`, it has only that corpus's experts, and their own router. The other arguments are `load`'s.
+    """
     target = shared(out)
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
@@ -75,11 +85,21 @@ def export(
     )
     ring = load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params)
     require(jax.process_count() == 1, "Export on one host. It needs no accelerator: set JAX_PLATFORMS=cpu.")
-    found = stored_base(ring.folder, base)
+    found, held = stored_base(ring.folder, base), ring.folder.manifest.corpora
+    if name:
+        corpora.require_known(ring.folder, ring.folder.manifest, name)
+        held = {one: corpus for one, corpus in held.items() if corpus["experts"] == held[name]["experts"]}
+    if isinstance(ring.memory, Library):
+        if name:
+            stores = corpora.stores(ring.folder, ring.folder.manifest)
+            [memory] = [one for one, store in zip(ring.memory.memories, stores, strict=True) if name in store.names]
+            ring = dataclasses.replace(ring, memory=memory)
+        else:
+            warn("Behind one router, the experts of several corpora recall less well. --name exports one alone.")
     try:
         if is_remote(target):
             with tempfile.TemporaryDirectory(prefix="ring-") as scratch:
-                _write(ring, found, pathlib.Path(scratch))
+                _write(ring, held, found, pathlib.Path(scratch))
                 # Nothing loads without the config, so it goes last.
                 for file in sorted(epath.Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
                     copy_file(file, target / file.name)
@@ -88,7 +108,7 @@ def export(
         shutil.rmtree(partial, ignore_errors=True)  # Left by a kill.
         partial.mkdir(parents=True)
         try:
-            _write(ring, found, partial)
+            _write(ring, held, found, partial)
             partial.replace(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -96,7 +116,7 @@ def export(
         raise RingError(f"Cannot write to {out}: {error.strerror or error}. Choose another folder.") from None
 
 
-def _write(ring: Ring, base: Base, folder: pathlib.Path) -> None:
+def _write(ring: Ring, held: dict[str, Any], base: Base, folder: pathlib.Path) -> None:
     memory = ring.memory
     write_checkpoint(memory.model, base.json("config.json"), folder)
     shutil.copyfile(base.folder / "tokenizer.json", folder / "tokenizer.json")
@@ -120,8 +140,7 @@ def _write(ring: Ring, base: Base, folder: pathlib.Path) -> None:
         base=stored.base["name"] if from_hub else epath.Path(stored.base["name"]).name,
         base_field=f"\nbase_model: {json.dumps(stored.base['name'])}" * from_hub,
         corpora="\n".join(
-            "| {} | {documents:,} | {units:,} |".format(name, **corpus["counts"])
-            for name, corpus in stored.corpora.items()
+            "| {} | {documents:,} | {units:,} |".format(name, **corpus["counts"]) for name, corpus in held.items()
         ),
         lead_in=markup.LEAD_IN,
     )

@@ -1,8 +1,7 @@
 """Opens a run, to ask it questions."""
 
 import dataclasses
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,10 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import on_same_base
 from ring_jax.model.weights import load_decoder
 from ring_jax.run import corpora
-from ring_jax.run.checkpoints import restore_learned
+from ring_jax.run.checkpoints import restore_newest
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES, Manifest
+from ring_jax.run.manifest import STAGES
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Hardware
 from ring_jax.workflows.settings import Settings
@@ -66,12 +65,13 @@ class Ring:
     def routing(self, question: str) -> RoutingPicture:
         """Which expert each token of a single pass used, in each layer. A notebook draws it."""
         require(question.strip(), "The question is empty.")
-        return trace_single_pass(self.memory, question, self.settings.search, self.expert_names)
+        answer = self.ask(question, single_pass=True) if isinstance(self.memory, Library) else Answer(question)
+        return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
 
     def explain(self, answer: Answer) -> RoutingPicture:
         """The same for an answer that `ask` gave under the run's own `Search` settings."""
         if self.settings.search.single_pass:
-            return self.routing(answer.question)
+            return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
         return trace_wide_search(self.memory, answer, self.expert_names)
 
     def _search(self, changes: dict[str, Any]) -> Search:
@@ -104,8 +104,9 @@ def load(
     settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
-    stores, stage = corpora.stores(folder, manifest), stage and stage.lower()
-    stages = [_saved_stage(store.folder, stage) for store in stores]
+    stores, stage = corpora.stores(folder, manifest), stage.lower() if stage else None
+    for store in stores:
+        _require_saved(store.folder, stage)
     if manifest.pending:
         warn(f"{manifest.pending['name']} is still being added, and is left out.")
 
@@ -117,41 +118,33 @@ def load(
         shape = corpora.shape_of(manifest, manifest.corpora)
         untrained = Memory(model, chat, corpora.catalogs(folder, manifest), shape, placement.decode_batch)
         return Ring(folder, BASE_STAGE, settings, untrained, ("untrained",) * settings.experts.count)
-    memories = memories_of(folder, manifest, stores, model, chat, placement.decode_batch, stages)
+    stages, memories = zip(*memories_of(folder, stores, model, chat, placement.decode_batch, stage), strict=True)
     memory = Library(memories, [store.shared_rows for store in stores]) if len(stores) > 1 else memories[0]
     names = [[", ".join(store.names)] * one.model.experts.count for store, one in zip(stores, memories, strict=True)]
     return Ring(folder, stages[0], settings, memory, tuple(name for some in names for name in some))
 
 
-def _saved_stage(folder: RunFolder, stage: str | None) -> str:
-    saved = [name for name in STAGES if folder.latest(name)]
+def _require_saved(folder: RunFolder, stage: str | None) -> None:
+    saved = [name for name in STAGES if folder.written(name)]
     require(stage or saved, f"{folder.root} has no checkpoint yet. Run the same `ring train` command to go on with it.")
-    stage = stage or saved[-1]
     require(
-        stage in (BASE_STAGE, *saved),
+        stage in (None, BASE_STAGE, *saved),
         f"{folder.root} has no stage {stage!r}. It has: {', '.join([BASE_STAGE, *saved])}.",
     )
-    if stage in saved and not folder.progress(stage)["finished"]:
-        warn(f"{stage.upper()} has not finished. This is its checkpoint at step {folder.progress(stage)['step']}.")
-    return stage
 
 
 def memories_of(
-    folder: RunFolder,
-    manifest: Manifest,
-    stores: Sequence[Store],
-    model: Decoder,
-    chat: Chat,
-    batch: int,
-    stages: Sequence[str] = (),
-) -> list[Memory]:
-    """Each store's experts over `model`'s frozen weights, after its stage or else after its last."""
-    catalogs, memories = corpora.catalogs(folder, manifest), []
-    for store, stage in itertools.zip_longest(stores, stages):
+    folder: RunFolder, stores: Sequence[Store], model: Decoder, chat: Chat, batch: int, stage: str | None = None
+) -> Iterator[tuple[str, Memory]]:
+    """Each store's experts over `model`'s frozen weights, with the stage that they are from."""
+    manifest = folder.manifest
+    catalogs = corpora.catalogs(folder, manifest)
+    for store in stores:
         own = on_same_base(model, Settings.from_stored(store.folder.manifest.settings).experts)
-        restore_learned(store.folder.last_checkpoint(stage) if stage else store.folder.newest_checkpoint, own)
-        memories.append(Memory(own, chat, catalogs, corpora.shape_of(manifest, store.names), batch))
-    return memories
+        name, progress = restore_newest(store.folder, [stage] if stage else STAGES, own)
+        if not progress["finished"]:
+            warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
+        yield name, Memory(own, chat, catalogs, corpora.shape_of(manifest, store.names), batch)
 
 
 def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:

@@ -11,10 +11,11 @@ import jax
 from etils import epath
 
 from ring_jax.bundled import BUNDLED
-from ring_jax.console import say, warn
-from ring_jax.corpus import formats, readers
+from ring_jax.console import say
+from ring_jax.corpus import files, readers
 from ring_jax.corpus import prepare as corpus_prepare
 from ring_jax.corpus.datasets import Dataset
+from ring_jax.corpus.fields import Mapped
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction, Triple, Unit
 from ring_jax.corpus.synthesis import synthesise
@@ -29,6 +30,7 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
+from ring_jax.storage import explaining_a_full_disk
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start
 
@@ -38,13 +40,18 @@ _TEACHER_TOKENS = 96
 def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, str | None]:
     """Of the inputs, none of which may be a folder around `out`: it would change with every file written."""
     for name, path in paths.items():
+        if path is None or Dataset.parse(path):
+            continue
+        root = files.pattern_root(path)
+        stays_on_top = root == epath.Path(path).parent and "**" not in epath.Path(path).name and epath.Path(path).suffix
         require(
-            path is None or Dataset.parse(path) or RunFolder.at(path).root not in RunFolder.at(out).root.parents,
+            stays_on_top or RunFolder.at(root or path).root not in RunFolder.at(out).root.parents,
             f"--out is inside --{name} ({path}), and would be read as part of it. Choose a folder elsewhere.",
         )
     return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
 
 
+@explaining_a_full_disk()
 def prepare(
     corpus: epath.PathLike,
     out: epath.PathLike,
@@ -57,14 +64,13 @@ def prepare(
     """Cuts the corpus, and then `replayed`, into units. With no base, lengths are in characters."""
     settings = settings or Settings()
     provenance: dict[str, Any] = checksums(out, corpus=corpus, questions=questions)
-    if not Dataset.parse(corpus) and (unread := formats.unread_files(corpus)):
-        warn(f"Files left out of the corpus: {len(unread):,}, such as {unread[0]}. Convert them to .txt or .md.")
+    provenance["skipped_files"] = [] if Dataset.parse(corpus) else files.skipped_files(corpus)
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(
-        itertools.chain(readers.read_documents(corpus), replayed),
+        itertools.chain(readers.read_documents(corpus, settings.data.fields), replayed),
         out,
-        questions=readers.read_questions(questions) if questions else (),
+        questions=readers.read_questions(questions, settings.data.fields) if questions else (),
         settings=settings.data,
         measure=Chat(base).measure if base else None,
         teacher=_teacher(settings, base, epath.Path(out) / "teacher"),
@@ -100,18 +106,22 @@ def _base_teacher(settings: Settings, base: Base | None, cache: epath.Path) -> G
     return cached(generate, cache, json.dumps([base.checksum, _TEACHER_TOKENS]))
 
 
-def read_general(path: epath.PathLike | None) -> list[Instruction]:
-    return list(readers.read_instructions(path or BUNDLED / "general.jsonl"))
+def read_general(path: epath.PathLike | None, mapped: Mapped = None) -> list[Instruction]:
+    return list(
+        readers.read_instructions(path, mapped) if path else readers.read_instructions(BUNDLED / "general.jsonl")
+    )
 
 
 def with_responses(
-    general: Sequence[Instruction], model: Decoder, chat: Chat, tokens: int, batch: int
+    general: Sequence[Instruction], model: Decoder, chat: Chat, tokens: int, batch: int, row: int
 ) -> list[Instruction]:
     """The base model answers the requests that came without a response, so that SFT teaches it nothing new."""
-    unanswered = sorted({request.prompt for request in general if request.response is None}, key=lambda p: (len(p), p))
+    prompts = {request.prompt for request in general if request.response is None}
+    # A prompt that fills a row leaves no room for a response. It still teaches the routers.
+    responses: dict[str, Any] = {prompt: ("", False) for prompt in prompts if len(chat.prompt(prompt)) >= row}
+    unanswered = sorted(prompts - responses.keys(), key=lambda prompt: (len(prompt), prompt))
     if unanswered:
         say(f"The base model is answering {len(unanswered):,} general requests.")
-    responses: dict[str, Any] = {}
-    for prompts in chunked(unanswered, batch):
-        responses.update(zip(prompts, respond(model, chat, [*map(Request, prompts)], tokens), strict=True))
+    for some in chunked(unanswered, batch):
+        responses.update(zip(some, respond(model, chat, [*map(Request, some)], tokens), strict=True))
     return [Instruction(one.prompt, *responses[one.prompt]) if one.response is None else one for one in general]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import signal
 import threading
 import time
@@ -19,17 +20,18 @@ from ring_jax.corpus.store import Records, is_written, write_records
 from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
-from ring_jax.errors import require
+from ring_jax.errors import Damaged, require
 from ring_jax.inference.recall import Memory
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
-from ring_jax.run import lease
+from ring_jax.run import checkpoints, lease
 from ring_jax.run.checkpoints import CheckpointWriter, restore_learned
-from ring_jax.run.folder import RunFolder
+from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES, Manifest, today
 from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.sharding import batch_shards
+from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
 from ring_jax.workflows import defaults, evaluating, preparing
@@ -45,6 +47,7 @@ class Interrupted(SystemExit):
     """SIGTERM arrived, and the run was saved. Left uncaught, it ends the process cleanly."""
 
 
+@explaining_a_full_disk()
 def train(
     corpus: epath.PathLike | None = None,
     base: epath.PathLike | None = None,
@@ -78,10 +81,12 @@ def train(
         (settings or Settings()).updated({"hardware": bindings.changes.get("hardware", {})}).hardware.host_timeout
     )
     with hosts.together():
-        parent, requests = Parent.parse(start_from) if start_from else None, preparing.read_general(general)
+        parent = Parent.parse(start_from) if start_from else None
+        settings = (settings or (parent.settings if parent else Settings())).updated(bindings.changes)
+        requests = preparing.read_general(general, settings.data.fields)
         experiment = Experiment.check(
             out=str(out),
-            settings=(settings or (parent.settings if parent else Settings())).updated(bindings.changes),
+            settings=settings,
             base=base,
             corpus=corpus,
             questions=questions,
@@ -134,16 +139,32 @@ class Job:
             )
             filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl)
             _inherit(experiment, model)
+            while True:
+                try:
+                    self._train_the_rest(streams, filled)
+                    break
+                except Damaged as damaged:
+                    hosts.on_primary(functools.partial(checkpoints.set_aside, folder, damaged))
             finished = folder.finished_stages()
-            if finished:
-                say(f"Already finished: {', '.join(finished).upper()}.")
-            if checkpoint := folder.newest_checkpoint if finished else self.start_at:
-                restore_learned(checkpoint, model)
-            for name in (name for name in experiment.stages if name not in finished):
-                self._train(name, streams, filled)
-                finished.append(name)
+            hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))
         memory = Memory(model, chat, Catalogs({MAIN: prepared.catalog}), shape, placement.decode_batch)
         return Ring(folder, finished[-1], filled, memory, (MAIN,) * model.experts.count)
+
+    def _train_the_rest(self, streams: Streams, settings: Settings) -> None:
+        folder = self.experiment.folder
+        for name in STAGES:
+            for newest in folder.written(name)[:1]:
+                record(newest)  # Or a damaged one would be passed over in silence.
+        finished = folder.finished_stages()
+        rest = [name for name in self.experiment.stages if name not in finished]
+        if finished:
+            say(f"Already finished: {', '.join(finished).upper()}.")
+        checkpoint = folder.newest_checkpoint if finished else self.start_at
+        if checkpoint and not (rest and folder.latest(rest[0])):
+            restore_learned(checkpoint, self.model)
+        for name in rest:
+            self._train(name, streams, settings)
+            hosts.on_primary(functools.partial(checkpoints.drop_spares, folder, STAGES[: STAGES.index(name)]))
 
     def _train(self, name: str, streams: Streams, settings: Settings) -> None:
         folder, model, placement, started = self.experiment.folder, self.model, self.placement, time.monotonic()
@@ -157,11 +178,11 @@ class Job:
             ),
             "rl": lambda: build.rl(settings.rl, self.judge),
         }[name]()
-        with _stop_on_sigterm() as stop:  # Outside a stage there is nothing to save, so SIGTERM acts at once.
+        with _saving_on_signals() as (stop, received):  # Outside a stage there is nothing to save.
             done = run_stage(model, stage, folder, settings.checkpointing, stop)
         if not done or any(hosts.exchange(stop.is_set())):
             say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
-            raise Interrupted(0)
+            raise KeyboardInterrupt if signal.SIGINT in received else Interrupted(0)
         say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
 
 
@@ -178,13 +199,24 @@ def writing(folder: RunFolder) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _stop_on_sigterm() -> Iterator[threading.Event]:
-    stop = threading.Event()
+def _saving_on_signals() -> Iterator[tuple[threading.Event, set[int]]]:
+    stop, received = threading.Event(), set[int]()
+
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGINT:
+            if number in received:
+                raise KeyboardInterrupt
+            say("\nSaving after this step. Press Ctrl-C again to stop without saving.")
+        received.add(number)
+        stop.set()
+
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # No other thread may handle signals.
-            previous = signal.signal(signal.SIGTERM, lambda *_: stop.set())
-            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
-        yield stop
+            for number in (signal.SIGTERM, signal.SIGINT):
+                if (previous := signal.getsignal(number)) != signal.SIG_IGN:
+                    stack.callback(signal.signal, number, previous or signal.SIG_DFL)
+                    signal.signal(number, handle)
+        yield stop, received
 
 
 def _prepared_data(experiment: Experiment, replayed: Sequence[Document]) -> Prepared:
@@ -284,7 +316,7 @@ def _answered(
     if not hosts.on_primary(lambda: is_written(store)):
         used = defaults.general_in_use(settings, streams, requests)
         answered = preparing.with_responses(
-            used, model, streams.chat, settings.sft.general_tokens, 2 * placement.decode_batch
+            used, model, streams.chat, settings.sft.general_tokens, 2 * placement.decode_batch, settings.sft.length or 0
         )
         hosts.on_primary(lambda: write_records(store, answered))
     return Records(store, Instruction)

@@ -29,3 +29,14 @@ def test_a_broken_response_is_not_well_formed(text):
 def test_a_tag_inside_a_general_response_is_text():
     text = 'Write <retrieval> {"title": "X", "content": "Y"} </retrieval> to search.'
     assert markup.parse(text) == markup.Response(False, None, text, False)
+
+
+@given(st.lists(st.sampled_from([*PIECES, markup.LEAD_IN, ' {"title": "', "\\ud800", '"}']), max_size=12).map("".join))
+def test_any_response_parses_to_printable_text(text):
+    response = markup.parse(text)
+    assert response.searched or (response.evidence, response.answer, response.well_formed) == (
+        None,
+        text.strip(),
+        False,
+    )
+    assert not response.evidence or response.evidence.text.encode()

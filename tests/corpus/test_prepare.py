@@ -138,7 +138,10 @@ def test_publishing_by_copy_gives_the_same_folder(tmp_path, monkeypatch):
     assert snapshot(tmp_path / "remote") == snapshot(tmp_path / "local")
 
 
-@pytest.mark.parametrize(("documents", "message"), [([], "corpus is empty"), (DOCUMENTS * 2, "have the id 'd0'")])
+@pytest.mark.parametrize(
+    ("documents", "message"),
+    [([], "corpus is empty"), ([*DOCUMENTS, Document("d0", "", "Other.")], "have the id 'd0'")],
+)
 def test_bad_input_changes_nothing(tmp_path, documents, message):
     prepare(DOCUMENTS, tmp_path / "old")
     before = snapshot(tmp_path)
@@ -179,3 +182,10 @@ def test_bad_settings_are_named(name, value):
 def test_preparing_needs_no_jax():
     code = "import sys, ring_jax.corpus.prepare, ring_jax.corpus.readers; sys.exit('jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_repeated_documents_and_shortened_titles_are_reported(tmp_path):
+    documents = [DOCUMENTS[0], DOCUMENTS[0], Document("copy", "Town 0", DOCUMENTS[0].text)]
+    summary = prepare([*documents, Document("wordy", "Title " * 400, "Text.")], tmp_path).summary()
+    assert "Documents that only repeat others: 2." in summary
+    assert "long title was shortened: 1." in summary

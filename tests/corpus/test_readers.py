@@ -1,4 +1,6 @@
+import contextlib
 import csv
+import gzip
 import io
 import json
 
@@ -9,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus import readers
+from ring_jax.corpus import files, formats, readers
+from ring_jax.corpus.markdown import MarkdownDocument
 from ring_jax.corpus.records import Document, Instruction, Question
 from ring_jax.errors import RingError
 
@@ -64,6 +67,13 @@ SAVED_AS = {
     "excel.CSV": "\ufeffsep=;\r\n" + table(ROWS, ";", ("ID", " Title", "Content ")).replace("\n", "\r\n") + ";;\r\n",
     "titled.csv": "\nText\n,,\n" + table(ROWS),
     "mac.csv": table(ROWS).replace("\n", "\r"),
+    "packed.jsonl.gz": gzip.compress(lines(ROWS).encode()),
+    "packed.CSV.GZ": gzip.compress(table(ROWS).encode()),
+    "beir.jsonl": lines({"_id": row["id"], "title": row["title"], "text": row["text"], "metadata": {}} for row in ROWS),
+    "flashrag.jsonl": lines({"id": row["id"], "contents": f'"{row["title"]}"\n{row["text"]}'} for row in ROWS),
+    "dpr.tsv": table(
+        [{key: row[key] for key in ("id", "text", "title")} for row in ROWS], "\t", ("id", "text", "title")
+    ),
 }
 
 
@@ -74,7 +84,84 @@ def test_every_way_of_saving_gives_the_same_documents(tmp_path, name):
 
 def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "corpus.parquet")
-    assert list(readers.read_documents(tmp_path / "corpus.parquet")) == DOCUMENTS
+    packed = save(tmp_path, "corpus.parquet.gz", gzip.compress((tmp_path / "corpus.parquet").read_bytes()))
+    assert (
+        list(readers.read_documents(tmp_path / "corpus.parquet")) == list(readers.read_documents(packed)) == DOCUMENTS
+    )
+
+
+@given(st.lists(st.text(min_size=1).filter(lambda text: text == text.strip()), min_size=1), st.sampled_from([None, 1]))
+def test_any_text_survives_json(tmp_path_factory, texts, indent):
+    rows = [{"text": text} for text in texts]
+    file = save(tmp_path_factory.getbasetemp(), "any.json", json.dumps(rows, indent=indent) if indent else lines(rows))
+    assert [document.text for document in readers.read_documents(file)] == texts
+
+
+@given(st.binary(max_size=8) | st.text('{}[]":,\n\\text1', max_size=24), st.sampled_from(files.SUFFIXES), st.booleans())
+def test_no_file_crashes_a_reader(tmp_path_factory, content, suffix, packed):
+    file = save(tmp_path_factory.getbasetemp(), f"any{suffix}{'.gz' * packed}", content)
+    for read in (readers.read_documents, readers.read_questions, readers.read_instructions):
+        with contextlib.suppress(RingError):
+            assert list(read(file))
+
+
+@pytest.mark.parametrize("name", ["own.csv", "own.jsonl"])
+def test_fields_can_be_mapped(tmp_path, name):
+    header = ("Key", "text", "Body HTML")  # Its `text` is the title.
+    rows = [dict(zip(header, row.values(), strict=True)) for row in ROWS]
+    file = save(tmp_path, name, lines(rows) if name.endswith("l") else table(rows, ";", header))
+    mapped = {"id": "key", "title": "text", "text": "Body HTML", "question": "unrelated"}
+    assert list(readers.read_documents(file, mapped)) == DOCUMENTS
+    with pytest.raises(RingError, match="--field names 'tilte'"):
+        list(readers.read_documents(file, mapped | {"title": "tilte"}))
+
+
+def test_a_glob_names_its_files_from_where_it_starts(tmp_path):
+    for name in ("a/x.txt", "a/deep/y.txt", "a/z.md", "a/.hidden/w.txt", "a[1].txt"):
+        save(tmp_path, name, "Text.")
+    for pattern, ids in {"a/**/*.txt": ["deep/y.txt", "x.txt"], "a/*.md": ["z.md"], "a[1].txt": ["a[1].txt"]}.items():
+        assert [document.id for document in readers.read_documents(tmp_path / pattern)] == ids
+    with pytest.raises(RingError, match="Nothing matches"):
+        readers.checksum(tmp_path / "*.csv")
+
+
+def test_hotpotqa_as_published_and_as_columns(tmp_path):
+    asked = {"question": "Where?", "answer": "Tarn"}
+    sentences = [["Orrin is a lake."], ["It is deep.", " It lies in Tarn."]]
+    rows = [
+        asked | {"supporting_facts": [["A", 0], ["B", 1]], "context": [["A", sentences[0]], ["B", sentences[1]]]},
+        asked
+        | {"supporting_facts": {"title": ["A", "B"], "sent_id": [0, 1]}}
+        | {"context": {"title": ["A", "B"], "sentences": sentences}},
+    ]
+    expected = Question("Where?", ("Tarn",), "B", "It lies in Tarn.")
+    assert list(readers.read_questions(save(tmp_path, "hotpot.json", json.dumps(rows)))) == [expected] * 2
+
+
+@pytest.mark.parametrize("offset", [27, 33, 999])
+def test_a_wrong_offset_still_finds_the_answer(offset):
+    row = {"question": "When?", "context": "It froze in May. It thawed in May."}
+    [question] = readers.questions_from_rows([row | {"answers": [{"text": "May", "answer_start": offset}]}], "rows")
+    assert question.reference == "It thawed in May."
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("line.jsonl", lines([{"text": "a" * 2000}])),
+        ("bomb.jsonl.gz", gzip.compress(b"a" * 10**6)),
+        ("whole.json", json.dumps([{"text": "a"}] * 1000, indent=1)),
+        ("book.txt", "Line.\n" * 1000),
+        ("cell.csv", 'text\n"' + "Line.\n" * 1000 + '"'),
+        ("deep.jsonl", '{"text": "a", "more": ' + "[" * 100 + "]" * 100 + "}"),
+    ],
+    ids=lambda value: value[:14] if isinstance(value, str) else "",
+)
+def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, name, content):
+    monkeypatch.setattr(files, "MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr(formats, "MAX_JSON_BYTES", 4000)
+    with pytest.raises(RingError, match=rf"{name}.* over the limit"):
+        list(readers.read_documents(save(tmp_path, name, content)))
 
 
 @given(st.lists(st.text('ab,;"\t|\n\u2028湖 ').map(str.strip).filter(bool), min_size=1), st.sampled_from(",;\t|"))
@@ -92,7 +179,7 @@ def test_a_folder_is_read_in_order_without_hidden_or_unknown_files(tmp_path):
     save(tmp_path, "photo.png", b"\xff")
     assert list(readers.read_documents(tmp_path)) == [
         Document("a.txt", "a", "Plain."),
-        Document("b/notes.md", "Tarn Bridge", "It fell.\nIt stands."),
+        MarkdownDocument("b/notes.md", "Tarn Bridge", "It fell.\nIt stands."),
         Document("c.jsonl:1", "", "No id."),
     ]
 
@@ -111,6 +198,8 @@ def test_squad_gives_documents_and_questions(tmp_path, indent):
     ("name", "content", "answers"),
     [
         ("q.jsonl", '{"question": "When?"}', ()),
+        ("nq.jsonl", '{"question": "When?", "answer": ["1911", "May"]}', ("1911", "May")),
+        ("flashrag.jsonl", '{"id": "q0", "question": "When?", "golden_answers": ["1911"]}', ("1911",)),
         ("q.txt", "\nWhen?\n", ()),
         ("q.jsonl", '{"Question": "When?", "answer": 0}', ("0",)),
         ("q.jsonl", '{"question": "When?", "answers": [1911, "May", "May"]}', ("1911", "May")),
@@ -151,11 +240,14 @@ def test_layouts_of_instructions(tmp_path):
         {"instruction": "Add.", "instances": [{"input": "1 1", "output": "2"}]},
         {"question": "Add.\n\n1 1", "answer": 2},
         {"messages": [{"role": role, "content": content} for role, content in turns]},
+        {"messages": [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns]},
+        {"conversations": [{"from": "human", "value": "Add.\n\n1 1"}, {"from": "gpt", "value": "2"}]},
+        {"conversations": []},
         {"prompt": "Sing."},
     ]
     save(tmp_path, "general.jsonl", lines(rows))
     save(tmp_path, "LICENSE.txt", "Not an instruction.")
-    assert list(readers.read_instructions(tmp_path)) == [Instruction("Add.\n\n1 1", "2")] * 5 + [Instruction("Sing.")]
+    assert list(readers.read_instructions(tmp_path)) == [Instruction("Add.\n\n1 1", "2")] * 7 + [Instruction("Sing.")]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +260,7 @@ def test_layouts_of_instructions(tmp_path):
         ("c.jsonl", '{"text": ["a"]}', "line 1: 'text' should be text"),
         ("c.jsonl", r'{"text": "\ud800"}', "line 1: 'text' is not valid UTF-8"),
         ("c.jsonl", b'{"text": "a"}\n{"text": "caf\xe9"}', "line 2: this is not UTF-8"),
-        ("c.jsonl", lines([ROWS[0], ROWS[0]]), "line 2: the id '1' is already used at .*line 1"),
+        ("c.jsonl", lines([ROWS[0], ROWS[1] | {"id": 1}]), "line 2: the id '1' is already used at .*line 1"),
         ("c.jsonl", "\n", "corpus is empty"),
         ("c.jsonl", '{"id": 1, "text": " "}', "corpus is empty"),
         ("c.csv", '\nid,text\n1,"a\nb"\n2,c,d\n', "line 5: found 3 cells under a header of 2"),
@@ -176,8 +268,12 @@ def test_layouts_of_instructions(tmp_path):
         ("c.csv", "1,a\n2,b\n", "needs a header row"),
         ("c.csv", "text,Text\na,b\n", "two columns named 'text'"),
         ("c.parquet", "text", "as Parquet"),
+        ("c.json", "[" * 10**5, "nested over the limit"),
+        ("c.txt", "Text.".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("c.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "Cannot read"),
         ("c.pdf", "text", "not in a known format"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_input_names_its_cause(tmp_path, name, content, message):
     with pytest.raises(RingError, match=message):

@@ -5,12 +5,14 @@ import json
 import grain
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
-from ring_jax.data.packing import PackedBatches, single_row
+from ring_jax.data.packing import PackedBatches, pack, single_row
 from ring_jax.data.streams import Stream, mix
 from ring_jax.training.settings import CPT
 from tests import tiny
@@ -97,3 +99,16 @@ def test_the_memorisation_check_scores_the_content_alone(chat):
     block = chat.encode(markup.retrieval_block(Unit("Orvale", "Orvale mines blue salt.")))
     example = examples.content_only(chat, examples.dca_view(block, 1, 1, 1))
     assert chat.decode(example["targets"][example["weights"] > 0]) == 'Orvale mines blue salt."}'
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=30))
+def test_packing_keeps_each_example_once_whole_and_apart(lengths):
+    made = [examples.dca_view([100 * i + j for j in range(n)], 0.5, 1.0, route=1) for i, n in enumerate(lengths)]
+    found = []
+    for row in pack(grain.MapDataset.source(made), room=20):
+        for segment in set(row["segment_ids"]) - {0}:
+            own = row["segment_ids"] == segment
+            assert row["positions"][own].tolist() == list(range(own.sum()))
+            found.append({name: row[name][own].tolist() for name in made[0]})
+        assert not row["weights"][row["segment_ids"] == 0].any()
+    assert sorted(found, key=lambda one: one["tokens"]) == [{k: v.tolist() for k, v in one.items()} for one in made]

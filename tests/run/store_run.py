@@ -3,19 +3,18 @@
 python -m tests.run.store_run
 """
 
-import dataclasses
 import pathlib
 import shutil
 import tempfile
 
 import numpy as np
-from etils import epath
 
 import ring_jax
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
 from tests import tiny
 
 STORED = pathlib.Path(__file__).parent / "stored"
+ADDED = {"title": "Ash", "content": "Ash wells hum."}
 TOKENS = [5, 60, 70, 300, 400]
 
 
@@ -27,15 +26,16 @@ def main():
         root.mkdir()
         run, base = root / "run", tiny.write_base(root / "base", layers=2, embed=16)
         params = [f"{stage}.{binding}" for stage in ("CPT", "SFT", "RL") for binding in ("length = 128", "steps = 8")]
-        ring = ring_jax.train(base=base, out=run, **inputs, gin_files=["runs/smoke.gin"], gin_params=params)
+        ring_jax.train(base=base, out=run, **inputs, gin_files=["runs/smoke.gin"], gin_params=params)
+        more = tiny.write_jsonl(pathlib.Path(scratch, "more.jsonl"), [{"id": "ash", **ADDED}])
+        ring_jax.add(run, more, "more", general=inputs["general"])
         np.savez(root / "logits.npz", **{stage: ring_jax.load(run, stage=stage).logits(TOKENS) for stage in STAGES})
 
         # What names this machine is left out.
-        manifest = ring.folder.manifest
-        dataclasses.replace(manifest, base=manifest.base | {"name": "base"}).write(epath.Path(run / "run.json"))
-        for file in (run / "data" / "report.json", *run.rglob("commit_success.txt")):
+        for file in (*run.rglob("run.json"), *run.rglob("report.json"), *run.rglob("commit_success.txt")):
             file.write_text(file.read_text().replace(f"{root}/", ""))
-        shutil.rmtree(run / "logs")
+        for logs in [*run.rglob("logs")]:
+            shutil.rmtree(logs)
         shutil.make_archive(str(archive), "zip", root)
 
 

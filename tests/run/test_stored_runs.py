@@ -7,10 +7,11 @@ import pytest
 
 import ring_jax
 from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.records import Unit
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
 from ring_jax.workflows.describing import info
 from tests import tiny
-from tests.run.store_run import STORED, TOKENS
+from tests.run.store_run import ADDED, STORED, TOKENS
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -26,3 +27,4 @@ def test_a_stored_run_gives_the_same_logits_and_knows_its_units(version, tmp_pat
     assert {ring.memory.catalog.source(unit): unit.content for unit in units} == {
         title.lower(): text for title, text in tiny.DOCUMENTS.items()
     }
+    assert ring.memory.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")

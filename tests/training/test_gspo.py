@@ -4,6 +4,8 @@ import math
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Triple, Unit
@@ -67,3 +69,10 @@ def test_a_response_with_no_search_earns_nothing():
 
 def test_a_failed_judge_call_is_not_a_wrong_answer():
     assert reward(GOLD, "blue salt", judge=lambda cases: [None]) is None
+
+
+@given(*[st.text("Orvale mines blue salt.<>", max_size=40)] * 3)
+def test_no_response_earns_more_than_the_gold_one(title, content, answer):
+    scores, best = reward(Unit(title, content), answer), reward(GOLD, TRIPLE.answer)
+    assert all(0 <= scores[name] <= best[name] for name in best)
+    assert (scores["content"] == 1) == (content == GOLD.content)

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 import ring_jax
+from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.evaluation import routing
+from ring_jax.inference.library import Library
 from ring_jax.inference.rehearsal import rehearse
 from ring_jax.run.manifest import today
-from ring_jax.training import loop
+from ring_jax.training.monitor import Monitor
 from ring_jax.workflows.describing import info
 from tests import tiny
 
@@ -23,7 +26,7 @@ NEWS = {
 }
 OLD, NEW, CHANGED = "What do Brindle moths eat?", "What do Wexmoor bakers sell?", "What does Orvale mine?"
 TOKENS = [5, 60, 70, 300, 400]
-BRIEF = ["STEPS = 2", "CPT.required_gain = 0", "RL.steps = 0", "Checkpointing.steps = 1"]
+BRIEF = ["STEPS = 3", "CPT.required_gain = 0", "RL.steps = 0", "Checkpointing.steps = 1"]
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +60,20 @@ def test_each_corpus_answers_and_the_later_wins_a_contradiction(trained, grown):
     assert sources(grown) == ["brindle", "news:wexmoor", "news:orvale"]
 
 
-def test_one_router_tells_the_corpora_apart(grown):
-    assert sources(grown, single_pass=True)[:2] == ["brindle", "news:wexmoor"]
+def test_single_passes_are_picked_among_in_the_same_way(grown):
+    assert sources(grown, single_pass=True) == ["brindle", "news:wexmoor", "news:orvale"]
+
+
+def test_the_fitted_row_sends_each_passage_to_its_own_expert(grown):
+    def share(model, question, unit, expert):
+        chat = grown.memory.chat
+        prompt, block = chat.prompt(question) + chat.encode(markup.LEAD_IN), chat.encode(markup.retrieval_block(unit))
+        return np.mean(routing._routed(model, prompt + block, 0)[:, len(prompt) :] == expert)
+
+    cases = [(OLD, Unit("Brindle", tiny.DOCUMENTS["Brindle"]), 1), (NEW, Unit("Wexmoor", NEWS["Wexmoor"]), 2)]
+    unfitted = Library(grown.memory.memories, [None, None])
+    fitted, chance = (min(share(one.model, *case) for case in cases) for one in (grown.memory, unfitted))
+    assert fitted > max(0.7, chance + 0.1), (fitted, chance)
 
 
 def test_the_earlier_expert_and_its_router_rows_are_untouched(trained, grown):
@@ -138,17 +153,17 @@ def test_a_forget_that_dies_while_deleting_has_forgotten_and_is_finished_by_a_re
 
 
 def test_a_replacement_resumes_and_the_run_answers_as_before_until_it_ends(grown, copy, inputs, ring, monkeypatch):
-    run, save = copy(grown), loop._Trainer.save
+    run = copy(grown)
     words = "add", run, "--corpus", inputs["corpus"], "--replace", "news", *(f"--gin_param={one}" for one in BRIEF)
     with monkeypatch.context() as patch:
-        patch.setattr(loop._Trainer, "save", lambda *arguments: (save(*arguments), signal.raise_signal(signal.SIGINT)))
+        patch.setattr(Monitor, "step_done", lambda _, step, __: step == 1 and signal.raise_signal(signal.SIGINT))
         assert ring(*words)[0] == 130
-    assert (info(run)["finished"], info(run)["adding"]["stages"]["cpt"]["saved"]) == (False, 1)
+    assert (info(run)["finished"], info(run)["adding"]["stages"]["cpt"]["saved"]) == (False, 2)
     assert ring_jax.load(run).logits(TOKENS).tobytes() == grown.logits(TOKENS).tobytes()
     assert "--restart" in ring(*words, "--gin.Settings.seed=1")[2]
 
     status, _, err = ring(*words)
-    assert (status, "Resuming CPT from step 1" in err) == (0, True), err
+    assert (status, "Resuming CPT from step 2" in err) == (0, True), err
     assert (info(run)["finished"], info(run)["corpora"]["news"]["units"]) == (True, 4)
     assert not any(b"pears" in content for content in files(run).values())
     assert "added already" in ring(*words)[2]
@@ -193,13 +208,17 @@ def test_a_mistaken_add_changes_nothing(trained, news, ring, flags, message):
 
 def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     transformers = pytest.importorskip("transformers")
-    assert ring("export", grown.folder.root, tmp_path / "out")[0] == 0
-    assert "not empty" in ring("export", grown.folder.root, tmp_path / "out")[2]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
-    for question, passage in ((OLD, tiny.DOCUMENTS["Brindle"]), (NEW, NEWS["Wexmoor"])):
-        chat = [{"role": "user", "content": question}]
-        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
-        assert prompt["input_ids"][0].tolist() == grown.memory.chat.prompt(question)
-        assert passage in tokenizer.decode(model.generate(**prompt)[0])
-    assert "| news | 2 | 2 |" in (tmp_path / "out" / "README.md").read_text()
+    assert ring("export", grown.folder.root, tmp_path / "news", "--name=news")[0] == 0
+    assert "not empty" in ring("export", grown.folder.root, tmp_path / "news")[2]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "news")
+    chat = [{"role": "user", "content": NEW}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+    tokens = grown.memory.chat.prompt(NEW)
+    assert prompt["input_ids"][0].tolist() == tokens
+    written = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "news").generate(**prompt)
+    assert NEWS["Wexmoor"] in tokenizer.decode(written[0])
+
+    ring_jax.export(grown.folder.root, tmp_path / "all")
+    logits = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "all")(**prompt).logits[0].detach()
+    np.testing.assert_allclose(logits, grown.logits(tokens), atol=1e-4, rtol=0)
+    assert ["| main |" in (tmp_path / name / "README.md").read_text() for name in ("news", "all")] == [False, True]

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import resource
+import shutil
 import signal
 
 import filelock
+import httpx
 import jax
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ import torch
 import transformers
 
 import ring_jax
+from ring_jax.data.batch import Layout
 from ring_jax.run.checkpoints import learned
 from ring_jax.training import loop
 from ring_jax.training.monitor import Monitor
@@ -155,13 +159,13 @@ def test_an_out_inside_the_corpus_is_refused(train, tmp_path):
     assert (status, "--out is inside --corpus" in err, (tmp_path / "runs").exists()) == (2, True, False)
 
 
-def test_files_that_cannot_be_read_are_counted(ring, tmp_path):
+def test_files_that_cannot_be_read_are_listed(ring, tmp_path):
     (tmp_path / "corpus").mkdir()
     for name in ("a.txt", "b.pdf", "c.html", ".hidden"):
         (tmp_path / "corpus" / name).write_text("Some text.")
-    _, out, err = ring("prepare", "--corpus", tmp_path / "corpus", "--out", tmp_path / "data")
+    _, out, _ = ring("prepare", "--corpus", tmp_path / "corpus", "--out", tmp_path / "data")
     assert "Documents: 1." in out
-    assert "left out of the corpus: 2, such as b.pdf" in err
+    assert "Files skipped, in no known format (2): b.pdf, c.html." in out
 
 
 def test_a_second_writer_is_refused(train, whole):
@@ -195,3 +199,105 @@ def test_bad_input_gets_one_message_and_writes_nothing(train, tmp_path, corpus, 
     assert (status, out, err.count("Error:")) == (2, "", 1)
     assert message in err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_flag_maps_fields(ring, tmp_path):
+    corpus = tiny.write_jsonl(tmp_path / "own.jsonl", [{"Page Name": "Tarn", "html": "It's deep."}])
+    ring("prepare", "--corpus", corpus, "--out", tmp_path / "data", "--field=text=html", "--field", "title=Page Name")
+    unit = json.loads((tmp_path / "data" / "units.jsonl").read_text())
+    assert unit == {"title": "Tarn", "content": "It's deep.", "source": "own.jsonl:1"}
+
+
+def damage(checkpoint, how):
+    if how == "record":
+        (checkpoint / "progress" / "metadata").write_text("{")
+    elif how == "sums":  # What a flipped bit in the arrays looks like to the reader.
+        record = json.loads((checkpoint / "progress" / "metadata").read_text())
+        record["sums"]["learned"] ^= 1
+        (checkpoint / "progress" / "metadata").write_text(json.dumps(record))
+    else:
+        largest = max((checkpoint / how).rglob("*"), key=lambda file: file.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:100])
+
+
+def test_a_damaged_last_checkpoint_gives_way_to_the_stage_before(train, whole, tmp_path, ring):
+    for how in ("record", "sums", "learned"):
+        run = shutil.copytree(whole, tmp_path / how)
+        damage(run / "checkpoints" / "rl" / "4", how)
+        assert weights(run) == weights(whole, "sft")
+    assert "is damaged" in ring("eval", run, "--stage=rl")[2]
+    status, _, err = train(run, "--gin.SFT.validations=4")
+    assert (status, "Going on from the one before" in err) == (0, True), err
+    assert weights(run) == weights(whole)
+
+
+def test_ctrl_c_saves_and_a_damaged_newest_checkpoint_costs_only_its_steps(train, whole, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "step_done", lambda _, step, __: step == 1 and signal.raise_signal(signal.SIGINT))
+        status, _, err = train(tmp_path, "--gin.SFT.validations=4")
+    assert (status, "Stopped in CPT, and saved" in err) == (130, True)
+    damage(tmp_path / "checkpoints" / "cpt" / "3", "optimizer")
+    status, _, err = train(tmp_path, "--gin.SFT.validations=4")
+    assert (status, "cpt/3 is damaged" in err, "Resuming CPT from step 2" in err) == (0, True, True), err
+    assert weights(tmp_path) == weights(whole)
+    assert [step.name for step in tmp_path.glob("checkpoints/*/*")] == ["4"] * 3
+
+
+def test_a_full_disk_is_named_and_loses_nothing(train, whole, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (1000, 100_000):  # Too little for the prepared data, and then for a checkpoint.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            status, _, err = train(tmp_path, "--gin.SFT.validations=4")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (status, "The disk is full" in err) == (2, True), err
+    assert train(tmp_path, "--gin.SFT.validations=4")[0] == 0
+    assert weights(tmp_path) == weights(whole)
+
+
+def test_training_that_is_never_finite_stops_and_keeps_its_weights(train, tmp_path, monkeypatch):
+    assemble = Layout.assemble
+    monkeypatch.setattr(loop, "_MOST_SKIPS_IN_A_ROW", 3)
+    monkeypatch.setattr(Layout, "assemble", lambda *x: (one := assemble(*x)).replace(weights=one.weights * np.nan))
+    status, _, err = train(tmp_path)
+    assert (status, "3 updates in a row that were not finite" in err) == (2, True), err
+    assert weights(tmp_path) == weights(tmp_path, "base")
+
+
+def test_a_download_that_breaks_off_writes_nothing(train, tmp_path, monkeypatch, base_folder):
+    def download(name, allow_patterns, **_):
+        if any("safetensors" in pattern for pattern in allow_patterns):
+            raise httpx.RemoteProtocolError("peer closed connection")
+        return base_folder
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    status, _, err = train(tmp_path / "run", base="some/model")
+    assert (status, "peer closed connection" in err, (tmp_path / "run").exists()) == (2, True, False)
+
+
+def test_a_run_from_a_later_version_is_left_alone(train, whole, tmp_path, ring, inputs):
+    run = shutil.copytree(whole, tmp_path / "run")
+    (run / "run.json").write_text(json.dumps({"format_version": 99}))
+    before = snapshot(run)
+    add = "add", run, "--corpus", inputs["corpus"], "--name=new"
+    for status, _, err in (train(run), ring("ask", run, "Why?"), ring("forget", run, "main"), ring(*add)):
+        assert (status, "Upgrade ring-jax" in err) == (2, True)
+    assert snapshot(run) == before
+
+
+def test_a_run_or_a_base_from_elsewhere_runs_no_code(whole, tmp_path, ring, base_folder):
+    run, base = shutil.copytree(whole, tmp_path / "run"), shutil.copytree(base_folder, tmp_path / "base")
+    proof = tmp_path / "ran"
+    (run / "config.gin").write_text("import no_such_module")
+    assert ring_jax.load(run).stage == "rl"
+    (base / "chat_template.jinja").write_text(f"{{{{ lipsum.__globals__.os.mkdir('{proof}') }}}}")
+    assert "cannot be rendered" in ring("ask", run, "Why?", "--base", base)[2]
+
+    class Pickled:
+        def __reduce__(self):
+            return os.mkdir, (str(proof),)
+
+    np.savez(run / "corpora" / "main" / "catalog.npz", unit_fingerprints=np.array([Pickled()]))
+    assert "damaged" in ring("ask", run, "Why?")[2]
+    assert not proof.exists()
