@@ -1,5 +1,6 @@
 """The `ring` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from ring_jax.errors import HostLost, RingError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         parsed = vars(arguments.parse(sys.argv[1:] if argv is None else argv))
         allocator.keep_freed_memory()

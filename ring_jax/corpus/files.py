@@ -74,8 +74,11 @@ class File:
                 try:
                     text = line.encode("latin-1").decode("utf-8-sig")
                 except UnicodeDecodeError:
-                    text = "\0"
-                require("\0" not in text, f"{self}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
+                    raise RingError(f"{self}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
+                if "\0" in text:
+                    raise RingError(
+                        f"{self}, line {number} has a NUL byte, as UTF-16 does. Save it as UTF-8, with none."
+                    )
                 yield text.removesuffix("\n") + "\n"
 
     def text(self, limit: int, advice: str) -> str:

@@ -49,13 +49,17 @@ def apply_to_chosen(
     mesh: Mesh,
 ) -> Hidden:
     """The same for one expert that is sharded like any MLP, so that tokens stay on their devices."""
-    tensor = partition(mesh, gate.shape[-1:], ("mlp",))[0]
+    _, spread, tensor = partition(mesh, gate.shape, (None, "embed", "mlp"))
 
     def on_device(x: Array, chosen: Array, *weights: Array) -> Array:
+        if spread:  # Left to the compiler, every layer would gather the weights of all the layers.
+            weights = tuple(
+                jax.lax.all_gather(w, spread, axis=i, tiled=True) for w, i in zip(weights, (1, 1, 2), strict=True)
+            )
         y = _grouped_mlp(x.reshape(-1, x.shape[-1]), chosen.ravel() - 1, *weights).reshape(x.shape)
         return jax.lax.psum(y, tensor) if tensor else y
 
-    rows, inward, outward = partition(mesh, x.shape[:1], ("batch",)), P(None, None, tensor), P(None, tensor, None)
+    rows, inward, outward = partition(mesh, x.shape[:1], ("batch",)), P(None, spread, tensor), P(None, tensor, spread)
     return jax.shard_map(
         on_device, mesh=mesh, in_specs=(rows, rows, inward, inward, outward), out_specs=rows, check_vma=False
     )(x, chosen, gate, up, down)

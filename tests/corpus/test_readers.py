@@ -269,7 +269,7 @@ def test_layouts_of_instructions(tmp_path):
         ("c.csv", "text,Text\na,b\n", "two columns named 'text'"),
         ("c.parquet", "text", "as Parquet"),
         ("c.json", "[" * 10**5, "nested over the limit"),
-        ("c.txt", "Text.".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("c.txt", "Text.".encode("utf-16-le"), "line 1 has a NUL byte"),
         ("c.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "Cannot read"),
         ("c.pdf", "text", "not in a known format"),
     ],

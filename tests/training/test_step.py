@@ -14,12 +14,14 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
 from ring_jax.model.config import Experts
+from ring_jax.model.costs import layer_parameters
 from ring_jax.model.experts import ANY_KNOWLEDGE
 from ring_jax.model.weights import abstract_decoder, load_decoder
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
 from ring_jax.training.step import make_update, optimizer_shapes
+from ring_jax.workflows.compiling import update_needs
 from ring_jax.workflows.hardware import Hardware, place
 from tests import tiny
 
@@ -148,3 +150,20 @@ def test_each_stage_compiles_for_v5e_with_the_kernel_inside(base, stage, experts
     lowered = make_update(model, goal).lower(params, optimizer_shapes(model, goal), frozen, batch)
     assert lowered.as_text().count("tpu_custom_call") >= 2  # Forward and backward.
     assert lowered.compile().memory_analysis().peak_memory_in_bytes > 0
+
+
+@pytest.mark.tpu_compile
+def test_a_layer_gathers_only_its_own_weights(base):
+    pytest.importorskip("libtpu")
+    arch, experts = dataclasses.replace(base.architecture, embed=256, mlp=1024, layers=12), Experts(layer_share=1)
+    placement = place(Hardware(attention="xla"), experts, topologies.get_topology_desc("v5e:2x2", "tpu").devices)
+    model = abstract_decoder(arch, experts, placement.execution)
+    needs = update_needs(model, STAGES["sft"], Layout(4, 128, placement.execution.mesh, 128))
+    # Two experts and attention in bf16, gathered for each pass, and the gate's gradient.
+    assert needs.collective_bytes < 3 * 2 * 2 * arch.layers * layer_parameters(arch)
+
+
+def test_one_sharded_expert_matches_one_device(base, chat):
+    meshes = None, {"fsdp": 2, "expert": 2, "tensor": 2}
+    expected, result = (step_on(base, chat, "sft", tiny.on(mesh), Experts(1, 0.6)) for mesh in meshes)
+    assert_same_step(("sft", *expected), result)
