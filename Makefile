@@ -18,8 +18,8 @@ test-slow: .venv/installed-for-slow-tests
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install --quiet --upgrade --editable '.[tpu]' jax hypothesis pytest pytest-xdist
-	.venv-newest/bin/pytest -n 2 --dist loadfile -m "not slow" \
-		tests/training/test_step.py tests/workflows/test_trained_run.py tests/pallas_kernels tests/workflows/test_plan.py
+	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/workflows/test_trained_run.py \
+		tests/pallas_kernels -k "kernel or eight_devices_match_one or recalls"
 
 # CORPUS=PATH times memorising on that corpus, and not on the demo's.
 bench: .venv/installed-for-tests

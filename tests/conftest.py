@@ -11,6 +11,8 @@ os.environ.update(
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
     ALLOW_MULTIPLE_LIBTPU_LOAD="1",
 )
+# The models are tiny, so optimising their machine code takes longer than running it.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import jax
 import pytest
@@ -58,5 +60,7 @@ def streams(tmp_path_factory, inputs, base, chat):
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_each_program_once(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -34,7 +34,6 @@ from ring_jax.workflows import demo as demo_workflow
 from ring_jax.workflows.gin_config import configure
 
 _QUESTIONS_AT_ONCE = 256
-_CACHE_BYTES = 2**31
 
 if not console.is_terminal:
     disable_progress_bars()
@@ -184,7 +183,6 @@ def _keep_compiled_programs() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "ring-jax"))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

@@ -1,5 +1,6 @@
 """Orbax checkpoints. They hold what was learned, never the base weights, and restore onto any mesh."""
 
+import textwrap
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,7 +66,7 @@ def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
     except jax.errors.JaxRuntimeError:  # The devices are at fault.
         raise
     except Exception as error:  # Orbax reports a failed read as a bare Exception.
-        damaged = Damaged(checkpoint, str(error).strip().partition("\n")[0][:200])
+        damaged = Damaged(checkpoint, textwrap.shorten(str(error.__cause__ or error), 160))
         # The other hosts may have read their parts, and cannot be told.
         require(jax.process_count() == 1, f"{damaged} Move it out of the run, to go on from the one before it.")
         raise damaged from error

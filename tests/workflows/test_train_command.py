@@ -220,6 +220,7 @@ def damage(checkpoint, how):
         largest.write_bytes(largest.read_bytes()[:100])
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax abandons its other reads.
 def test_a_damaged_last_checkpoint_gives_way_to_the_stage_before(train, whole, tmp_path, ring):
     for how in ("record", "sums", "learned"):
         run = shutil.copytree(whole, tmp_path / how)
