@@ -58,7 +58,7 @@ def _compare(model: Decoder, mixtral: Any, prompts: np.ndarray, repeats: int, co
         for experts in ("eager", "grouped_mm")
         for cache in ("dynamic", "static")
     }
-    trials = timing.in_turns({name: functools.partial(way, 4) for name, way in ways.items()}, 1)
+    trials = timing.in_turns({name: functools.partial(way, 12) for name, way in ways.items()}, 1)
     best = min(trials, key=lambda name: trials[name].seconds)
     works = {"ours": ours, best: ways[best]}
     if compiled:

@@ -27,6 +27,7 @@ from ring_jax.workflows.compiling import devices_of
 
 LENGTH, HEADS, KV_HEADS, DIM = 4096, 32, 8, 128  # Qwen3-8B's.
 COMPILED_FOR = "v5e-1"
+_LONGEST_UNIT = 200
 _OUR_BLOCKS = {"packed": PACKED_BLOCK, "single": 512}  # The model's, and the kernel's default.
 # The sides of a tile and of the part that is multiplied at once, and whether the backward pass is one kernel.
 _SPLASH = [
@@ -46,7 +47,7 @@ def _row(kind: str) -> tuple[np.ndarray, np.ndarray]:
     """Segment ids and context flags. A packed row holds units of 100 to 200 tokens, in each view by turns."""
     if kind == "single":
         return np.ones(LENGTH, np.int32), np.zeros(LENGTH, bool)
-    lengths, views = np.random.default_rng(0).integers(100, 201, LENGTH // 100), CPT().views
+    lengths, views = np.random.default_rng(0).integers(100, _LONGEST_UNIT + 1, LENGTH // 100), CPT().views
     flags = [np.arange(n) >= int(views[i % len(views)][0] * n) for i, n in enumerate(lengths)]
     return np.repeat(1 + np.arange(len(lengths), dtype=np.int32), lengths)[:LENGTH], np.concatenate(flags)[:LENGTH]
 
@@ -74,11 +75,13 @@ def _ours(kind: str) -> _Rival:
     return _Rival(attend, "dual_causal", [(tiles * KV_HEADS, 0)] * 2)  # A step serves a whole group of heads.
 
 
-def _splash(kind: str, queries: int, keys: int, part: int, fused: bool) -> _Rival:
+def _splash(kind: str, queries: int, keys: int, part: int, fused: bool, *, windowed: bool = False) -> _Rival:
     """With each example's context put first, the sealed mask is causal. One document needs no segment ids."""
     dq: dict[str, Any] = {} if fused else {"block_q_dq": queries, "block_kv_dq": keys}
     sizes = splash.BlockSizes(queries, keys, part, queries, keys, part, **dq, use_fused_bwd_kernel=fused)
-    mask = splash.MultiHeadMask([splash.CausalMask((LENGTH, LENGTH))] * HEADS)
+    shape = LENGTH, LENGTH
+    causal = splash.LocalMask(shape, (_LONGEST_UNIT, 0), 0) if windowed else splash.CausalMask(shape)
+    mask = splash.MultiHeadMask([causal] * HEADS)
     kernel = splash.make_splash_mha_single_device(mask, block_sizes=sizes)
 
     def attend(q: jax.Array, k: jax.Array, v: jax.Array, ids: jax.Array, _: jax.Array) -> jax.Array:
@@ -119,4 +122,10 @@ def compare(kind: str, dump: pathlib.Path) -> dict[str, Any]:
             bundles.take(dump, "splash")
     timed = jax.default_backend() == "tpu"
     unit = "seconds" if timed else f"bundles on {COMPILED_FOR}: a static estimate, not a timing"
-    return {"ratio": min(theirs.values()) / ours, "unit": unit, "ours": ours, "splash": theirs}
+    result = {"ratio": min(theirs.values()) / ours, "unit": unit, "ours": ours, "splash": theirs}
+    if kind == "packed":  # Splash can skip most tiles too, if it is told beforehand how long an example can be.
+        rivals = (
+            _splash(kind, side, side, side, fused, windowed=True) for side in (256, 512) for fused in (False, True)
+        )
+        result["ratio_to_windowed_splash"] = min(_cost(rival, kind, dump) for rival in rivals) / ours
+    return result

@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add.add_argument("--replace", metavar="NAME", help="the corpus that this is a new edition of")
     add.add_argument("--into", metavar="NAME", help="train that corpus's expert further, as the paper does")
     add.add_argument("--replay", action="store_true", help="with --into, also train on what that expert recites")
-    add.add_argument("--restart", action="store_true", help="drop an unfinished addition")
+    add.add_argument("--restart", action="store_true", help="drop another, unfinished addition")
     add.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
     for sub in (train, add):
         sub.add_argument("--questions", metavar="PATH", help="training questions (default: rule-made probes alone)")
@@ -98,7 +98,8 @@ def _parser() -> argparse.ArgumentParser:
 
     forget = command("forget", "Remove a corpus from a run, for good.", gin=False)
     forget.add_argument("run", metavar="RUN")
-    forget.add_argument("names", nargs="+", metavar="NAME", help="`ring info` lists them")
+    forget.add_argument("names", nargs="*", metavar="NAME", help="`ring info` lists them")
+    forget.add_argument("--unfinished", action="store_true", help="drop the addition that is under way")
 
     export = command("export", "Write a folder that stock transformers loads.")
     of_run(export, answering=False)

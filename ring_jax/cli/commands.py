@@ -67,8 +67,8 @@ def add(stopped_status: int, **arguments: Any) -> None:
     _result(printing.info_text(describing.info(ring.folder.root)))
 
 
-def forget(run: str, names: list[str]) -> None:
-    forgetting.forget(run, *names)
+def forget(run: str, names: list[str], unfinished: bool) -> None:
+    forgetting.forget(run, *names, unfinished=unfinished)
     print(printing.info_text(describing.info(run)))
 
 

@@ -44,7 +44,7 @@ def columns(record: tuple[Names, ...], mapped: Mapped) -> dict[str, str]:
 def renamed(rows: Iterable[Row], record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
     """A mapped column takes the place of every usual name. A file in which no row has it is refused."""
     sources = columns(record, mapped)
-    displaced = {*sources.values(), *(name for names in record if names[0] in sources for name in names)}
+    displaced = {sources.get(record[0][0]), *(name for names in record if names[0] in sources for name in names)}
     missing, row = set(sources.values()), None
     for row in rows:
         missing -= row.fields.keys()

@@ -99,11 +99,11 @@ def pattern_root(path: epath.PathLike) -> epath.Path | None:
 def _visible(path: epath.PathLike) -> list[File] | None:
     """The files of a folder or a glob, in order. None for a single file."""
     if root := pattern_root(path):
+        parts = os.fspath(path).split("/")
+        require(all(part == "**" for part in parts if "**" in part), f"In {path}, give ** a place of its own: **/*.md")
         system = epath.backend.fsspec_backend.fs(path)
         prefix = system._strip_protocol(os.fspath(root)).rstrip("/") + "/"
-        found = {
-            name.removeprefix(prefix): one["type"] for name, one in system.glob(os.fspath(path), detail=True).items()
-        }
+        found = [name.removeprefix(prefix) for name in system.glob(os.fspath(path)) if name.startswith(prefix)]
         require(found, f"Nothing matches {path}. Check the pattern.")
         shown = (name for name in found if not any(part.startswith(_HIDDEN) for part in name.split("/")))
         files = {file.name: file for name in shown for file in _walk(root / name, name)}

@@ -117,6 +117,12 @@ def _csv_rows(file: File, required: Collection[str], known: Collection[str]) -> 
             f"{where}: found {len(cells)} cells under a header of {len(header)}. "
             f"Give every row all its cells, and quote a cell that holds {separator!r} or a line break.",
         )
+        require(
+            file.suffix != ".tsv"
+            or not any("\n" in cell and cell.count("\t") >= len(header) - 1 > 0 for cell in cells),
+            f"{where}: a cell opens with a quote and runs on over what look like rows. Quote it and double its quotes, "
+            "or save the file as CSV.",
+        )
         yield Row(where, dict(zip(header, cells, strict=False)))
 
 

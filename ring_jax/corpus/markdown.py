@@ -8,8 +8,9 @@ import markdown_it
 
 from ring_jax.corpus.records import Document
 
-# A rule can open a file too, so front matter must start with a key, or with comments before one.
-_FRONT_MATTER = re.compile(r"\s*(?:---|\+\+\+) *\n((?:\n|#.*\n)*+[\w-]+ *[:=](?s:.*?)\n)(?:---|\.\.\.|\+\+\+) *\n")
+# A rule can open a file too, so every line of front matter must look like YAML or TOML.
+_KEY, _MORE = r"""["']?[\w.-]+(?: [\w.-]+){0,2}["']? *[:=].*\n""", r"(?:[ \t#\[\]].*|- .*)?\n"
+_FRONT_MATTER = re.compile(rf"\s*(?:---|\+\+\+) *\n((?:\n|#.*\n)*+{_KEY}(?>{_KEY}|{_MORE})*+)(?:---|\.\.\.|\+\+\+) *\n")
 _FRONT_TITLE = re.compile(r"""^title *[:=] *(["']?)(\S.*?)\1 *$""", re.M | re.I)
 _OPENING_HEADING = re.compile(r"\s*# +(\S.*)\n")
 _PARSER = markdown_it.MarkdownIt().disable(["inline", "text_join"])
@@ -20,26 +21,32 @@ class MarkdownDocument(Document):
 
 
 def text_document(name: str, stem: str, text: str, *, markdown: bool) -> Document:
-    """The title is the front matter's, or else the opening `# ` heading, or else `stem`."""
+    """The title is the front matter's, or else a lone opening `# ` heading, or else `stem`."""
     title = None
     if markdown and (front := _FRONT_MATTER.match(text)):
         named = _FRONT_TITLE.search(front[1])
         title, text = named[2] if named and named[2][0] not in "|>" else None, text[front.end() :]
     if (heading := _OPENING_HEADING.match(text)) and title in (None, heading[1].strip()):
-        title, text = heading[1].strip(), text[heading.end() :]
+        rest = text[heading.end() :]
+        if not (markdown and any(depth == 1 for depth, *_ in _headings(rest))):  # Or it is one chapter of several.
+            title, text = heading[1].strip(), rest
     return (MarkdownDocument if markdown else Document)(name, title or stem, text.strip())
+
+
+def _headings(text: str) -> list[tuple[int, str, int, int]]:
+    """The depth, the words, and the range of lines of each."""
+    return [
+        (int(token.tag[1]), inline.content, token.map[0], token.map[1])
+        for token, inline in itertools.pairwise(_PARSER.parse(text))
+        if token.type == "heading_open" and token.level == 0 and token.map
+    ]
 
 
 def sections(document: Document) -> list[Document]:
     """Every heading ends up in a title or, if nothing stands under it, as text."""
     if not isinstance(document, MarkdownDocument):
         return [document]
-    tokens, lines = _PARSER.parse(document.text), document.text.split("\n")
-    headings: list[tuple[int, str, int, int]] = [
-        (int(token.tag[1]), inline.content, token.map[0], token.map[1])
-        for token, inline in itertools.pairwise(tokens)
-        if token.type == "heading_open" and token.level == 0 and token.map
-    ]
+    headings, lines = _headings(document.text), document.text.split("\n")
     found: list[Document] = []
     path: dict[int, str] = {}
     for (depth, name, _, start), (following, _, end, _) in zip(

@@ -15,6 +15,9 @@ from ring_jax.corpus.records import Question
 from ring_jax.corpus.units import sentence_around
 from ring_jax.errors import RingError, require
 
+_STRUCTURE = re.compile(r"""\s*(?:\[\s*(?:["'\]{]|[\d.]+,\s)|\{["'](?:text|answer_start)["'])""")
+_NUMPY = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=["']))?|\barray(?=\()|,\s*dtype=\w+""")
+
 
 def questions_of(row: Row) -> Iterator[Question]:
     return map(_question, _flatten_squad(row))
@@ -64,14 +67,15 @@ def _supporting_fact(row: Row, answers: tuple[str, ...]) -> tuple[str, str]:
         ]
     except (KeyError, TypeError, ValueError):
         raise RingError(f"{row.where}: 'supporting_facts' and 'context' are not in HotpotQA's layout.") from None
-    return max(facts, key=lambda fact: any(answer in fact[1] for answer in answers), default=("", ""))
+    spans = [answer for answer in answers if answer.lower() not in ("yes", "no")]
+    return max(facts, key=lambda fact: any(span in fact[1] for span in spans), default=("", ""))
 
 
 def _answers(row: Row) -> list[tuple[str, Any]]:
     """Each answer, with its offset in the row's context if the row gives one."""
     value = next((row.fields[name] for name in fields.ANSWERS if row.fields.get(name) is not None), None)
-    if isinstance(value, str) and re.match(r"""\s*\[\s*["'\]]""", value):
-        value = _list_in_cell(value)
+    if isinstance(value, str) and _STRUCTURE.match(value):
+        value = _structure_in_cell(value.strip())
     if isinstance(value, Mapping):  # Hugging Face and TFDS keep SQuAD's answers by column.
         require("text" in value, f"{row.where}: an answer that is an object needs a 'text' field.")
         texts, starts = fields.listed(value["text"]), fields.listed(value.get("answer_start"))
@@ -84,9 +88,11 @@ def _answers(row: Row) -> list[tuple[str, Any]]:
     return [(text, start) for item, start in pairs if (text := fields.as_text(item, row, "answers").strip())]
 
 
-def _list_in_cell(cell: str) -> Any:
-    """A list as JSON or as pandas writes it; anything else is an answer that happens to open with a bracket."""
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            return parse(cell.strip())
+def _structure_in_cell(cell: str) -> Any:
+    """As JSON or pandas writes it; anything else is an answer that happens to open with a bracket."""
+    # pandas prints a NumPy array with no commas, or inside `array(..., dtype=...)`.
+    python = _NUMPY.sub(lambda match: f"{match[1]}{',' * bool(match[2])}" if match[1] else "", cell)
+    for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return parse(text)
     return cell

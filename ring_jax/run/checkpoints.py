@@ -1,5 +1,6 @@
 """Orbax checkpoints. They hold what was learned, never the base weights, and restore onto any mesh."""
 
+import re
 import textwrap
 import uuid
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
 from ring_jax.storage import move_folder
+
+_OUT_OF_REACH = re.compile("Permission denied|PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED")
 
 
 def _learned_params(model: Decoder) -> dict[str, Any]:
@@ -66,7 +69,12 @@ def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
     except jax.errors.JaxRuntimeError:  # The devices are at fault.
         raise
     except Exception as error:  # Orbax reports a failed read as a bare Exception.
-        damaged = Damaged(checkpoint, textwrap.shorten(str(error.__cause__ or error), 160))
+        cause = textwrap.shorten(str(error.__cause__ or error), 160)
+        require(
+            not _OUT_OF_REACH.search(f"{error} {error.__cause__}"),
+            f"Cannot reach the checkpoint {checkpoint} ({cause}). Check your access to it, and try again.",
+        )
+        damaged = Damaged(checkpoint, cause)
         # The other hosts may have read their parts, and cannot be told.
         require(jax.process_count() == 1, f"{damaged} Move it out of the run, to go on from the one before it.")
         raise damaged from error

@@ -6,11 +6,13 @@ names them, and cease to once it does not, so one atomic write adds or forgets a
 
 import dataclasses
 import io
+import os
 from collections.abc import Collection, Iterator
 
 import numpy as np
 from etils import epath
 
+from ring_jax.console import warn
 from ring_jax.corpus.catalog import Catalog
 from ring_jax.corpus.catalogs import MAIN, Catalogs
 from ring_jax.data.shape import UnitShape
@@ -29,6 +31,9 @@ class Store:
     folder: RunFolder
     names: tuple[str, ...]
     """The corpora in them."""
+
+    def has_finished(self, stages: Collection[str]) -> bool:
+        return set(stages) <= set(self.folder.finished_stages())
 
     @property
     def _rows_file(self) -> epath.Path:
@@ -97,12 +102,17 @@ def commit(run: RunFolder, manifest: Manifest) -> None:
     sweep(run)
 
 
-def sweep(run: RunFolder) -> bool:
-    """Deletes what the manifest no longer names, and says whether there was any."""
-    unused = [*_unused(run, run.manifest)]
-    for folder in unused:
-        folder.rmtree()
-    return bool(unused)
+def sweep(run: RunFolder) -> None:
+    """Deletes what the manifest no longer names."""
+    for folder in [*_unused(run, run.manifest)]:
+        try:
+            if os.path.islink(folder):
+                warn(f"{folder} was a link. What it led to, {folder.resolve()}, is no longer used: delete it yourself.")
+                os.unlink(folder)
+            else:
+                folder.rmtree()
+        except OSError as error:
+            raise RingError(f"{folder} is no longer part of the run, but cannot be deleted ({error}).") from None
 
 
 def _unused(run: RunFolder, manifest: Manifest) -> Iterator[epath.Path]:

@@ -22,7 +22,7 @@ from ring_jax.inference.rehearsal import rehearse
 from ring_jax.run import corpora
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import Manifest, today
+from ring_jax.run.manifest import STAGES, Manifest, today
 from ring_jax.sharding import batch_shards
 from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training import new_rows
@@ -72,7 +72,7 @@ def add(
         replace: a corpus that this one takes the place of, once it is trained. It gives the default `name`.
         into: a corpus whose expert is trained further, as in the paper, in place of a new one.
         replay: with `into`, also trains on what that expert can recite.
-        restart: drops an unfinished addition.
+        restart: drops an unfinished addition that is not this one.
         base: where the base model is now, if it has moved.
         gin_files: with `gin_params`, applied to the settings that the run was first given.
     """
@@ -91,7 +91,8 @@ def add(
     with training.writing(folder):
         hosts.on_primary(lambda: corpora.sweep(folder))
         manifest = folder.manifest
-        if not restart and manifest.corpora.get(name, {}).get("request") == request.digest:
+        held = [store for store in corpora.stores(folder, manifest) if name in store.names]
+        if held and manifest.corpora[name].get("request") == request.digest and held[0].has_finished(_stages(manifest)):
             say(f"{name} has been added already.")
             return load(run, base=base, gin_files=gin_files, gin_params=gin_params)
         with hosts.together():
@@ -108,7 +109,7 @@ def add(
                 corpus=corpus,
                 questions=questions,
                 general=general,
-                stages=manifest.stages,
+                stages=_stages(manifest),
             )
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = training.Job.start(experiment, requests, bindings.text)
@@ -122,6 +123,11 @@ def add(
         hosts.on_primary(lambda: _commit(folder, manifest, request, store, continued, rows))
         del job, trained  # Their copy of the weights makes room for the one that is returned.
     return load(run, base=base, gin_files=gin_files, gin_params=gin_params)
+
+
+def _stages(manifest: Manifest) -> tuple[str, ...]:
+    """A branch names only the stages that it ran itself."""
+    return STAGES[: STAGES.index(manifest.stages[-1]) + 1]
 
 
 def _inherited(folder: RunFolder, into: str | None) -> Settings:
@@ -141,19 +147,22 @@ def _checked(folder: RunFolder, manifest: Manifest, request: _Request, settings:
     """Refuses what cannot be done, and returns the experts that are to be trained further, if any."""
     stores, name = corpora.stores(folder, manifest), request.name
     require(
-        {"sft", *manifest.stages} <= set(stores[0].folder.finished_stages()),
-        f"{folder.root} has not finished training. Finish it with `ring train`, through SFT at least.",
+        stores[0].has_finished(_stages(manifest)) or request.replace in stores[0].names,
+        f"{folder.root} has not finished training. Finish it with `ring train`.",
     )
     require(
         name not in manifest.corpora or name == request.replace,
         f"{folder.root} already has a corpus {name}. Choose another --name, or swap it with --replace {name}.",
     )
-    corpora.require_removable(folder, manifest, [request.replace] if request.replace else [])
+    resuming = manifest.pending and manifest.pending["request"] == request.digest
+    if request.replace and not resuming:  # It may have been forgotten since.
+        corpora.require_removable(folder, manifest, [request.replace])
     own = _inherited(folder, request.into).experts
     require(
         dataclasses.replace(settings.experts, count=settings.experts.count if request.into else 1) == own,
         "The Experts settings are fixed by the run. Only a new expert's Experts.count may be set.",
     )
+    require("sft" in _stages(manifest), f"{folder.root} was trained without SFT. Add it with `ring train` first.")
     require(
         own.routed or request.into or request.replace,
         "A dense run has no router to choose a new expert. Train its one expert further, with --into.",
@@ -165,9 +174,9 @@ def _checked(folder: RunFolder, manifest: Manifest, request: _Request, settings:
 
 def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, restart: bool) -> Manifest:
     pending = manifest.pending
+    if pending and pending["request"] == request.digest:
+        return manifest
     if pending and not restart:
-        if pending["request"] == request.digest:
-            return manifest
         require(
             not corpora.store_at(folder, str(manifest.additions)).folder.latest("cpt"),
             f"{folder.root} is in the middle of adding {pending['name']}, with other files or settings than these. "

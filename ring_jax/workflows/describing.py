@@ -33,7 +33,7 @@ def info(run: epath.PathLike) -> dict[str, Any]:
         "run": str(folder.root),
         "format_version": manifest.format_version,
         "base": manifest.base,
-        "finished": not adding and all(stages[0][name]["finished"] for name in manifest.stages),
+        "finished": not adding and all(store.has_finished(manifest.stages) for store in stores),
         "steps_saved": sum(stage["saved"] for some in stages for stage in some.values()),
         "stages": stages[0],
         "corpora": {name: held[name] for name in manifest.corpora},

@@ -10,23 +10,24 @@ from ring_jax.run import corpora, lease
 from ring_jax.run.folder import RunFolder
 
 
-def forget(run: epath.PathLike, *names: str) -> None:
-    """Removes corpora from a run for good: their experts, router rows, fingerprints, prepared data and logs."""
+def forget(run: epath.PathLike, *names: str, unfinished: bool = False) -> None:
+    """Removes corpora from a run for good: their experts, router rows, fingerprints, prepared data and logs.
+
+    `unfinished` drops the addition that is under way, if any.
+    """
     folder = RunFolder.at(run)
-    require(names, "Name the corpus to forget. `ring info` lists them.")
+    require(names or unfinished, "Name the corpus to forget. `ring info` lists them.")
     folder.manifest  # noqa: B018
     with lease.writing(folder.lease_file):
-        manifest, swept = folder.manifest, corpora.sweep(folder)
+        corpora.sweep(folder)
+        manifest = folder.manifest
         pending = manifest.pending or {}
-        if swept and {*manifest.corpora, pending.get("name")}.isdisjoint(names):
-            say("Deleted the files that an interrupted command had left.")
-            return
         held = [name for name in names if name in manifest.corpora or name != pending.get("name")]
         corpora.require_removable(folder, manifest, held)
         kept = {name: corpus for name, corpus in manifest.corpora.items() if name not in names}
         require(kept, f"{folder.root} would hold no corpus, and be the base model again. Delete the folder instead.")
         # Experts that are being trained further hold a copy of the corpus.
-        if pending and (pending["name"] in names or pending["into"] in names):
+        if pending and (unfinished or pending["name"] in names or pending["into"] in names):
             say(f"Dropping the unfinished addition of {pending['name']}.")
             pending = {}
         corpora.commit(folder, dataclasses.replace(manifest, corpora=kept, pending=pending or None))

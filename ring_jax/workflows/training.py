@@ -144,6 +144,7 @@ class Job:
                     self._train_the_rest(streams, filled)
                     break
                 except Damaged as damaged:
+                    hosts.exchange(None)  # Every host must have seen it before it is moved.
                     hosts.on_primary(functools.partial(checkpoints.set_aside, folder, damaged))
             finished = folder.finished_stages()
             hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))

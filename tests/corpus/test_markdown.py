@@ -52,3 +52,10 @@ def test_a_unit_is_titled_by_its_headings(tmp_path, text):
 def test_text_between_two_rules_is_not_front_matter(tmp_path):
     found = units(tmp_path, "---\n\nThe ferry is late.\n\n---\n\nIt sank.")
     assert "The ferry is late." in found[0].content
+
+
+def test_prose_that_starts_like_a_key_is_kept_and_chapters_stand_side_by_side(tmp_path):
+    found = units(tmp_path, "---\nNote: no Sundays.\n\nThe fare is 4 euros.\n\n---\n\nMore.")
+    assert "The fare is 4 euros." in "".join(unit.content for unit in found)
+    found = units(tmp_path / "book", "# Cats\nThey purr.\n# Dogs\nThey bark.")
+    assert [unit.title for unit in found] == ["guide > Cats", "guide > Dogs"]

@@ -119,7 +119,12 @@ def test_fields_can_be_mapped(tmp_path, name):
 def test_a_glob_names_its_files_from_where_it_starts(tmp_path):
     for name in ("a/x.txt", "a/deep/y.txt", "a/z.md", "a/.hidden/w.txt", "a[1].txt"):
         save(tmp_path, name, "Text.")
-    for pattern, ids in {"a/**/*.txt": ["deep/y.txt", "x.txt"], "a/*.md": ["z.md"], "a[1].txt": ["a[1].txt"]}.items():
+    for pattern, ids in {
+        "a/**/*.txt": ["deep/y.txt", "x.txt"],
+        "a/*.md": ["z.md"],
+        "a/deep/**": ["y.txt"],
+        "a[1].txt": ["a[1].txt"],
+    }.items():
         assert [document.id for document in readers.read_documents(tmp_path / pattern)] == ids
     with pytest.raises(RingError, match="Nothing matches"):
         readers.checksum(tmp_path / "*.csv")
@@ -205,6 +210,9 @@ def test_squad_gives_documents_and_questions(tmp_path, indent):
         ("q.jsonl", '{"question": "When?", "answers": [1911, "May", "May"]}', ("1911", "May")),
         ("q.csv", "question,answers\nWhen?,\"['1911', 'May']\"", ("1911", "May")),
         ("q.csv", 'question,answers\nWhen?,"[""1911""]"', ("1911",)),
+        ("q.csv", "question,answers\nWhen?,['May 1911' 'May']", ("May 1911", "May")),
+        ("q.csv", 'question,answers\nWhen?,"[1910, 1911]"', ("1910", "1911")),
+        ("q.csv", "question,answers\nWhen?,\"{'text': array(['May'], dtype=object)}\"", ("May",)),
         ("q.csv", "question,answer\nWhen?,[about] 1911", ("[about] 1911",)),
     ],
 )
@@ -271,6 +279,7 @@ def test_layouts_of_instructions(tmp_path):
         ("c.json", "[" * 10**5, "nested over the limit"),
         ("c.txt", "Text.".encode("utf-16-le"), "line 1 has a NUL byte"),
         ("c.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "Cannot read"),
+        ("c.tsv", 'id\ttext\n1\t"Stop\n2\tIt is 6"\n', "line 2: a cell opens with a quote"),
         ("c.pdf", "text", "not in a known format"),
     ],
     ids=lambda value: str(value)[:30],

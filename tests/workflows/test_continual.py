@@ -149,7 +149,8 @@ def test_a_forget_that_dies_while_deleting_has_forgotten_and_is_finished_by_a_re
         ring_jax.forget(run, "news")
     assert (run / "added" / "1").exists()
     assert sources(ring_jax.load(run))[2] == "orvale"
-    ring_jax.forget(run, "news")
+    with pytest.raises(ring_jax.RingError, match="has no corpus"):
+        ring_jax.forget(run, "news")
     assert not (run / "added" / "1").exists()
 
 
@@ -163,7 +164,7 @@ def test_a_replacement_resumes_and_the_run_answers_as_before_until_it_ends(grown
     assert ring_jax.load(run).logits(TOKENS).tobytes() == grown.logits(TOKENS).tobytes()
     assert "--restart" in ring(*words, "--gin.Settings.seed=1")[2]
 
-    status, _, err = ring(*words)
+    status, _, err = ring(*words, "--restart")  # It drops only another addition.
     assert (status, "Resuming CPT from step 2" in err) == (0, True), err
     assert (info(run)["finished"], info(run)["corpora"]["news"]["units"]) == (True, 4)
     assert not any(b"pears" in content for content in files(run).values())
