@@ -32,6 +32,7 @@ from ring_jax.workflows import (
 from ring_jax.workflows import bench as bench_workflow
 from ring_jax.workflows import demo as demo_workflow
 from ring_jax.workflows.gin_config import configure
+from ring_jax.workflows.interrupts import Interrupted
 
 _QUESTIONS_AT_ONCE = 256
 
@@ -52,7 +53,7 @@ def _result(text: object) -> None:
 def train(stopped_status: int = 0, **arguments: Any) -> None:
     try:
         ring = training.train(**arguments)
-    except training.Interrupted:
+    except Interrupted:
         sys.exit(stopped_status)
     _result(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
     if ring.stage != "cpt":
@@ -62,7 +63,7 @@ def train(stopped_status: int = 0, **arguments: Any) -> None:
 def add(stopped_status: int, **arguments: Any) -> None:
     try:
         ring = adding.add(**arguments)
-    except training.Interrupted:
+    except Interrupted:
         sys.exit(stopped_status)
     _result(printing.info_text(describing.info(ring.folder.root)))
 

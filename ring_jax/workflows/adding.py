@@ -26,9 +26,10 @@ from ring_jax.run.manifest import STAGES, Manifest, today
 from ring_jax.sharding import batch_shards
 from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training import new_rows
-from ring_jax.workflows import preparing, training
+from ring_jax.workflows import preparing
 from ring_jax.workflows.experiment import Experiment
 from ring_jax.workflows.gin_config import read_bindings
+from ring_jax.workflows.job import Job, writing
 from ring_jax.workflows.loading import Ring, load, memories_of, stored_base
 from ring_jax.workflows.settings import Settings, Teacher
 
@@ -88,7 +89,7 @@ def add(
     inputs = hosts.on_primary(lambda: preparing.checksums(run, corpus=corpus, questions=questions, general=general))
     request = _Request(name, replace, into, replay, inputs, settings.experiment() | {"experts": None})
 
-    with training.writing(folder):
+    with writing(folder):
         hosts.on_primary(lambda: corpora.sweep(folder))
         manifest = folder.manifest
         held = [store for store in corpora.stores(folder, manifest) if name in store.names]
@@ -112,7 +113,7 @@ def add(
                 stages=_stages(manifest),
             )
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
-        job = training.Job.start(experiment, requests, bindings.text)
+        job = Job.start(experiment, requests, bindings.text)
         if continued:
             job = _continuing(job, folder, continued, replay)
         trained = job.run()
@@ -186,7 +187,7 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
     return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
 
 
-def _continuing(job: training.Job, folder: RunFolder, store: Store, replay: bool) -> training.Job:
+def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:
     replayed = []
     if replay and not job.experiment.folder.manifest_file.exists():  # Later, they are in the prepared data.
         [(_, memory)] = memories_of(folder, [store], job.model, job.chat, job.placement.decode_batch)
@@ -197,7 +198,7 @@ def _continuing(job: training.Job, folder: RunFolder, store: Store, replay: bool
     return dataclasses.replace(job, start_at=store.folder.newest_checkpoint, replayed=replayed)
 
 
-def _router_rows(trained: Ring, job: training.Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
+def _router_rows(trained: Ring, job: Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
     """What the earlier experts recite for this is never written to disk."""
     say("Fitting the new router row, against examples that the earlier experts write.")
     memories = [one for _, one in memories_of(folder, others, job.model, job.chat, job.placement.decode_batch)]

@@ -1,9 +1,12 @@
 import pathlib
+import shutil
 import signal
 
 import numpy as np
 import pytest
 
+import ring_jax
+from tests import tiny
 from tests.processes import ended, started, weights
 
 DIE_AT = pathlib.Path(__file__).with_name("die_at.py")
@@ -28,3 +31,26 @@ def test_a_run_killed_at_each_awkward_moment_resumes_to_the_same_bits(undisturbe
     assert (status, "Resuming RL from step 2" in err) == (0, True), err
     np.testing.assert_array_equal(weights(tmp_path, base), weights(undisturbed, base))
     assert not list(tmp_path.glob("data/.preparing-*"))
+
+
+@pytest.mark.slow
+def test_a_kill_in_add_forget_or_export_leaves_the_run_whole(undisturbed, tmp_path):
+    run, more = (
+        shutil.copytree(undisturbed, tmp_path / "run"),
+        tiny.write_jsonl(tmp_path / "a.jsonl", [{"text": "Ash."}]),
+    )
+    before = ring_jax.load(run).logits([5, 6, 7])
+
+    def survives(pattern, *words):
+        with started([*map(str, words)], program=(DIE_AT, pattern)) as process:
+            status, _, err = ended(process)
+        assert status == -signal.SIGKILL, err
+        np.testing.assert_array_equal(ring_jax.load(run).logits([5, 6, 7]), before)
+
+    survives(r"os.rename .*\.out\.partial", "export", run, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    survives(r"open .*router_rows.npy", "add", run, "--corpus", more, "--name=more", "--gin.STEPS=0")
+    assert ring_jax.add(run, more, "more", gin_params=["STEPS = 0"]).expert_names[-1] == "more"
+    survives(r"os.rmdir", "forget", run, "more")
+    ring_jax.forget(run, unfinished=True)
+    assert not [*(run / "added").iterdir()]
