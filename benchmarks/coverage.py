@@ -18,7 +18,8 @@ def main() -> None:
     args = parser.parse_args()
     for file in args.files:
         with tempfile.TemporaryDirectory() as folder:
-            data, kept = prepare(file, folder, questions=file, base=args.base), collections.defaultdict(list)
+            data = prepare(file, folder, questions=file, base=args.base)
+            kept: dict[str, list[str]] = collections.defaultdict(list)
             for unit in data.units:
                 kept[unit.source] += unit.content.split()
             changed = [one.id for one in read_documents(file) if "".join(one.text.split()) != "".join(kept[one.id])]

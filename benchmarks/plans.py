@@ -25,12 +25,10 @@ QWEN3 = {
     }.items()
 }
 CASES = {
-    "8B-v5e": ("8B", "v5e-16", "runs/paper.gin", []),
-    "8B-v6e": ("8B", "v6e-8", "runs/paper.gin", []),
-    "14B-v5p": ("14B", "v5p-16", "runs/paper.gin", []),
-    "colab": ("0.6B", "v5e-1", "runs/colab.gin", []),
-    "expert-2": ("0.6B", "v5e-4", "runs/colab.gin", ["Experts.count = 4", "MESH = {'fsdp': 2, 'expert': 2}"]),
-    "expert-4": ("0.6B", "v5e-8", "runs/colab.gin", ["Experts.count = 4", "MESH = {'fsdp': 2, 'expert': 4}"]),
+    "8B-v5e": ("8B", "v5e-16", "runs/paper.gin"),
+    "8B-v6e": ("8B", "v6e-8", "runs/paper.gin"),
+    "14B-v5p": ("14B", "v5p-16", "runs/paper.gin"),
+    "colab": ("0.6B", "v5e-1", "runs/colab.gin"),
 }
 
 
@@ -40,10 +38,10 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     print("In GiB a device: the peak, and in brackets the collectives of a step.\n")
     print("| Qwen3 | slice | mesh | experts | CPT | SFT | RL | sampling | of | fits |\n" + "| --- " * 10 + "|")
-    for size, tpu, gin_file, params in (CASES[name] for name in parser.parse_args().cases or CASES):
+    for size, tpu, gin_file in (CASES[name] for name in parser.parse_args().cases or CASES):
         with tempfile.TemporaryDirectory() as folder:
             pathlib.Path(folder, "config.json").write_text(json.dumps(QWEN3[size]))
-            planned = plan(folder, tpu, configure([gin_file], params))
+            planned = plan(folder, tpu, configure([gin_file]))
         mesh = ", ".join(f"{axis} {count}" for axis, count in planned["mesh"].items() if count > 1)
         stages = [
             f"{stage['peak_bytes'] / GIB:.1f} ({(stage['collective_bytes'] or 0) / GIB:.1f})"
