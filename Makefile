@@ -3,6 +3,10 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
 
+# libtpu exists only for x86-64 Linux, and not every package index offers it.
+compiler = "jax[tpu]==$$($(1)/python -c 'import jax; print(jax.__version__)')"
+NO_COMPILER := echo "WARNING: libtpu could not be installed, so the tests that compile for a TPU will be SKIPPED."
+
 .PHONY: demo test test-slow test-newest lint bench
 
 demo: .venv/installed
@@ -17,7 +21,8 @@ test-slow: .venv/installed-for-slow-tests
 # The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --upgrade --editable '.[tpu]' jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pip install --quiet --upgrade --editable . jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
 	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/workflows/test_trained_run.py \
 		tests/pallas_kernels -k "kernel or eight_devices_match_one or recalls"
 
@@ -43,6 +48,7 @@ $(BIN)/pip:
 .venv/installed-for-tests: setup.py | $(BIN)/pip
 	@echo "Installing ring-jax, PyTorch and the TPU compiler into .venv (several GB; a few minutes)."
 	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet $(call compiler,$(BIN)) || $(NO_COMPILER)
 	@touch $@ .venv/installed
 
 .venv/installed-for-slow-tests: .venv/installed-for-tests

@@ -42,23 +42,22 @@ setup(
         "safetensors",
         "sentencex",
         "tensorboard",
-        "tokenizers",
+        "tokenizers<1",  # 1.0 has another API, and transformers does not allow it yet.
     ],
     extras_require={
         "tpu": ["jax[tpu]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
-        "compare": ["bm25s"],
+        "compare": ["bm25s", "faiss-cpu"],
         "test": [
-            "bm25s",
             "build",
             "hypothesis",
             "import-linter",
-            "jax[tpu]; sys_platform == 'linux' and platform_machine == 'x86_64'",
             "mypy",
             "pytest",
             "pytest-xdist",
+            "ring-jax[compare]",
             "ruff",
-            "torch",
+            "torch==2.13.0",  # The peer in docs/speed.md.
             "transformers[serving]",
         ],
         "test-slow": [
