@@ -21,7 +21,7 @@ test-slow: .venv/installed-for-slow-tests
 # The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --upgrade --editable . jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist
 	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
 	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/workflows/test_trained_run.py \
 		tests/pallas_kernels -k "kernel or eight_devices_match_one or recalls"
@@ -47,11 +47,11 @@ $(BIN)/pip:
 
 .venv/installed-for-tests: setup.py | $(BIN)/pip
 	@echo "Installing ring-jax, PyTorch and the TPU compiler into .venv (several GB; a few minutes)."
-	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[test]'
 	$(BIN)/pip install --quiet $(call compiler,$(BIN)) || $(NO_COMPILER)
 	@touch $@ .venv/installed
 
 .venv/installed-for-slow-tests: .venv/installed-for-tests
 	@echo "Installing SeqIO, TensorFlow, XManager and Jupyter's kernel into .venv."
-	$(BIN)/pip install --quiet --editable '.[test-slow]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[test-slow]'
 	@touch $@

@@ -1,12 +1,13 @@
 """Tiny base models and corpora. The weights are written with NumPy, so that most tests need no PyTorch."""
 
+import contextlib
 import json
 import zlib
 
 import jax
 import numpy as np
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
@@ -111,6 +112,17 @@ def on(mesh=None, **options):
     return Execution(make_mesh(mesh or {}, devices), **options)
 
 
+@contextlib.contextmanager
+def optimised():
+    """For hundreds of steps, it pays to optimise the machine code."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
+
+
 def perturb(model):
     """Moves what a run learns away from its start, alike on every mesh, so that routing and experts matter."""
 
@@ -120,3 +132,21 @@ def perturb(model):
 
     model.upper.experts = jax.tree.map_with_path(moved, model.upper.experts)
     return model
+
+
+def write_bert(folder):
+    """It has a classifier, so it serves as an encoder and as a cross-encoder."""
+    import torch
+    import transformers
+
+    words = sorted({word for text in DOCUMENTS.values() for word in text.replace(".", " .").split()})
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words])}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_labels=1, initializer_range=0.3, **sizes)
+    torch.manual_seed(0)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder

@@ -18,6 +18,8 @@ from ring_jax.data.shape import UnitShape
 
 Views = Sequence[tuple[float, float]]
 """Each DCA view's share of target tokens, and its weight in the loss."""
+# Grain shuffles by walking a 16-bit cipher until it lands in range, which for fewer items takes milliseconds each.
+_FEW = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +53,15 @@ class Streams:
         return 1 + document % self.experts
 
     def _shuffled(self, source: Sequence | np.ndarray, salt: int, passes: float = 1.0) -> Stream:
-        items = grain.MapDataset.source(source if len(source) else [None]).seed(64 * self.seed + salt)
-        return Stream(items.shuffle().repeat(), passes * len(source))
+        seed, size = 64 * self.seed + salt, max(len(source), 1)
+        items = grain.MapDataset.source(source if len(source) else [None]).seed(seed)
+        if size >= _FEW:
+            return Stream(items.shuffle().repeat(), passes * len(source))
+
+        def shuffled(index: int, _: object) -> object:
+            return items[int(np.random.default_rng([seed, index // size]).permutation(size)[index % size])]
+
+        return Stream(items.repeat().map_with_index(shuffled), passes * len(source))
 
     def memorising(self, views: Views, *, every_view: bool, by_length: bool, documents: bool, room: int) -> Stream:
         """CPT's examples. Without `every_view`, a view of weight 0.3 is seen in 0.3 of the epochs, at full weight.
@@ -83,6 +92,9 @@ class Streams:
                 items = indices.items.random_map(read).map(functools.partial(view, alpha=alpha, scale=scale))
                 parts.append(Stream(items, indices.epoch))
         return mix(*parts)
+
+    def units(self) -> Stream:
+        return self._shuffled(self.data.units, 6)
 
     def unit_views(self, views: Views) -> list[Example]:
         """Every view of every unit, once."""

@@ -5,6 +5,7 @@ import pytest
 
 import ring_jax
 from ring_jax.cli.main import main
+from tests import tiny
 
 # A random base model has to learn the response's layout too, so it gets more steps than a real one would need.
 LEARNING = [
@@ -44,7 +45,7 @@ def _one_device():
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, base_folder, inputs):
     """A run that has really learned the tiny corpus."""
-    with _on_one_device():
+    with _on_one_device(), tiny.optimised():
         return ring_jax.train(base=base_folder, out=tmp_path_factory.mktemp("run"), **inputs, gin_params=LEARNING)
 
 

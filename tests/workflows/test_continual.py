@@ -21,6 +21,8 @@ from ring_jax.training.monitor import Monitor
 from ring_jax.workflows.describing import info
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 NEWS = {
     "Orvale": "Orvale mines red gold. Its ferry leaves at noon.",
     "Wexmoor": "Wexmoor <b>bakers</b> sell pears. Bells ring twice.",
@@ -40,7 +42,8 @@ def news(tmp_path_factory):
 def grown(tmp_path_factory, trained, news, inputs):
     run = tmp_path_factory.mktemp("grown") / "run"
     shutil.copytree(trained.folder.root, run, ignore=shutil.ignore_patterns("data"))
-    return ring_jax.add(run, news, "news", general=inputs["general"])
+    with tiny.optimised():
+        return ring_jax.add(run, news, "news", general=inputs["general"])
 
 
 @pytest.fixture
