@@ -6,7 +6,6 @@ The third is the demo's. The same command again resumes. Nothing is read out, si
 """
 
 import argparse
-import dataclasses
 import pathlib
 import shutil
 from collections.abc import Sequence
@@ -18,9 +17,8 @@ from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import score
-from ring_jax.inference.answering import Search, answer_all
+from ring_jax.inference.answering import Search, search_all
 from ring_jax.inference.library import Library
-from ring_jax.inference.reading import Request, ShowTexts
 from ring_jax.inference.recall import Memory
 from ring_jax.workflows.describing import info
 from ring_jax.workflows.evaluating import read_gold
@@ -36,20 +34,14 @@ STEPS = {"wiki": ["CPT.steps = 166"], "demo": ["CPT.steps = 60", "SFT.steps = 50
 SEARCH = Search(width=8)
 
 
-class _Silent(Remembering):
-    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
-        return [""] * len(requests)
+def _recalls(memory: Memory | Library, sets: Sequence[Sequence[Question]]) -> list[str]:
+    """The sets are searched together, so that a unit is recited once."""
+    answers = iter(search_all(memory, [one.question for questions in sets for one in questions], SEARCH))
+    scores = (score(questions, [next(answers) for _ in questions], memory.catalog) for questions in sets)
+    return [str(one.groups["all"]["evidence_recall"]) for one in scores]
 
 
-def _silent(memory: Memory) -> _Silent:
-    return _Silent(*(getattr(memory, field.name) for field in dataclasses.fields(Memory)))
-
-
-def _row(name: str, memories: Sequence[Memory | Library], sets: Sequence[Sequence[Question]]) -> None:
-    cells = []
-    for memory, questions in zip(memories, sets, strict=True):
-        answers = answer_all(memory, [question.question for question in questions], SEARCH)
-        cells.append(str(score(questions, answers, memory.catalog).groups["all"]["evidence_recall"]))
+def _row(name: str, cells: Sequence[str]) -> None:
     print("|", " | ".join([name, *cells]), "|", flush=True)
 
 
@@ -78,11 +70,11 @@ def main() -> None:
         memory = ring_jax.load(run).memory
         if isinstance(memory, Library):
             # An added expert is trained as a run of its own, and is stored as one.
-            apart = [*map(_silent, memory.memories)]
-            _row("a run of its own", apart, sets)
-            _row(title, [Library(apart, [None] * len(apart))] * len(sets), sets)
+            apart = [Remembering(**vars(one)) for one in memory.memories]
+            _row(title, _recalls(Library(apart, [None] * len(apart)), sets))
+            _row("a run of its own", [_recalls(one, [its])[0] for one, its in zip(apart, sets, strict=True)])
         else:
-            _row(title, [_silent(memory)] * len(sets), sets)
+            _row(title, _recalls(memory, sets))
 
 
 if __name__ == "__main__":

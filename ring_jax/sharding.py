@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -73,6 +74,10 @@ def put_rows(array: np.ndarray, mesh: Mesh) -> jax.Array:
     """Shards, by its first dimension, an array that every host holds."""
     target = sharding(mesh, array.shape, ("batch",) + (None,) * (array.ndim - 1))
     return jax.make_array_from_callback(array.shape, target, lambda index: array[index])
+
+
+def replicated(tree: Any, mesh: Mesh) -> Any:
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
 def round_up(size: int, multiple: int) -> int:

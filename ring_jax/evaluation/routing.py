@@ -12,7 +12,7 @@ from ring_jax.data.examples import content_start
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.hosts import to_numpy
 from ring_jax.inference.answering import Answer, Search
-from ring_jax.inference.library import Library
+from ring_jax.inference.library import Library, memory_of
 from ring_jax.inference.prefill import bucket, padded_rows
 from ring_jax.inference.recall import Memory
 from ring_jax.inference.sampler import generate
@@ -41,15 +41,8 @@ def _picture(memory: Memory, ids: Sequence[int], choices: np.ndarray, names: Seq
     return RoutingPicture(memory.chat.pieces(ids[start:]), layers, choices[:, start:], tuple(names))
 
 
-def _memory_of(memory: Memory | Library, expert: int) -> tuple[Memory, int]:
-    """The memory that has this expert, and how many come before its own."""
-    if not isinstance(memory, Library):
-        return memory, 0
-    return [pair for pair in zip(memory.memories, memory.experts_before, strict=True) if pair[1] < max(expert, 1)][-1]
-
-
 def trace_single_pass(memory: Memory | Library, answer: Answer, search: Search, names: Sequence[str]) -> RoutingPicture:
-    (one, before), chat = _memory_of(memory, answer.expert), memory.chat
+    (one, before), chat = memory_of(memory, answer.expert), memory.chat
     prompt, hold = chat.prompt(answer.question), chat.encode(markup.LEAD_IN) if search.hold_route else []
     limit = one.shape.longest_response(search.max_answer_tokens)
     [response] = generate(one.model, [prompt], limit, chat.stop_ids, hold_after=hold)
@@ -59,7 +52,7 @@ def trace_single_pass(memory: Memory | Library, answer: Answer, search: Search, 
 
 def trace_wide_search(memory: Memory | Library, answer: Answer, names: Sequence[str]) -> RoutingPicture:
     """Routers choose up to the end of the unit's opening. One expert recites the rest, and the Basic Expert reads."""
-    (one, before), chat = _memory_of(memory, answer.expert), memory.chat
+    (one, before), chat = memory_of(memory, answer.expert), memory.chat
     ids, layers = chat.prompt(answer.question), len(one.model.experts.layers(one.model.arch))
     choices = np.full((layers, len(ids)), BASIC)
     if answer.evidence:

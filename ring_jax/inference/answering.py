@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.data.chat import Chat
 from ring_jax.errors import require
 from ring_jax.inference.choice import choose, relevance
 from ring_jax.inference.library import Library
@@ -83,7 +84,7 @@ def answer_all(
     """Answers in input order. Given one question, `watch` is shown its answer as it grows."""
     require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
     assert watch is None or len(questions) == 1
-    prompts = [_checked_prompt(memory, question) for question in questions]
+    prompts = [checked_prompt(memory.chat, question) for question in questions]
     if not prompts:
         return []
     if search.single_pass:
@@ -92,13 +93,9 @@ def answer_all(
         pairs = list(zip(questions, prompts, strict=True))
         return [answer for some in chunked(pairs, memory.batch) for answer in _single_pass(memory, some, search, watch)]
 
-    answers = [_unsearched(question, "", search) for question in questions]
-    wanted = [i for i, p in enumerate(memory.search_probabilities(prompts)) if p >= search.threshold]
-    for i, recollections in zip(wanted, memory.recall([prompts[i] for i in wanted], search.width), strict=True):
-        related = not search.drop_unrelated or any(relevance(questions[i], found.unit) for found in recollections)
-        answers[i] = _with_evidence(questions[i], recollections if related else [], search)
-        if watch:
-            watch(answers[i])
+    answers = search_all(memory, questions, search)
+    if watch and answers[0].searched:
+        watch(answers[0])
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
         waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
         read = _read(memory, [answers[i] for i in waiting], limit, search.copy_bonus, watch)
@@ -107,11 +104,22 @@ def answer_all(
     return answers
 
 
-def _checked_prompt(memory: Memory | Library, question: str) -> list[int]:
+def search_all(memory: Memory | Library, questions: Sequence[str], search: Search) -> list[Answer]:
+    """The evidence that a wide search gives each question. Nothing has been read yet."""
+    prompts = [checked_prompt(memory.chat, question) for question in questions]
+    answers = [_unsearched(question, "", search) for question in questions]
+    wanted = [i for i, p in enumerate(memory.search_probabilities(prompts)) if p >= search.threshold]
+    for i, recollections in zip(wanted, memory.recall([prompts[i] for i in wanted], search.width), strict=True):
+        related = not search.drop_unrelated or any(relevance(questions[i], found.unit) for found in recollections)
+        answers[i] = _with_evidence(questions[i], recollections if related else [], search)
+    return answers
+
+
+def checked_prompt(chat: Chat, question: str) -> list[int]:
     require(isinstance(question, str), f"A question must be a string, not {question!r:.40}.")
     require(question.strip(), "The question is empty.")
     require(question.encode(errors="replace").decode() == question, "The question is not valid UTF-8. Retype it.")
-    prompt = memory.chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])
+    prompt = chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])
     require(
         len(prompt) <= MAX_QUESTION_TOKENS and len(question) <= 32 * MAX_QUESTION_TOKENS,
         f"The question {question[:40]!r}... is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",

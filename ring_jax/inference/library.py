@@ -43,3 +43,10 @@ class Library:
     def experts_before(self) -> list[int]:
         """For each memory, how many Knowledge Experts the earlier ones have."""
         return np.cumsum([0, *(memory.model.experts.count for memory in self.memories[:-1])]).tolist()
+
+
+def memory_of(memory: Memory | Library, expert: int) -> tuple[Memory, int]:
+    """The memory that has this expert, and how many come before its own."""
+    if not isinstance(memory, Library):
+        return memory, 0
+    return [pair for pair in zip(memory.memories, memory.experts_before, strict=True) if pair[1] < max(expert, 1)][-1]

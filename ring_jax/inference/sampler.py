@@ -32,6 +32,8 @@ class SamplerState(struct.PyTreeNode):
     step: Int[Array, ""]
     bonus: Float[Array, "batch vocab"] | None = None
     """Added to the logits. A token loses its bonus once it is written, or the response would loop on it."""
+    mixture: Float[Array, "batch batch"] | None = None
+    """Each row's next token is taken from this weighted sum of all the rows' distributions."""
 
 
 @functools.partial(jax.jit, static_argnames="routing")
@@ -58,6 +60,8 @@ def advance(
 
     def step(state: SamplerState) -> SamplerState:
         logits = state.logits if state.bonus is None else state.logits + state.bonus
+        if state.mixture is not None:
+            logits = jnp.log(jnp.dot(state.mixture, jax.nn.softmax(logits), precision="highest"))
         if temperature:
             key = jax.random.fold_in(jax.random.key(seed), state.step)
             token = jax.random.categorical(key, logits / temperature)
@@ -99,6 +103,7 @@ def generate(
     routes: Sequence[Sequence[int]] | None = None,
     hold_after: Sequence[int] = (),
     bonuses: Sequence[Mapping[int, float]] = (),
+    mixture: np.ndarray | None = None,
     temperature: float = 0.0,
     seed: int = 0,
     pad_to: int = 0,
@@ -110,8 +115,9 @@ def generate(
         routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
         hold_after: a continuation that opens with these tokens stays with the Knowledge Experts from the last one on.
         bonuses: for each prompt, what some tokens gain in their logits, until their first use.
+        mixture: [prompts, prompts]. Greedy rows that have the same weights write one continuation together.
         pad_to: prompts up to this length share one compilation.
-        watch: is shown the continuations every few tokens, and ends sampling by returning True.
+        watch: is shown the continuations at once and then every few tokens, and ends sampling by returning True.
     """
     model, mesh = model.for_decoding(), model.execution.mesh
     padded = Prompts.pad(prompts, mesh, pad_to)
@@ -122,9 +128,12 @@ def generate(
         for row, bonus in zip(table, bonuses, strict=False):
             row[list(bonus)] = list(bonus.values())
         state = state.replace(bonus=put_rows(table, mesh))
-    stride = _TOKENS_BETWEEN_LOOKS if watch else max_tokens
+    if mixture is not None:
+        weights = np.pad(mixture.astype(np.float32), (0, len(state.done) - len(prompts)))
+        state = state.replace(mixture=put_rows(weights, mesh))
+    looks = range(1, max_tokens, _TOKENS_BETWEEN_LOOKS) if watch else ()
     stops, hold = np.array(stop_ids, np.int32), np.array(hold_after, np.int32)
-    for limit in (*range(stride, max_tokens, stride), max_tokens):
+    for limit in (*looks, max_tokens):
         state = advance(model, state, np.int32(limit), stops, hold, np.uint32(seed), routing, temperature)
         outputs = [row[row >= 0].tolist() for row in to_numpy(state.output)[: len(prompts)]]
         if (watch and watch(outputs)) or to_numpy(state.done).all():

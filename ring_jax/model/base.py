@@ -30,16 +30,19 @@ class Base:
     @classmethod
     def find(cls, name: epath.PathLike, revision: str | None = None, *, weights: bool = True) -> Self:
         """Fetches the config first, so that an unsupported model is refused before its weights are downloaded."""
-        base = cls._fetch(str(name), revision, _SMALL_FILES)
+        base = cls.fetch(str(name), revision, _SMALL_FILES)
         require(base.json("config.json"), f"The base model {name} has no config.json. Give a Hugging Face checkpoint.")
         base.architecture  # noqa: B018
         if weights:
-            base = cls._fetch(base.name, base.revision, _SMALL_FILES + _WEIGHT_FILES)
+            base = cls.fetch(base.name, base.revision)
             require(base.weight_files, f"The base model {name} has no model.safetensors. Save it in that format.")
         return base
 
     @classmethod
-    def _fetch(cls, name: str, revision: str | None, patterns: Sequence[str]) -> Self:
+    def fetch(
+        cls, name: str, revision: str | None = None, patterns: Sequence[str] = _SMALL_FILES + _WEIGHT_FILES
+    ) -> Self:
+        """The files of a model of any architecture."""
         if is_remote(name):
             return cls(name, None, _local_copy(epath.Path(name), patterns))
         folder = pathlib.Path(name).expanduser().resolve()
@@ -51,7 +54,7 @@ class Base:
             )
         except Exception as error:  # A transfer that breaks off raises its own library's errors.
             raise RingError(
-                f"The base model {name} is not a folder, and could not be fetched from the Hugging Face Hub "
+                f"The model {name} is not a folder, and could not be fetched from the Hugging Face Hub "
                 f"({(str(error).strip() or repr(error)).splitlines()[0]}). Check the name and the network, or log in "
                 "if the model is gated. Files that have arrived are kept."
             ) from None

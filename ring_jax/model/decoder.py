@@ -1,7 +1,7 @@
 """A Llama or Qwen decoder whose top layers are Mixtures of Memory Experts."""
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -58,24 +58,43 @@ class Decoder(nnx.Module):
 
         Given `below_experts`, the states that the method of that name returns, it starts from those.
         """
-        routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
-        routes = jnp.full_like(tokens, NO_ROUTE) if route is None else route
-
-        def mixture(layer: Layers, x: Hidden) -> tuple[Hidden, Routed]:
-            assert layer.experts is not None
-            return layer.experts(x, layer.mlp, routing, routes, self.execution.mesh)
-
+        mixture = self._mlp(routing, jnp.full_like(tokens, NO_ROUTE) if route is None else route)
         x, view = self.below_experts(tokens, positions, view) if below_experts is None else (below_experts, view)
         (x, view), routed = self._through(self.upper, self.experts.layers(self.arch), mixture, x, positions, view)
         return self.final_norm(x), routed, view
 
     def below_experts(self, tokens: Tokens, positions: Tokens, view: View) -> tuple[Hidden, View]:
-        """The states that reach the first layer with experts. No stage changes them."""
+        """The states that reach the first layer with experts. None of RING's stages changes them."""
         x = self.embedding[...][tokens].astype(self.execution.dtype)
         if self.lower is None:
             return x, view
         numbers = range(self.experts.layers(self.arch).start)
-        return self._through(self.lower, numbers, lambda layer, x: (layer.mlp(x), None), x, positions, view)[0]
+        return self._through(self.lower, numbers, self._mlp(Routing.BASIC, tokens), x, positions, view)[0]
+
+    def around_mlps(self, tokens: Tokens, routing: Routing, route: Route) -> Float[Array, "layer 2 batch length embed"]:
+        """The residual stream before and after each layer's MLP, for rows that each hold one plain sequence."""
+
+        def watched(layer: Layers, x: Hidden) -> tuple[Hidden, Array]:
+            y, _ = self._mlp(routing, route)(layer, x)
+            return y, jnp.stack([x, x + y])
+
+        x, upper, seen = self.embedding[...][tokens].astype(self.execution.dtype), self.experts.layers(self.arch), []
+        for layers, numbers in ((self.lower, range(upper.start)), (self.upper, upper)):
+            if layers is not None:
+                (x, _), states = self._through(layers, numbers, watched, x, *causal(tokens))
+                seen.append(states)
+        return jnp.concatenate(seen)
+
+    def _mlp(self, routing: Routing, route: Route) -> Callable[[Layers, Hidden], tuple[Hidden, Any]]:
+        """What a layer's second half adds to the residual stream, and what its router did, if it has one."""
+        routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
+
+        def mlp(layer: Layers, x: Hidden) -> tuple[Hidden, Routed | None]:
+            if layer.experts is None:
+                return layer.mlp(layer.mlp_norm(x)), None
+            return layer.experts(layer.mlp_norm(x), layer.mlp, routing, route, self.execution.mesh)
+
+        return mlp
 
     def _through(
         self,
@@ -95,7 +114,7 @@ class Decoder(nnx.Module):
             x, view = carry
             y, view = layer.attention(layer.attention_norm(x), rotation, view, index, execution)
             x = by_rows(x + y)
-            y, routed = mlp(layer, layer.mlp_norm(x))
+            y, routed = mlp(layer, x)
             return (by_rows(x + y), view), routed
 
         body = jax.checkpoint(step, prevent_cse=False) if execution.remat else step

@@ -49,9 +49,13 @@ def log_probs(
 def _log_probs_jvp(temperature: float, mesh: Mesh, primals: tuple, tangents: tuple) -> tuple[PerToken, PerToken]:
     """A frozen head lets the gradient be taken while the logits are at hand, so they are not computed again."""
     d_hidden, d_head, *_ = tangents
-    if not isinstance(d_head, SymbolicZero):
-        raise NotImplementedError("log_probs has no gradient for the head, which no stage trains.")
     hidden, head, targets, wanted = primals
+    if not isinstance(d_head, SymbolicZero):
+        return jax.jvp(
+            lambda hidden, head: _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=False)[0],
+            (hidden, head),
+            (jnp.zeros_like(hidden) if isinstance(d_hidden, SymbolicZero) else d_hidden, d_head),
+        )
     values, slope = _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=True)
     return values, jnp.sum(slope.astype(jnp.float32) * d_hidden, axis=-1)
 
@@ -85,5 +89,8 @@ def _in_chunks(
     def skip(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
         return jnp.zeros(targets.shape), jnp.zeros_like(hidden) if with_slope else None
 
-    chunks = split(wanted), split(hidden), split(targets)
-    return jax.tree.map(join, jax.lax.map(lambda one: jax.lax.cond(one[0].any(), score, skip, *one[1:]), chunks))
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # For a head that trains.
+    def chunk(one: tuple[Array, Hidden, Array]) -> tuple[Array, Array | None]:
+        return jax.lax.cond(one[0].any(), score, skip, *one[1:])
+
+    return jax.tree.map(join, jax.lax.map(chunk, (split(wanted), split(hidden), split(targets))))

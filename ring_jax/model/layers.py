@@ -17,8 +17,18 @@ Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
 Hidden = Float[Array, "batch length embed"]
 
 
-def project(x: Array, weight: nnx.Param, bias: nnx.Param | None = None) -> Array:
+class LowRank(nnx.Module):
+    """Stands in for a matrix, and adds `scale * a @ b` to it. With a batch axis, each row has factors of its own."""
+
+    def __init__(self, matrix: nnx.Param, a: Array, b: Array, scale: float) -> None:
+        self.matrix, self.factor_a, self.factor_b, self.scale = matrix, nnx.LoRAParam(a), nnx.LoRAParam(b), scale
+
+
+def project(x: Array, weight: nnx.Param | LowRank, bias: nnx.Param | None = None) -> Array:
     """A linear map in the activations' precision, whatever the precision of the stored weight."""
+    if isinstance(weight, LowRank):
+        a, b = (factor[...].astype(x.dtype) for factor in (weight.factor_a, weight.factor_b))
+        return project(x, weight.matrix, bias) + weight.scale * (x @ a) @ b
     matrix = weight.get_value()
     # A lone Knowledge Expert's matrices have a leading axis of one.
     y = times(x, matrix) if isinstance(matrix, PerLayer) else x @ matrix.reshape(matrix.shape[-2:]).astype(x.dtype)

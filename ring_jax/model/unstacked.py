@@ -53,7 +53,8 @@ def unstacked(layers: T) -> T:
     """Layers on one CPU, with `PerLayer` in place of their matrices. The two share their memory."""
 
     def split(path: jax.tree_util.KeyPath, stack: Array) -> Array | PerLayer:
-        if stack.ndim < 3 or np.prod(stack.shape[1:-2]) > 1 or "router" in jax.tree_util.keystr(path):
+        small = any(name in jax.tree_util.keystr(path) for name in ("router", "factor"))
+        if small or stack.ndim < 3 or np.prod(stack.shape[1:-2]) > 1:
             return stack
         views = tuple(np.asarray(stack).reshape(-1, *stack.shape[-2:]))
         return PerLayer(jax.device_put(views, *stack.devices(), may_alias=True))

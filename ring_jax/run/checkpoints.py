@@ -3,7 +3,7 @@
 import re
 import textwrap
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,8 +23,11 @@ from ring_jax.storage import move_folder
 _OUT_OF_REACH = re.compile("Permission denied|PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED")
 
 
-def _learned_params(model: Decoder) -> dict[str, Any]:
-    """The stored layout."""
+Stored = Callable[[Decoder], dict[str, Any]]
+"""Gives the parameters that a checkpoint holds, in their stored layout."""
+
+
+def expert_params(model: Decoder) -> dict[str, Any]:
     experts = model.upper.experts
     assert experts is not None
     of_corpus = {name: getattr(experts, name) for name in ("search_gate", "memory_up", "memory_down")}
@@ -38,14 +41,14 @@ def _is_param(node: object) -> bool:
     return isinstance(node, nnx.Param)
 
 
-def learned(model: Decoder) -> dict[str, Any]:
-    return jax.tree.map(nnx.Param.get_value, _learned_params(model), is_leaf=_is_param)
+def learned(model: Decoder, stored: Stored = expert_params) -> dict[str, Any]:
+    return jax.tree.map(nnx.Param.get_value, stored(model), is_leaf=_is_param)
 
 
-def restore_learned(checkpoint: epath.Path, model: Decoder) -> None:
+def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored = expert_params) -> None:
     """Replaces the model's learned parameters, in place."""
-    params = _learned_params(model)
-    like = jax.tree.map(_like, learned(model))
+    params = stored(model)
+    like = jax.tree.map(_like, learned(model, stored))
     jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
     jax.tree.map(nnx.Param.set_raw_value, params, restore(checkpoint, "learned", like), is_leaf=_is_param)
 
@@ -119,12 +122,13 @@ def drop_spares(folder: RunFolder, stages: Sequence[str]) -> None:
 class CheckpointWriter:
     """Saves in the background, and keeps one spare behind the newest. A failed save raises at the next call."""
 
-    def __init__(self, folder: epath.Path) -> None:
+    def __init__(self, folder: epath.Path, stored: Stored = expert_params) -> None:
+        self._stored = stored
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder, options=options)
 
     def save(self, model: Decoder, progress: Mapping[str, Any], **arrays: Any) -> None:
-        trees = {"learned": learned(model), **arrays}
+        trees = {"learned": learned(model, self._stored), **arrays}
         progress = {**progress, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         args = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)

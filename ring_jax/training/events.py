@@ -1,10 +1,12 @@
 """TensorBoard event files, in a folder or a bucket."""
 
+import contextlib
 import io
 import time
 import uuid
 
 from etils import epath
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -32,6 +34,21 @@ class EventWriter:
             with _new_file(self._folder).open("wb") if is_remote(self._folder) else self._file.open("ab") as file:
                 file.write(records)  # type: ignore[arg-type]
         self._buffer, self._flushed = io.BytesIO(), time.monotonic()
+
+
+def seconds_trained(logs: epath.Path) -> float | None:
+    """The time of every logged step of every stage, compiling included. A step that was repeated counts once."""
+    seconds = {}
+    for file in sorted(logs.glob("*/events.out.tfevents.*")):
+        records = io.BytesIO(file.read_bytes())
+        with contextlib.suppress(DecodeError):  # A kill can cut the last record short.
+            # Each record is its length, a checksum of that, its data, and a checksum of those.
+            while header := records.read(12):
+                event = event_pb2.Event.FromString(records.read(int.from_bytes(header[:8], "little") + 4)[:-4])
+                values = {value.tag: value.simple_value for value in event.summary.value}
+                if values.get("tokens_per_second"):
+                    seconds[file.parent.name, event.step] = values["tokens"] / values["tokens_per_second"]
+    return sum(seconds.values()) if seconds else None
 
 
 def _new_file(folder: epath.Path) -> epath.Path:

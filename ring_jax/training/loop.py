@@ -54,7 +54,7 @@ class _Trainer:
         self.best: nnx.State | None = None
         if latest := folder.latest(stage.name):
             say(f"Resuming {stage.name.upper()} from step {self.progress.step}.")
-            checkpoints.restore_learned(latest, model)
+            checkpoints.restore_learned(latest, model, stage.stored)
             self.optimizer = _restore_leaves(latest, "optimizer", optimizer_shapes(model, stage.objective))
             if self.progress.best_loss is not None:
                 self.best = _restore_leaves(latest, "best", self.params)
@@ -137,7 +137,7 @@ def run_stage(
     progress = trainer.progress
     saved_step, saved_time = progress.step, time.monotonic()
     with (
-        contextlib.closing(checkpoints.CheckpointWriter(folder.checkpoints(stage.name))) as writer,
+        contextlib.closing(checkpoints.CheckpointWriter(folder.checkpoints(stage.name), stage.stored)) as writer,
         Monitor(folder.logs, stage.name, progress.step, stage.steps, model.experts.layers(model.arch)) as monitor,
     ):
         while not trainer.done:

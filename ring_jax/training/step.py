@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ring_jax.data.batch import Batch
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
+from ring_jax.run.checkpoints import Stored, expert_params
 from ring_jax.training.losses import LossFn, Metrics
 
 
@@ -45,7 +46,7 @@ class EarlyStopping:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """Everything that differs between CPT, SFT and RL."""
+    """Everything that differs between CPT, SFT, RL and the training of RING's rivals."""
 
     name: str
     objective: Objective
@@ -54,6 +55,7 @@ class Stage:
     early_stopping: EarlyStopping | None = None
     check: Callable[[Decoder], None] | None = None
     """Raises `RingError` if the trained model is not worth going on with."""
+    stored: Stored = expert_params
 
 
 def optimizer_shapes(model: Decoder, objective: Objective) -> optax.OptState:

@@ -67,7 +67,7 @@ def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(traine
     request = f"Brindle\n{tiny.DOCUMENTS['Brindle']}\n\nAnswer from the passage above. {QUESTION}"
     assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(request).answer
     assert (seen[0].evidence, seen[0].answer, seen[-1]) == (answer.evidence, "", answer)
-    assert len({so_far.answer for so_far in seen}) == 3
+    assert len({so_far.answer for so_far in seen}) == 4  # After 0, 1, 5 and 8 tokens.
 
 
 def test_a_large_copy_bonus_starts_the_answer_with_a_token_of_the_key_sentence(trained, chat):
