@@ -38,6 +38,11 @@ def base_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory):
+    return tiny.write_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
 def base(base_folder):
     return Base.find(base_folder)
 

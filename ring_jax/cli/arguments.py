@@ -6,6 +6,7 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ring_jax.baselines.names import METHODS
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.errors import RingError, require
 
@@ -123,6 +124,17 @@ def _parser() -> argparse.ArgumentParser:
     of_run(evaluate)
     evaluate.add_argument("--questions", metavar="PATH", help="default: synthetic questions that training held out")
 
+    compare = command("compare", "Measure a run beside RAG and the parametric rivals. The same command again resumes.")
+    compare.add_argument("run", metavar="RUN")
+    compare.add_argument("--corpus", required=True, metavar="PATH", help="the run's documents")
+    compare.add_argument("--questions", required=True, metavar="PATH", help="held-out questions, with their answers")
+    compare.add_argument("--out", required=True, metavar="DIR", help="gets report.html, results.json and answers.jsonl")
+    compare.add_argument("--train-questions", metavar="PATH", help="for the rivals that train (default: probes alone)")
+    compare.add_argument(
+        "--methods", metavar="LIST", help=f"all, default (those that need no training), or some of {', '.join(METHODS)}"
+    )
+    compare.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
+
     bench = command("bench", "Measure tokens per second and utilisation on the hardware at hand.", json=True)
     bench.add_argument(
         "--base", default=DEMO_BASE, metavar="MODEL", help=f"only its config is read (default: {DEMO_BASE})"
@@ -136,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
-    for sub in (train, add, prepare, ask, evaluate, plan):
+    for sub in (train, add, prepare, ask, evaluate, compare, plan):
         sub.add_argument(
             "--field",
             dest="fields",

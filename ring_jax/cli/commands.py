@@ -20,6 +20,7 @@ from ring_jax.inference.answering import Answer
 from ring_jax.inference.prefill import chunked
 from ring_jax.workflows import (
     adding,
+    comparing,
     describing,
     evaluating,
     exporting,
@@ -148,6 +149,13 @@ def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
     _result(json_module.dumps(report.to_json()) if json else report)
 
 
+def compare(**arguments: Any) -> None:
+    results = comparing.compare(**arguments)
+    print(results, flush=True)
+    say(f"\nThe report is {os.path.join(arguments['out'], 'report.html')}")
+    require(not results.failed, " ".join(f"{name} failed: {cause}" for name, cause in results.failed.items()))
+
+
 def info(run: str, json: bool) -> None:
     described = describing.info(run)
     print(json_module.dumps(described) if json else printing.info_text(described))
@@ -173,6 +181,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "prepare": prepare,
     "ask": ask,
     "eval": evaluate,
+    "compare": compare,
     "info": info,
     "bench": bench,
     "plan": plan,

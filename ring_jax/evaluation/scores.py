@@ -50,7 +50,7 @@ def score(
     questions: Sequence[Question], answers: Sequence[Answer], catalog: Catalogs, judge: Judge | None = None
 ) -> Scores:
     pairs = list(zip(questions, answers, strict=True))
-    rows = [_measure(question, answer) for question, answer in pairs]
+    rows = [measure(question, answer) for question, answer in pairs]
     if judge:
         cases = [
             Case(
@@ -82,7 +82,7 @@ def _response(answer: Answer) -> str:
     return "" if answer.declined else answer.answer
 
 
-def _measure(question: Question, answer: Answer) -> dict[str, float]:
+def measure(question: Question, answer: Answer) -> dict[str, float]:
     response, gold = _response(answer), question.answers
     return {
         "has_answer": matching.has_answer(response, gold),

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
@@ -24,6 +24,15 @@ class Estimate:
 def proportion(flags: Iterable[bool]) -> Estimate:
     """The share of true flags, with Wilson's interval."""
     return mean(float(bool(flag)) for flag in flags)
+
+
+def paired_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Estimate:
+    """One share less another, on the same cases, with Agresti and Min's interval. It lies in [-1, 1]."""
+    pairs = list(zip(ours, theirs, strict=True))
+    wins, losses, count = pairs.count((True, False)), pairs.count((False, True)), len(pairs)
+    centre = (wins - losses) / (count + 2)
+    radius = _Z * math.sqrt(wins + losses + 1 - (count + 2) * centre**2) / (count + 2)
+    return Estimate((wins - losses) / count, max(-1.0, centre - radius), min(1.0, centre + radius), count)
 
 
 def mean(values: Iterable[float]) -> Estimate:

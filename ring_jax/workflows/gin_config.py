@@ -7,7 +7,7 @@ configuration is left alone.
 import dataclasses
 import pathlib
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gin.config_parser as config_parser
@@ -61,7 +61,9 @@ class Bindings:
     """The same as gin text, for the record."""
 
 
-def read_bindings(files: Sequence[epath.PathLike] = (), params: Sequence[str] = ()) -> Bindings:
+def read_bindings(
+    files: Sequence[epath.PathLike] = (), params: Sequence[str] = (), sections: Mapping[str, tuple[str, ...]] = SECTIONS
+) -> Bindings:
     """Later bindings win, and `params` come after `files`."""
     statements = [statement for file in files for statement in _file_statements(file, (epath.Path("."),))]
     statements += [statement for param in params for statement in _statements(param, repr(param), (epath.Path("."),))]
@@ -88,9 +90,9 @@ def read_bindings(files: Sequence[epath.PathLike] = (), params: Sequence[str] = 
     changes: dict[str, Any] = {}
     for name, value in bound.items():
         section, _, field = name.rpartition(".")
-        require(section in SECTIONS, f"Cannot bind {name}: there is no {section}. There are: {', '.join(SECTIONS)}.")
+        require(section in sections, f"Cannot bind {name}: there is no {section}. There are: {', '.join(sections)}.")
         target = changes
-        for key in SECTIONS[section]:
+        for key in sections[section]:
             target = target.setdefault(key, {})
         target[field] = value
     return Bindings(changes, "".join(f"{name} = {value!r}\n" for name, value in sorted(bound.items())))

@@ -96,7 +96,10 @@ def load(
         base: where the base model is now, if it has moved.
         gin_files: with `gin_params`, may set `Search`, `Hardware` and `judge/Endpoint`.
     """
-    changes = read_bindings(gin_files, gin_params).changes
+    return opened(run, stage, base, read_bindings(gin_files, gin_params).changes)
+
+
+def opened(run: epath.PathLike, stage: str | None, base: epath.PathLike | None, changes: dict[str, Any]) -> Ring:
     cluster.join(Settings.from_dict(changes).hardware.host_timeout)
     folder = RunFolder.at(run)
     manifest = folder.manifest

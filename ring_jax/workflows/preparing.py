@@ -82,11 +82,17 @@ def prepare(
 def _teacher(
     settings: Settings, base: Base | None, cache: epath.Path
 ) -> Callable[[Sequence[Unit], Sequence[int]], Iterable[Triple]] | None:
+    generate, count = teacher_model(settings, base, cache), settings.teacher.questions_per_unit
+    return (
+        functools.partial(synthesise, generate=generate, questions_per_unit=count, announce=say) if generate else None
+    )
+
+
+def teacher_model(settings: Settings, base: Base | None, cache: epath.Path) -> Generate | None:
     teacher = settings.teacher
     if teacher.kind == "probes":
         return None
-    generate = Client(teacher.endpoint, cache) if teacher.endpoint else _base_teacher(settings, base, cache)
-    return functools.partial(synthesise, generate=generate, questions_per_unit=teacher.questions_per_unit, announce=say)
+    return Client(teacher.endpoint, cache) if teacher.endpoint else _base_teacher(settings, base, cache)
 
 
 def _base_teacher(settings: Settings, base: Base | None, cache: epath.Path) -> Generate:

@@ -66,7 +66,7 @@ class Settings:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """From nested dictionaries, such as `{"cpt": {"epochs": 8}}`. What is left out keeps its default."""
-        return _convert(cls, values, cls.__name__)
+        return convert(cls, values, cls.__name__)
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> Self:
@@ -86,11 +86,11 @@ def _merged(old: Any, new: Any) -> Any:
     return new
 
 
-def _convert(kind: Any, value: Any, where: str) -> Any:
+def convert(kind: Any, value: Any, where: str) -> Any:
     """`value` as the annotated type `kind`, so that a wrong type fails now and not an hour into training."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # Every union here is `X | None`.
-        return None if value is None else _convert(arguments[0], value, where)
+        return None if value is None else convert(arguments[0], value, where)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
         hints, name = typing.get_type_hints(kind), kind.__name__
         for field in value:
@@ -98,13 +98,13 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
         for needed in dataclasses.fields(kind):
             optional = needed.default is not dataclasses.MISSING or needed.default_factory is not dataclasses.MISSING
             require(optional or needed.name in value, f"{name}.{needed.name} must be set too.")
-        return kind(**{field: _convert(hints[field], item, f"{name}.{field}") for field, item in value.items()})
+        return kind(**{field: convert(hints[field], item, f"{name}.{field}") for field, item in value.items()})
     if origin is tuple and isinstance(value, list | tuple):
         kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
         if len(kinds) == len(value):
-            return tuple(_convert(one, item, where) for one, item in zip(kinds, value, strict=True))
+            return tuple(convert(one, item, where) for one, item in zip(kinds, value, strict=True))
     if origin is dict and isinstance(value, Mapping):
-        return {_convert(arguments[0], key, where): _convert(arguments[1], item, where) for key, item in value.items()}
+        return {convert(arguments[0], key, where): convert(arguments[1], item, where) for key, item in value.items()}
     if (origin is Literal and value in arguments) or type(value) is kind or (kind is float and type(value) is int):
         return value
     expected = f"one of {arguments}" if origin is Literal else f"of type {kind if origin else kind.__name__}"

@@ -1,0 +1,136 @@
+"""The settings of a comparison. They are no part of a run."""
+
+import dataclasses
+import math
+from typing import Literal
+
+from ring_jax.errors import require
+
+
+class _Checked:
+    """No number is negative, and those that `_POSITIVE` names are not zero."""
+
+    _POSITIVE: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and name != "floor":
+                least = "above 0" if name in self._POSITIVE else "0 or more"
+                valid = 0 <= value < math.inf and (value or name not in self._POSITIVE)
+                require(valid, f"{type(self).__name__}.{name} must be {least}, not {value}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Retrieval(_Checked):
+    k: int = 1
+    """Passages in the prompt."""
+    sentences: int | None = None
+    """Sentences in a passage. None keeps the run's own units."""
+    order: Literal["best_first", "best_last"] = "best_first"
+    floor: float | None = None
+    """Passages that score less are left out. The score is BM25's, the cosine, or the cross-encoder's logit."""
+    copy_bonus: float | None = None
+    """None reads every passage as the run reads its evidence, with its `Search.copy_bonus`. 0 is plain RAG."""
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    query_prefix: str = ""
+    """E5 models need "query: " here, and "passage: " as the `passage_prefix`."""
+    passage_prefix: str = ""
+    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    candidates: int = 10
+    """Passages that the reranker scores."""
+    reranked: int = 3
+    """Those that it keeps."""
+    query_tokens: int = 32
+    """The longest query that HyDE or rewriting may write."""
+
+    _POSITIVE = ("k", "sentences", "candidates", "reranked", "query_tokens")
+
+
+@dataclasses.dataclass(frozen=True)
+class Marginal(_Checked):
+    """RAG-Sequence and RAG-Token."""
+
+    k: int = 3
+    temperature: float = 0.05
+    """Cosines are divided by this before the softmax that gives p(z|x)."""
+    thorough: bool = True
+    """RAG-Sequence scores every candidate under every passage. False counts the missing pairs as zero."""
+    steps: int = 0
+    """Of joint training. At 0 the pretrained encoder and generator are used as they are."""
+    questions: int = 1
+    """In each step."""
+    rank: int | None = 16
+    """The generator trains through LoRA of this rank, or else all its weights do."""
+    learning_rate: float = 3e-4
+    encoder_learning_rate: float = 1e-5
+
+    _POSITIVE = ("k", "temperature", "questions", "rank")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning(_Checked):
+    """Full tuning and LoRA: CPT on the units, and then questions with their answers."""
+
+    cpt_epochs: float = 12
+    qa_epochs: float = 2
+    probes_per_unit: float = 32
+    least_steps: int = 100
+    """Of each stage. RING's have such a floor too: Adam needs it, however small the corpus."""
+    full_learning_rate: float = 1e-4
+    lora_learning_rate: float = 1e-3
+    qa_rate: float = 0.3
+    """The second stage's learning rate, as a share of the first's."""
+    rank: int = 16
+    alpha: float = 32
+
+    _POSITIVE = ("rank",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Parametric(_Checked):
+    """P-RAG's adapters."""
+
+    k: int = 3
+    rank: int = 2
+    alpha: float = 32
+    epochs: int = 1
+    learning_rate: float = 3e-4
+
+    _POSITIVE = ("k", "rank", "epochs")
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation(_Checked):
+    """DyP-RAG's translator. `scaled` and `merge` default to what its authors' code does, which is not P-RAG's way."""
+
+    width: int = 32
+    passages: int = 200
+    """It learns from the adapters of at most this many units."""
+    epochs: int = 1
+    learning_rate: float = 1e-5
+    mse_weight: float = 100
+    kl_weight: float = 0.01
+    scaled: bool = False
+    """Multiplies the written adapter by alpha / rank."""
+    merge: Literal["average_factors", "sum_updates"] = "average_factors"
+
+    _POSITIVE = ("width", "passages")
+
+
+@dataclasses.dataclass(frozen=True)
+class Measures(_Checked):
+    """How many of the questions each further measure takes. 0 leaves it out."""
+
+    timed: int = 3
+    stressed: int = 16
+    layers: int = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    retrieval: Retrieval = dataclasses.field(default_factory=Retrieval)
+    marginal: Marginal = dataclasses.field(default_factory=Marginal)
+    tuning: Tuning = dataclasses.field(default_factory=Tuning)
+    parametric: Parametric = dataclasses.field(default_factory=Parametric)
+    translation: Translation = dataclasses.field(default_factory=Translation)
+    measures: Measures = dataclasses.field(default_factory=Measures)

@@ -1,0 +1,93 @@
+"""RAG-Sequence and RAG-Token, against brute force in transformers."""
+
+import dataclasses
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from ring_jax.baselines import joint
+from ring_jax.baselines.indexes import Hit, Index
+from ring_jax.baselines.marginal import Marginalising
+from ring_jax.baselines.retrieval import Retriever
+from ring_jax.baselines.settings import Marginal, Retrieval
+from ring_jax.corpus.records import Unit
+from ring_jax.inference.reading import reading_prompt
+from ring_jax.model.experts import Routing
+from tests import tiny
+
+UNITS = [Unit(*item) for item in tiny.DOCUMENTS.items()]
+QUESTIONS = ["What do moths eat?", "Who wears hats?", "When?"]
+FOUND = [[Hit(UNITS[0], 0.50), Hit(UNITS[1], 0.49), Hit(UNITS[2], 0.47)], [Hit(UNITS[3], 0.2), Hit(UNITS[0], 0.21)], []]
+
+
+def log_probs(peer, prompt, response):
+    """Of every token of the vocabulary, after the prompt and after each token of the response."""
+    return peer(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 :].log_softmax(-1).numpy()
+
+
+def of_tokens(peer, prompt, response):
+    return log_probs(peer, prompt, response)[np.arange(len(response)), response]
+
+
+def greedy(peer, chat, prompts, priors):
+    response = []
+    while len(response) < 6 and not set(response) & set(chat.stop_ids):
+        response.append(int((priors @ [np.exp(log_probs(peer, one, response)[-1]) for one in prompts]).argmax()))
+    return response
+
+
+@pytest.mark.parametrize("mode", ["token", "thorough", "fast"])
+def test_decoding_matches_brute_force(reader, chat, peer, mode):
+    expected = []
+    for question, hits in zip(QUESTIONS, FOUND, strict=True):
+        prompts = [chat.prompt(reading_prompt(question, hit.unit)) for hit in hits] or [chat.prompt(question)]
+        priors = torch.tensor([hit.score / 0.05 for hit in hits] or [0.0]).softmax(0).numpy()
+        own = [greedy(peer, chat, [prompt], np.ones(1)) for prompt in prompts]
+        totals = [
+            sum(
+                prior * np.exp(float(of_tokens(peer, prompt, candidate).sum()))
+                for prompt, prior, written in zip(prompts, priors, own, strict=True)
+                if mode == "thorough" or written == candidate
+            )
+            for candidate in own
+        ]
+        expected.append(greedy(peer, chat, prompts, priors) if mode == "token" else own[np.argmax(totals)])
+    wide = dataclasses.replace(reader, batch=16)
+    answers = Marginalising(wide, Marginal(thorough=mode == "thorough"), mode == "token").read(QUESTIONS, FOUND)
+    assert [answer.answer for answer in answers] == [chat.decode(tokens).strip() for tokens in expected]
+
+
+@pytest.mark.parametrize("by_token", [True, False])
+def test_one_passage_is_plain_rag(reader, by_token):
+    found = [hits[:1] for hits in FOUND]
+    assert Marginalising(reader, Marginal(), by_token).read(QUESTIONS, found) == reader.read(QUESTIONS, found)
+
+
+@pytest.mark.parametrize("by_token", [True, False])
+def test_the_marginal_is_a_sum_over_every_choice_of_passages(by_token):
+    rng = np.random.default_rng(0)
+    priors, probs = rng.dirichlet(np.ones(3)), rng.uniform(size=(3, 4))
+    choices = itertools.product(range(3), repeat=4) if by_token else [(z,) * 4 for z in range(3)]
+    total = sum(probs[zs, range(4)].prod() * priors[list(zs[: 4 if by_token else 1])].prod() for zs in choices)
+    padded = np.pad(np.log(probs), ((0, 0), (0, 2)))
+    found = joint.marginal_log_likelihood(np.log(priors)[None], padded[None], by_token=by_token)
+    np.testing.assert_allclose(np.exp(found), total, rtol=1e-5)
+
+
+def test_the_training_loss_lines_answers_up_under_passages_of_different_lengths(
+    reader, peer, streams, encoder, tmp_path
+):
+    retriever, chat = Retriever(Index.build(tmp_path, UNITS, encoder), 3, Retrieval(), encoder), reader.chat
+    model, stage = joint.joint_stage(reader.model, streams, retriever, Marginal(steps=1, questions=2), by_token=True)
+    [batch], _ = stage.batches.draw(model)
+    loss, _ = jax.jit(stage.objective.loss, static_argnums=2)(model, jax.tree.map(lambda x: x[0], batch), Routing.BASIC)
+    expected = []
+    for triple in streams.questions().items[:2]:
+        [hits], answer = retriever([triple.question]), [*chat.encode(triple.answer), chat.stop_ids[0]]
+        priors = torch.tensor([hit.score / 0.05 for hit in hits]).softmax(0).numpy()
+        prompts = [chat.prompt(reading_prompt(triple.question, hit.unit)) for hit in hits]
+        expected.append(-np.log(priors @ [np.exp(of_tokens(peer, prompt, answer)) for prompt in prompts]).sum())
+    np.testing.assert_allclose(loss, np.mean(expected), rtol=1e-4)
