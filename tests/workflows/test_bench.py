@@ -14,6 +14,7 @@ def test_flops_are_two_a_weight_for_each_product_it_is_in(base):
     assert update_flops(arch, Experts(layer_share=1 / 3), 0, CPT.trains) == 2 * (3 * layer + layer + memory + 2 * head)
 
 
+@pytest.mark.slow
 def test_bench_times_and_profiles_every_stage(ring, base_folder, base, tmp_path):
     flags = "--json", "--profile", tmp_path, "--gin.Hardware.decode_batch=2"
     measured = json.loads(ring("bench", "--base", base_folder, *flags)[1])

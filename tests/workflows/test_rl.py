@@ -1,12 +1,14 @@
 """GSPO through the real sampler and loop, on a toy task."""
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ring_jax
 from ring_jax.training import rewards
 
 
+@pytest.mark.slow
 def test_gspo_teaches_a_random_model_to_write_vowels(base_folder, inputs, tmp_path, monkeypatch):
     def share_of_vowels(rollouts, *_):
         return [{"total": sum(map(one.text.count, "aeiou")) / max(len(one.text), 1)} for one in rollouts]

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import ring_jax
 from ring_jax.training import activations, loop
@@ -26,6 +27,7 @@ def test_cached_states_below_the_experts_train_the_same_memory(base_folder, base
     assert np.quantile(np.abs(cached - plain), 0.999) < 1e-5
 
 
+@pytest.mark.slow
 def test_no_stage_compiles_after_its_first_steps(base_folder, inputs, tmp_path, monkeypatch):
     wordy = [
         {"question": f"{'Now tell me, ' * index}{question}", "answers": [answer]}
