@@ -15,6 +15,11 @@ SHORT_LEASE = (
     "import sys; from ring_jax.run import lease; from ring_jax.cli.main import main; "
     "lease.LEASE_SECONDS = 12; sys.exit(main())"
 )
+# So that the first writer is still there however long the second takes to start.
+HANGING = (
+    "import time; from ring_jax.training.monitor import Monitor; "
+    "Monitor.step_done = lambda _, step, __: step == 2 and time.sleep(600); "
+)
 
 
 class Bucket:
@@ -43,14 +48,23 @@ class Bucket:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(self.http.get(f"/bucket/{name}").raise_for_status().content)
 
-    def ring(self, *words):
-        return started(words, program=("-c", SHORT_LEASE), **self.variables)
+    def ring(self, *words, before=""):
+        return started(words, program=("-c", before + SHORT_LEASE), **self.variables)
 
 
 @pytest.fixture
-def bucket():
+def bucket(monkeypatch):
+    from gcp_storage_emulator.handlers import objects
     from gcp_storage_emulator.server import create_server
 
+    def download(request, response, storage, *args, plain=objects.download, **options):
+        """Cloud Storage sends this header and the emulator does not. TensorStore needs it to rewrite a manifest."""
+        plain(request, response, storage, *args, **options)
+        if response.status < 300:
+            found = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = found["generation"]
+
+    monkeypatch.setattr(objects, "download", download)
     port = free_port()
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
@@ -63,7 +77,7 @@ def test_a_run_in_a_bucket_keeps_out_a_second_writer_and_outlives_a_kill(
 ):
     bucket.put("corpus.jsonl", inputs["corpus"])
     command = words("gs://bucket/run", "--corpus=gs://bucket/corpus.jsonl")
-    with bucket.ring(*command, "--gin.Checkpointing.steps=1") as first:
+    with bucket.ring(*command, "--gin.Checkpointing.steps=1", before=HANGING) as first:
         wait_for(lambda: "run/checkpoints/cpt/1/commit_success.txt" in bucket.names(), first)
         with bucket.ring(*command) as second:
             status, _, err = ended(second)
@@ -72,7 +86,7 @@ def test_a_run_in_a_bucket_keeps_out_a_second_writer_and_outlives_a_kill(
         assert ended(first)[0] == -signal.SIGKILL
     with bucket.ring(*command) as third:
         status, _, err = ended(third)
-    assert (status, "Resuming" in err or "Already finished" in err) == (0, True), err
+    assert (status, "Resuming CPT from step 1" in err) == (0, True), err
     with bucket.ring("ask", "gs://bucket/run", "--json", "--gin.Search.max_general_tokens=2", "Why?") as asking:
         assert json.loads(ended(asking)[1])["question"] == "Why?"
 
