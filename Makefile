@@ -18,7 +18,7 @@ test: .venv/installed-for-tests
 test-slow: .venv/installed-for-slow-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
-# The kernel, sharding and end-to-end tests on the newest JAX, which needs a newer Python.
+# The kernel, sharding and end-to-end tests on the newest JAX that setup.py allows, which needs a newer Python.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist

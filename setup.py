@@ -29,7 +29,7 @@ setup(
         "grain>=0.2.12",
         "httpx",
         "huggingface_hub",
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported beside 0.12.2.
         "jaxtyping",
         "jinja2",
         "markdown-it-py",
