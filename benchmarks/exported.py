@@ -6,6 +6,7 @@ python -m benchmarks.exported exported/ ring_jax/bundled/demo_heldout.jsonl
 import argparse
 import json
 import pathlib
+from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -20,10 +21,11 @@ def main() -> None:
     parser.add_argument("questions", type=pathlib.Path, help='JSON Lines of {"question", "answers"}')
     args = parser.parse_args()
     rows = [*map(json.loads, args.questions.read_text(encoding="utf-8").splitlines())]
-    tokenizer = AutoTokenizer.from_pretrained(args.folder, padding_side="left")
+    tokenizer: Any = AutoTokenizer.from_pretrained(args.folder, padding_side="left")
     chats = [[{"role": "user", "content": row["question"]}] for row in rows]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
-    written = AutoModelForCausalLM.from_pretrained(args.folder).generate(**prompts)
+    model: Any = AutoModelForCausalLM.from_pretrained(args.folder)
+    written = model.generate(**prompts)
     texts = tokenizer.batch_decode(written[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
     pairs = [(markup.parse(text), row["answers"]) for text, row in zip(texts, rows, strict=True)]
     recalled = (bool(one.evidence and has_answer(one.evidence.content, gold)) for one, gold in pairs)
