@@ -28,7 +28,7 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
     say(
         f"The demo downloads {DEMO_BASE} (270 MB) from the Hugging Face Hub, unless it is cached.\n"
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
-        "That takes 5 to 10 minutes on 2 CPU cores."
+        "That takes 5 to 15 minutes on 2 CPU cores."
     )
     ring = train(
         BUNDLED / "demo_corpus.jsonl",
