@@ -154,7 +154,7 @@ def test_a_wrong_offset_still_finds_the_answer(offset):
     ("name", "content"),
     [
         ("line.jsonl", lines([{"text": "a" * 2000}])),
-        ("bomb.jsonl.gz", gzip.compress(b"a" * 10**6)),
+        ("bomb.jsonl.gz", gzip.compress(b"a" * 10**6, mtime=0)),
         ("whole.json", json.dumps([{"text": "a"}] * 1000, indent=1)),
         ("book.txt", "Line.\n" * 1000),
         ("cell.csv", 'text\n"' + "Line.\n" * 1000 + '"'),
@@ -278,7 +278,7 @@ def test_layouts_of_instructions(tmp_path):
         ("c.parquet", "text", "as Parquet"),
         ("c.json", "[" * 10**5, "nested over the limit"),
         ("c.txt", "Text.".encode("utf-16-le"), "line 1 has a NUL byte"),
-        ("c.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "Cannot read"),
+        ("c.jsonl.gz", gzip.compress(lines(ROWS).encode(), mtime=0)[:-12], "Cannot read"),
         ("c.tsv", 'id\ttext\n1\t"Stop\n2\tIt is 6"\n', "line 2: a cell opens with a quote"),
         ("c.pdf", "text", "not in a known format"),
     ],
