@@ -29,7 +29,7 @@ from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, Routing
 from ring_jax.model.merging import Rows, relative_rows
 from ring_jax.training.losses import target_log_probs
 
-SAMPLED_UNITS = 40
+SAMPLED_UNITS = 32
 """Of the new corpus, and of each earlier memory."""
 _SHORT_PROBES = 3
 _GENERAL_REQUESTS = 64
