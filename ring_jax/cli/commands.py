@@ -1,4 +1,4 @@
-"""Each command: calls a workflow, and prints its result."""
+"""Each command: calls a workflow, and prints its result. It imports only its own, so that `ask` starts sooner."""
 
 import json as json_module
 import os
@@ -18,20 +18,7 @@ from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
 from ring_jax.inference.answering import Answer
 from ring_jax.inference.prefill import chunked
-from ring_jax.workflows import (
-    adding,
-    comparing,
-    describing,
-    evaluating,
-    exporting,
-    forgetting,
-    loading,
-    planning,
-    preparing,
-    training,
-)
-from ring_jax.workflows import bench as bench_workflow
-from ring_jax.workflows import demo as demo_workflow
+from ring_jax.workflows import loading
 from ring_jax.workflows.gin_config import configure
 from ring_jax.workflows.interrupts import Interrupted
 
@@ -42,6 +29,8 @@ if not console.is_terminal:
 
 
 def demo(out: str, **gin: list[str]) -> None:
+    from ring_jax.workflows import demo as demo_workflow
+
     _result(printing.demo_text(demo_workflow.demo(out, **gin), out))
 
 
@@ -52,6 +41,8 @@ def _result(text: object) -> None:
 
 
 def train(stopped_status: int = 0, **arguments: Any) -> None:
+    from ring_jax.workflows import evaluating, training
+
     try:
         ring = training.train(**arguments)
     except Interrupted:
@@ -62,6 +53,8 @@ def train(stopped_status: int = 0, **arguments: Any) -> None:
 
 
 def add(stopped_status: int, **arguments: Any) -> None:
+    from ring_jax.workflows import adding, describing
+
     try:
         ring = adding.add(**arguments)
     except Interrupted:
@@ -70,16 +63,22 @@ def add(stopped_status: int, **arguments: Any) -> None:
 
 
 def forget(run: str, names: list[str], unfinished: bool) -> None:
+    from ring_jax.workflows import describing, forgetting
+
     forgetting.forget(run, *names, unfinished=unfinished)
     print(printing.info_text(describing.info(run)))
 
 
 def export(**arguments: Any) -> None:
+    from ring_jax.workflows import exporting
+
     exporting.export(**arguments)
     print(f"Wrote {arguments['out']}. Its README.md shows how transformers runs it.")
 
 
 def prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    from ring_jax.workflows import preparing
+
     print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
 
 
@@ -143,6 +142,8 @@ def _typed_questions() -> Iterator[str]:
 
 
 def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
+    from ring_jax.workflows import evaluating
+
     gold = evaluating.read_gold(questions, _mapped(of_run)) if questions else None
     ring = loading.load(**of_run)
     report = evaluating.evaluate(ring, gold or evaluating.synthetic_questions(ring), questions or evaluating.SYNTHETIC)
@@ -150,6 +151,8 @@ def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
 
 
 def compare(**arguments: Any) -> None:
+    from ring_jax.workflows import comparing
+
     results = comparing.compare(**arguments)
     print(results, flush=True)
     say(f"\nThe report is {os.path.join(arguments['out'], 'report.html')}")
@@ -157,16 +160,22 @@ def compare(**arguments: Any) -> None:
 
 
 def info(run: str, json: bool) -> None:
+    from ring_jax.workflows import describing
+
     described = describing.info(run)
     print(json_module.dumps(described) if json else printing.info_text(described))
 
 
 def bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
+    from ring_jax.workflows import bench as bench_workflow
+
     measured = bench_workflow.bench(base, configure(gin_files, gin_params), profile)
     _result(json_module.dumps(measured) if json else printing.bench_text(measured))
 
 
 def plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    from ring_jax.workflows import planning
+
     jax.config.update("jax_platforms", "cpu")  # Leaves this machine's own chips, if it has any, to other jobs.
     planned = planning.plan(**arguments, settings=configure(gin_files, gin_params))
     print(json_module.dumps(planned) if json else printing.plan_text(planned))

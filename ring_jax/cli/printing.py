@@ -3,14 +3,16 @@
 import dataclasses
 import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.inference.answering import Answer
 from ring_jax.run.manifest import changes
 from ring_jax.tpus import GIB
-from ring_jax.workflows.demo import Demo
 from ring_jax.workflows.settings import Settings
+
+if TYPE_CHECKING:
+    from ring_jax.workflows.demo import Demo
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6
@@ -151,7 +153,7 @@ def plan_text(planned: dict[str, Any]) -> str:
     return "\n".join([*lines, "\nIt fits." if planned["fits"] else f"\nIt does not fit. {advice}"])
 
 
-def demo_text(demo: Demo, run: str) -> str:
+def demo_text(demo: "Demo", run: str) -> str:
     blocks = []
     for index in range(0, len(demo.questions), len(demo.questions) // _DEMO_QUESTIONS_SHOWN):
         question = demo.questions[index]
