@@ -31,7 +31,8 @@ class Method:
         return self.finder(questions) if self.finder and questions else [[] for _ in questions]
 
     def ask(self, question: str, *, watch: Watch | None = None) -> Answer:
-        return self.reader.read([question], self.find([question]), watch)[0]
+        """Always does all the work. `ask_all` uses again what any method of these rivals has read already."""
+        return self.reader.read([question], self.find([question]), watch or (lambda _: None))[0]
 
     def ask_all(self, questions: Sequence[str]) -> list[Answer]:
         return self.reader.read(questions, found) if (found := self.find(questions)) else []

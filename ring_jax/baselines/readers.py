@@ -1,4 +1,8 @@
-"""A reader answers questions, given the passages that were found for them."""
+"""A reader answers questions, given the passages that were found for them.
+
+Methods often find the same passage, so a reader keeps what it has written. A question that is watched may be being
+timed, and is always answered afresh.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -11,7 +15,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.inference.answering import Answer, Evidence, Search, Watch, answer_all, search_all
 from ring_jax.inference.library import Library, memory_of
 from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request, ShowTexts, respond
+from ring_jax.inference.reading import Request, ShowTexts, respond, write
 from ring_jax.inference.recall import Memory
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
@@ -75,16 +79,28 @@ class Prompted:
     batch: int
     limit: int
     copy_bonus: float
+    _written: dict[Request, list[int]] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def request(self, question: str, hits: Hits) -> Request:
         return Request(question, joined(hits), self.copy_bonus)
 
     def texts(self, questions: Sequence[str], found: Sequence[Hits], show: ShowTexts | None = None) -> list[str]:
+        """As one batch, with a row for each question."""
         requests = [*map(self.request, questions, found)]
         return [text for text, _ in respond(self.model, self.chat, requests, self.limit, show)]
 
+    def outputs(self, requests: Sequence[Request], *, afresh: bool = False) -> list[list[int]]:
+        written = {} if afresh else self._written
+        new = [request for request in dict.fromkeys(requests) if request not in written]
+        for some in chunked(sorted(new, key=lambda request: len(request.text)), self.batch):
+            written.update(zip(some, write(self.model, self.chat, some, self.limit), strict=True))
+        return [written[request] for request in requests]
+
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
-        return in_batches(self.texts, questions, found, self.batch, watch)
+        if watch:
+            return in_batches(self.texts, questions, found, self.batch, watch)
+        texts = (self.chat.decode(tokens).strip() for tokens in self.outputs([*map(self.request, questions, found)]))
+        return [*map(answered, questions, texts, found)]
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         prompt = self.chat.prompt(self.request(answer.question, hits).text)
@@ -98,24 +114,29 @@ class Recalling:
     memory: Memory | Library
     search: Search
     prompted: Prompted
+    _recalled: dict[str, Answer] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         given = [i for i, hits in enumerate(found) if hits]
         alone = [i for i, hits in enumerate(found) if not hits]
         own = answer_all(self.memory, [questions[i] for i in alone], self.search, watch) if alone else []
         answers = dict(zip(alone, own, strict=True))
+        if not watch:
+            self._recalled.update((answer.question, answer) for answer in own)
         if given:
             asked = [questions[i] for i in given]
-            both = self._with_recalled(asked, [found[i] for i in given])
+            both = self._with_recalled(asked, [found[i] for i in given], afresh=bool(watch))
             for i, hits, answer in zip(given, both, self.prompted.read(asked, both, watch), strict=True):
                 answers[i] = answered(answer.question, answer.answer, [hit for hit in hits if hit.unit.source])
         return [answers[i] for i in range(len(questions))]
 
-    def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits]) -> list[Hits]:
+    def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool = False) -> list[Hits]:
         """A recollection that is not verified has no source. It is read, but is no evidence."""
+        recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else search_all
+        if new := [question for question in dict.fromkeys(questions) if question not in recalled]:
+            recalled.update(zip(new, recall(self.memory, new, self.search), strict=True))
         both: list[Hits] = []
-        recall = answer_all if self.search.single_pass else search_all
-        for answer, hits in zip(recall(self.memory, questions, self.search), found, strict=True):
+        for answer, hits in zip(map(recalled.__getitem__, questions), found, strict=True):
             own, given = answer.evidence, [Evidence(hit.unit.title, hit.unit.content) for hit in hits]
             both.append(
                 [Hit(Unit(own.title, own.content, answer.source or "")), *hits] if own and own not in given else hits

@@ -119,9 +119,12 @@ class Rivals:
     def _bm25(self, k: int) -> Retriever:
         return Retriever(self._index(self.passages), k, self.settings.retrieval)
 
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder.load(self.settings.retrieval.encoder, self.layout.mesh)
+
     def _dense(self, k: int, **more: Any) -> Retriever:
-        settings = self.settings.retrieval
-        encoder = Encoder.load(settings.encoder, self.layout.mesh)
+        settings, encoder = self.settings.retrieval, self._encoder
         return Retriever(self._index(self.passages, encoder, settings.passage_prefix), k, settings, encoder, **more)
 
     def _write(self, prompt: str, questions: Sequence[str]) -> list[str]:

@@ -19,11 +19,11 @@ from ring_jax.baselines.settings import Translation
 from ring_jax.corpus.records import Unit
 from ring_jax.data.batch import Batch
 from ring_jax.data.chat import Chat
-from ring_jax.inference.prefill import bucket
+from ring_jax.inference.prefill import lone_row
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
-from ring_jax.sharding import batch_shards, put_rows, replicated
+from ring_jax.sharding import put_rows, replicated
 from ring_jax.training.losses import Metrics
 from ring_jax.training.step import Objective, Stage
 
@@ -65,9 +65,7 @@ def _state_at(model: Decoder, tokens: Array, last: Array) -> Array:
 
 def last_state(model: Decoder, chat: Chat, unit: Unit) -> Array:
     ids, mesh = chat.encode(passage_text(unit)), model.execution.mesh
-    tokens = np.zeros((batch_shards(mesh), bucket(len(ids))), np.int32)
-    tokens[0, : len(ids)] = ids
-    return _state_at(model, put_rows(tokens, mesh), np.int32(len(ids) - 1))
+    return _state_at(model, put_rows(lone_row(ids, mesh), mesh), np.int32(len(ids) - 1))
 
 
 translate = jax.jit(Translator.__call__)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ring_jax.baselines.readers import Trace
-from ring_jax.inference.prefill import bucket
+from ring_jax.inference.prefill import lone_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.sharding import batch_shards, put_rows
+from ring_jax.sharding import put_rows
 
 RESPONSE_TOKENS = 32
 """Each token costs two passes over the vocabulary in every layer, so a longer response is cut."""
@@ -33,8 +33,7 @@ def _scores(model: Decoder, tokens: Array, route: Array, positions: Array, routi
 def _of_tokens(trace: Trace, opening: int) -> Float[np.ndarray, "layer token"]:
     mesh, response = trace.model.execution.mesh, trace.response[:RESPONSE_TOKENS]
     ids = trace.prompt + response
-    tokens = np.zeros((batch_shards(mesh), bucket(max(len(ids), 256))), np.int32)
-    tokens[0, : len(ids)] = ids
+    tokens = lone_row(ids, mesh, 256)
     route = np.full_like(tokens, trace.route)
     route[:, :opening] = NO_ROUTE
     predicting = (len(trace.prompt) - 1 + np.arange(RESPONSE_TOKENS)).clip(max=len(ids) - 1)

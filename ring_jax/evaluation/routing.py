@@ -13,7 +13,7 @@ from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.hosts import to_numpy
 from ring_jax.inference.answering import Answer, Search
 from ring_jax.inference.library import Library, memory_of
-from ring_jax.inference.prefill import bucket, padded_rows
+from ring_jax.inference.prefill import lone_row
 from ring_jax.inference.recall import Memory
 from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder, causal
@@ -28,8 +28,7 @@ def _choices(model: Decoder, tokens: Array, route: Array) -> Array:
 
 def _routed(model: Decoder, ids: Sequence[int], experts_before: int, held_from: int | None = None) -> np.ndarray:
     mesh = model.execution.mesh
-    tokens = np.zeros((padded_rows(1, mesh), bucket(len(ids))), np.int32)
-    tokens[0, : len(ids)] = ids
+    tokens = lone_row(ids, mesh)
     route = np.full_like(tokens, NO_ROUTE)
     route[0, len(ids) if held_from is None else held_from :] = ANY_KNOWLEDGE
     choices = to_numpy(_choices(model, put_rows(tokens, mesh), put_rows(route, mesh)))[:, : len(ids)]

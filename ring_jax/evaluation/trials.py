@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from ring_jax.baselines import adapters
@@ -48,16 +49,27 @@ def spread(count: int, among: int) -> list[int]:
 def latency(method: Method, question: str) -> tuple[float, float]:
     """Seconds to the answer's first token and to its end, for one question alone, once it has been compiled for."""
     moments: list[float] = []
+    compiled: list[str] = []
 
     def watch(answer: Answer) -> None:
         if answer.answer:
             moments.append(time.perf_counter())
 
-    for _ in range(2):
-        moments.clear()
-        began = time.perf_counter()
-        method.ask(question, watch=watch)
-        ended = time.perf_counter()
+    def listen(event: str, duration_secs: float, **_: object) -> None:
+        if "/compile/" in event:
+            compiled.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for _ in range(2):
+            moments.clear()
+            began = time.perf_counter()
+            method.ask(question, watch=watch)
+            ended = time.perf_counter()
+            if not compiled:
+                break
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
     return min([*moments, ended]) - began, ended - began
 
 

@@ -32,6 +32,13 @@ def padded_rows(count: int, mesh: Mesh) -> int:
     return round_up(1 << (count - 1).bit_length(), batch_shards(mesh))
 
 
+def lone_row(ids: Sequence[int], mesh: Mesh, least: int = 0) -> np.ndarray:
+    """One sequence as the first row of a batch, padded on the right."""
+    tokens = np.zeros((padded_rows(1, mesh), bucket(max(len(ids), least))), np.int32)
+    tokens[0, : len(ids)] = ids
+    return tokens
+
+
 class Prompts(struct.PyTreeNode):
     """Padded on the left, so that every row's next token goes to the same slot. Spare rows are empty."""
 

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
@@ -38,29 +40,35 @@ class Request:
         return {token: self.copy_bonus for token in new if chat.decode([token]).strip().isalpha()}
 
 
-def respond(
+def write(
     model: Decoder,
     chat: Chat,
     requests: Sequence[Request],
     max_tokens: int,
     watch: ShowTexts | None = None,
-) -> list[tuple[str, bool]]:
-    """The base model's greedy response to each request, as one batch, and whether it came to its end."""
-
-    def texts(outputs: list[list[int]]) -> list[str]:
-        return [chat.decode(tokens).strip() for tokens in outputs]
+    mixture: np.ndarray | None = None,
+) -> list[list[int]]:
+    """The tokens of the base model's greedy response to each request, as one batch. `mixture` is the sampler's."""
 
     def show(outputs: list[list[int]]) -> None:  # Returns nothing, since the sampler would stop at a true value.
         if watch:
-            watch(texts(outputs))
+            watch([chat.decode(tokens).strip() for tokens in outputs])
 
-    outputs = generate(
+    return generate(
         model,
         [chat.prompt(request.text) for request in requests],
         max_tokens,
         chat.stop_ids,
         routing=Routing.BASIC,
         bonuses=[request.bonuses(chat) for request in requests],
+        mixture=mixture,
         watch=show if watch else None,
     )
-    return [(text, tokens[-1] in chat.stop_ids) for text, tokens in zip(texts(outputs), outputs, strict=True)]
+
+
+def respond(
+    model: Decoder, chat: Chat, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None
+) -> list[tuple[str, bool]]:
+    """The same as text, and whether each response came to its end."""
+    outputs = write(model, chat, requests, max_tokens, watch)
+    return [(chat.decode(tokens).strip(), tokens[-1] in chat.stop_ids) for tokens in outputs]

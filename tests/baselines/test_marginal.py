@@ -14,6 +14,8 @@ from ring_jax.baselines.marginal import Marginalising
 from ring_jax.baselines.retrieval import Retriever
 from ring_jax.baselines.settings import Marginal, Retrieval
 from ring_jax.corpus.records import Unit
+from ring_jax.inference import reading
+from ring_jax.inference.likelihood import branch_log_likelihoods
 from ring_jax.inference.reading import reading_prompt
 from ring_jax.model.experts import Routing
 from tests import tiny
@@ -63,7 +65,30 @@ def test_decoding_matches_brute_force(reader, chat, peer, mode):
 @pytest.mark.parametrize("by_token", [True, False])
 def test_one_passage_is_plain_rag(reader, by_token):
     found = [hits[:1] for hits in FOUND]
-    assert Marginalising(reader, Marginal(), by_token).read(QUESTIONS, found) == reader.read(QUESTIONS, found)
+    apart = dataclasses.replace(reader)  # It has written nothing yet.
+    assert Marginalising(apart, Marginal(), by_token).read(QUESTIONS, found) == reader.read(QUESTIONS, found)
+
+
+def test_continuations_that_share_a_prompt_score_as_they_do_apart(reader, peer):
+    trees = [([5, 6, 7], [[8, 9, 10], [11], [8, 12]]), ([13], [[14, 15]])]
+    for (prompt, rests), found in zip(trees, branch_log_likelihoods(reader.model, trees), strict=True):
+        np.testing.assert_allclose(found, [of_tokens(peer, prompt, rest).sum() for rest in rests], rtol=1e-4)
+
+
+def test_a_passage_is_read_once_for_all_methods_unless_the_question_is_watched(reader, monkeypatch):
+    rows, generate, shared = [], reading.generate, dataclasses.replace(reader, batch=16)
+
+    def counted(model, prompts, *rest, **options):
+        rows.append(len(prompts))
+        return generate(model, prompts, *rest, **options)
+
+    monkeypatch.setattr(reading, "generate", counted)
+    found, by_sequence = [hits[:1] for hits in FOUND], Marginalising(shared, Marginal(), False)
+    together = by_sequence.read(QUESTIONS, FOUND), shared.read(QUESTIONS, found)
+    assert rows == [6]
+    assert by_sequence.read(QUESTIONS[:1], FOUND[:1], lambda _: None) == together[0][:1]
+    assert shared.read(QUESTIONS[:1], found[:1], lambda _: None) == together[1][:1]
+    assert rows == [6, 3, 1]
 
 
 @pytest.mark.parametrize("by_token", [True, False])
