@@ -30,6 +30,7 @@ ARMS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 # About a third of the default SFT and no RL, with the same steps in every arm.
 SHORT = ["SFT.steps = 120", "SFT.general_ratio = 0.1", "SFT.validations = 0", "RL.steps = 0"]
+SHORT += ["Settings.scorecard_questions = 0"]
 STEPS = {"wiki": ["CPT.steps = 166"], "demo": ["CPT.steps = 60", "SFT.steps = 50"]}
 SEARCH = Search(width=8)
 
