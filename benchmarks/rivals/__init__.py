@@ -1,0 +1,1 @@
+"""Tunes RING's rivals, and puts them through invented facts."""
