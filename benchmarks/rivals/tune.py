@@ -36,8 +36,8 @@ RETRIEVING: dict[str, list[tuple[str, ...]]] = {
     "rag-rerank": [(), ("Retrieval.reranked=1",)],
     "rag-hyde": [(), _E5],
     "rag-rewrite": [(), _E5],
-    "rag-sequence": [(), ("Marginal.temperature=0.01",)],
-    "rag-token": [(), ("Marginal.temperature=0.01",)],
+    "rag-sequence": [_E5, (*_E5, "Marginal.temperature=0.01")],
+    "rag-token": [_E5, (*_E5, "Marginal.temperature=0.01")],
 }
 TRAINING: dict[str, list[tuple[str, ...]]] = {
     "base": [()],
