@@ -1,5 +1,6 @@
 """A comparison as one HTML page, with no script and nothing to fetch."""
 
+import bisect
 import dataclasses
 import math
 import pathlib
@@ -33,6 +34,25 @@ class _Axis:
         return round(self.pixels * value / self.ticks[-1], 1)
 
 
+@dataclasses.dataclass(frozen=True)
+class _LogAxis:
+    """RING's search can take tens of times as long as a retriever, which would crowd all the others into a corner."""
+
+    pixels: int
+    least: float
+    most: float
+
+    @property
+    def ticks(self) -> list[float]:
+        powers = range(math.floor(math.log10(self.least)) - 1, math.floor(math.log10(self.most)) + 2)
+        round_ = [size * 10.0**power for power in powers for size in (1, 2, 5)]
+        return round_[bisect.bisect_left(round_, self.least) - 1 : bisect.bisect_right(round_, self.most) + 1]
+
+    def __call__(self, value: float) -> float:
+        first, *_, last = self.ticks
+        return round(self.pixels * math.log(value / first, last / first), 1)
+
+
 def _with_labels(marks: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Moves a label down until it covers no other."""
     placed: list[dict[str, Any]] = []
@@ -48,11 +68,8 @@ def _latency_plot(results: Results) -> dict[str, Any] | None:
     timed = {name: one for name, one in results.methods.items() if "answer_seconds" in one.figures}
     if not timed:
         return None
-    across, up, marks = (
-        _Axis(WIDTH, max(one.figures["answer_seconds"] for one in timed.values())),
-        _Axis(HEIGHT, 100),
-        [],
-    )
+    seconds = [one.figures["answer_seconds"] for one in timed.values()]
+    across, up, marks = _LogAxis(WIDTH, min(seconds), max(seconds)), _Axis(HEIGHT, 100), []
     for name, one in timed.items():
         estimate = one.estimates["has_answer"]
         y, low, high = (HEIGHT - up(100 * share) for share in (estimate.value, estimate.low, estimate.high))

@@ -1,4 +1,5 @@
 import html.parser
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.evaluation import stress
 from ring_jax.evaluation.comparison import Results, distinct, scored
-from ring_jax.evaluation.page import page
+from ring_jax.evaluation.page import WIDTH, page
 from ring_jax.evaluation.trials import Trial
 from ring_jax.inference.answering import Answer, Evidence
 from ring_jax.scoring.intervals import paired_difference
@@ -41,6 +42,15 @@ def test_markup_in_any_text_stays_text():
     parser.feed(page(results(ring=[MARKUP, "moss"])))
     assert not {"script", "img"} & set(tags)
     assert tags.count("svg") == 2 and MARKUP in texts
+
+
+@pytest.mark.parametrize("quickest", [0.004, 0.1, 1, 37])
+def test_latencies_in_equal_ratios_are_plotted_evenly(quickest):
+    compared = results(**dict.fromkeys(("base", "oracle", "ring"), ("salt", "moss")))
+    for power, method in enumerate(compared.methods.values()):
+        method.figures["answer_seconds"] = quickest * 10**power
+    left, middle, right = sorted(map(float, re.findall(r'<circle cx="(.*?)"', page(compared))))
+    assert 0 < left < middle < right < WIDTH and middle == pytest.approx((left + right) / 2, abs=0.1)
 
 
 @pytest.mark.parametrize("chances", [(0.1, 0.05, 0.85), (0.3, 0.3, 0.4), (0.02, 0, 0.98)])
