@@ -89,7 +89,10 @@ def answer_all(
         return []
     if search.single_pass:
         if isinstance(memory, Library):
-            return _best_of_single_passes(memory, questions, search)
+            answers = _best_of_single_passes(memory, questions, search)
+            if watch:  # Nothing is settled until every expert has answered.
+                watch(answers[0])
+            return answers
         pairs = list(zip(questions, prompts, strict=True))
         return [answer for some in chunked(pairs, memory.batch) for answer in _single_pass(memory, some, search, watch)]
 

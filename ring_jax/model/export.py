@@ -6,6 +6,7 @@ A Mixture-of-Memory Experts is a top-1 mixture whose chosen weight is normalised
 import dataclasses
 import json
 import pathlib
+import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -57,6 +58,7 @@ def write_checkpoint(model: Decoder, base_config: Mapping[str, Any], folder: pat
         name = f"model-{number:05d}.safetensors"
         typed = {key: np.ascontiguousarray(x, model.execution.dtype) for key, x in shard.items()}
         save_file(typed, folder / name, metadata={"format": "pt"})
+        shutil.copymode(folder / "config.json", folder / name)  # safetensors lets only the owner read.
         files |= dict.fromkeys(shard, name)
         total += sum(x.nbytes for x in typed.values())
     _write_json(folder / "model.safetensors.index.json", {"metadata": {"total_size": total}, "weight_map": files})

@@ -66,6 +66,8 @@ def test_each_corpus_answers_and_the_later_wins_a_contradiction(trained, grown):
 
 def test_single_passes_are_picked_among_in_the_same_way(grown):
     assert sources(grown, single_pass=True) == ["brindle", "news:wexmoor", "news:orvale"]
+    shown = []
+    assert [grown.ask(NEW, single_pass=True, watch=shown.append)] == shown
 
 
 def test_the_fitted_row_leaves_an_earlier_passage_to_its_own_expert(grown):
@@ -214,6 +216,7 @@ def test_a_mistaken_add_changes_nothing(trained, news, ring, flags, message):
 def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     transformers = pytest.importorskip("transformers")
     assert ring("export", grown.folder.root, tmp_path / "news", "--name=news")[0] == 0
+    assert len({file.stat().st_mode for file in (tmp_path / "news").iterdir()}) == 1
     assert "not empty" in ring("export", grown.folder.root, tmp_path / "news")[2]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "news")
     chat = [{"role": "user", "content": NEW}]
