@@ -21,7 +21,7 @@ NO_ROUTE = -1
 ANY_KNOWLEDGE = -2
 """The router chooses, but not the Basic Expert."""
 
-_CHUNK = 128
+_CHUNK, _FEWEST_ROWS = 128, 8
 
 
 class Routing(enum.Enum):
@@ -111,15 +111,18 @@ def _if_chosen(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nn
 
 def _in_chunks(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nnx.Param, ...]) -> Hidden:
     """The same for a CPU that is decoding. An expert that no token chose is not even read."""
-    if chosen.size <= _CHUNK:
-        return jax.lax.cond(
-            chosen.any(), lambda: jnp.where(chosen[..., None], swiglu(x, *weights), 0), lambda: jnp.zeros_like(x)
-        )
-    rows, chunk = x.reshape(-1, x.shape[-1]), math.gcd(chosen.size, _CHUNK)
-    order = jnp.argsort(~chosen.ravel()).reshape(-1, chunk)
+    rows, order = x.reshape(-1, x.shape[-1]), jnp.argsort(~chosen.ravel())
 
-    def fill(index: Array, y: Array) -> Array:
-        return y.at[order[index]].set(swiglu(rows[order[index]], *weights), unique_indices=True)
+    def fill(y: Array, some: Array) -> Array:
+        return y.at[some].set(swiglu(rows[some], *weights), unique_indices=True) if some.size else y
 
-    y = jax.lax.fori_loop(0, -(-chosen.sum() // chunk), fill, jnp.zeros_like(rows))
+    y = jnp.zeros_like(rows)
+    if len(rows) > _CHUNK:
+        chunks = order.reshape(-1, math.gcd(len(rows), _CHUNK))
+        y = jax.lax.fori_loop(0, -(-chosen.sum() // chunks.shape[1]), lambda i, y: fill(y, chunks[i]), y)
+    else:
+        # Few rows take one product, since each reads the whole matrix. Only a step, run often, is worth four sizes.
+        size = max(_FEWEST_ROWS, -(-len(rows) // 4)) if x.shape[1] == 1 else len(rows)
+        branches = [lambda y, end=end: fill(y, order[:end]) for end in range(0, len(rows) + size, size)]
+        y = jax.lax.switch(-(-chosen.sum() // size), branches, y)
     return jnp.where(chosen[..., None], y.reshape(x.shape), 0)

@@ -50,6 +50,15 @@ def test_a_route_overrides_the_router(model):
     assert generate(model, PROMPTS, 10, NEVER, routes=[[BASIC]] * 3) == as_base != generate(model, PROMPTS, 10, NEVER)
 
 
+@pytest.mark.parametrize("taking", [0, 1, 8, 9, 25, 32])
+def test_an_expert_serves_a_wide_batch_however_many_rows_take_it(model, taking):
+    prompts, chosen = [[5 + row, 6] for row in range(32)], np.random.default_rng(0).permutation(32) < taking
+    basic, knowledge = (generate(model, prompts, 4, NEVER, routing=one) for one in (Routing.BASIC, Routing.KNOWLEDGE))
+    assert np.any(np.not_equal(basic, knowledge), axis=1).mean() > 0.8
+    mixed = generate(model, prompts, 4, NEVER, routes=chosen[:, None].astype(int).tolist())
+    np.testing.assert_array_equal(mixed, np.where(chosen[:, None], knowledge, basic))
+
+
 def test_only_a_row_that_opens_with_the_given_tokens_is_held_to_the_knowledge_expert(model):
     free = generate(model, PROMPTS, 10, NEVER)
     held = generate(model, PROMPTS, 10, NEVER, hold_after=free[0][:2])
