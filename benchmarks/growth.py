@@ -1,6 +1,8 @@
 """How training grows with the corpus: the default steps, the time of one, and the peak memory of a few.
 
 python -m benchmarks.growth wiki-dev/corpus.jsonl xquad.en.json
+
+Both go without CPT's cache, which only a small corpus fits in. The minutes are for CPT's and SFT's steps alone.
 """
 
 import argparse
@@ -17,7 +19,8 @@ from ring_jax.model.base import Base
 from ring_jax.workflows import defaults, estimates, preparing
 from ring_jax.workflows.settings import Settings
 
-_BRIEFLY = ("STEPS=6", "CPT.required_gain=0", "SFT.validations=0", "Settings.scorecard_questions=0")
+_BRIEFLY = ["STEPS=6", "CPT.required_gain=0", "SFT.validations=0", "Settings.scorecard_questions=0"]
+_BRIEFLY += ["Hardware.cache_megabytes=0"]
 
 
 def _row(corpus: str, scratch: str) -> str:

@@ -1,4 +1,4 @@
-"""Seconds from starting `ring ask` to its first character and to its end, and the same once the model is loaded.
+"""Seconds from starting `ring ask` to the first recalled text and to its end, and the same once the model is loaded.
 
 python -m benchmarks.latency runs/demo "A question?"
 """
@@ -11,6 +11,8 @@ import time
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
+from ring_jax.cli.printing import answer_text
+from ring_jax.inference.answering import Answer
 from ring_jax.workflows.loading import Ring
 
 _REPEATS = 3
@@ -22,12 +24,18 @@ def _command(*words: str) -> tuple[float, float]:
         assert process.stdout and process.stdout.read(1), "It printed nothing."
         first = time.perf_counter() - began
         process.stdout.read()
+    assert process.returncode == 0
     return first, time.perf_counter() - began
 
 
 def _loaded(ring: Ring, question: str, single_pass: bool) -> tuple[float, float]:
     began, moments = time.perf_counter(), []
-    ring.ask(question, single_pass=single_pass, watch=lambda _: moments.append(time.perf_counter()))
+
+    def watch(answer: Answer) -> None:
+        if answer_text(answer, whole=False):
+            moments.append(time.perf_counter())
+
+    ring.ask(question, single_pass=single_pass, watch=watch)
     return moments[0] - began, time.perf_counter() - began
 
 

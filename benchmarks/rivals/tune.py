@@ -28,6 +28,7 @@ _E5 = (
 )
 # No floor on the steps, so that a few documents get the epochs that a whole corpus would.
 _SHORT = "Tuning.least_steps=0", "Tuning.qa_epochs=0.5"
+_SHARP = (*_E5, "Marginal.temperature=0.01")
 _STRONG = ("Parametric.learning_rate=1e-3",)
 
 RETRIEVING: dict[str, list[tuple[str, ...]]] = {
@@ -36,8 +37,8 @@ RETRIEVING: dict[str, list[tuple[str, ...]]] = {
     "rag-rerank": [(), ("Retrieval.reranked=1",)],
     "rag-hyde": [(), _E5],
     "rag-rewrite": [(), _E5],
-    "rag-sequence": [_E5, (*_E5, "Marginal.temperature=0.01")],
-    "rag-token": [_E5, (*_E5, "Marginal.temperature=0.01")],
+    "rag-sequence": [_E5, _SHARP],
+    "rag-token": [_E5, _SHARP],
 }
 TRAINING: dict[str, list[tuple[str, ...]]] = {
     "base": [()],
@@ -46,6 +47,7 @@ TRAINING: dict[str, list[tuple[str, ...]]] = {
     "dyp-rag": [("Parametric.k=1", *more) for more in ((), ("Translation.learning_rate=1e-3",))],
     "lora": [(*_SHORT, f"Tuning.lora_learning_rate={rate}") for rate in ("1e-3", "3e-3")],
     "full": [(*_SHORT, f"Tuning.full_learning_rate={rate}") for rate in ("1e-4", "4e-4")],
+    "rag-token": [_SHARP, (*_SHARP, "Marginal.steps=30")],
 }
 
 

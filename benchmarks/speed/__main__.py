@@ -21,7 +21,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--corpus", default=BUNDLED / "demo_corpus.jsonl", help="default: the demo's")
     parser.add_argument("--base", default=DEMO_BASE, help="a Llama model")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--peer-rates", nargs="+", type=float, default=[2e-3], help="the best of these counts")
+    parser.add_argument("--peer-rates", nargs="+", type=float, default=[2e-3, 4e-3], help="the best of these counts")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=pathlib.Path, default="build/speed.json")
     return parser.parse_args()
@@ -43,7 +43,7 @@ def _measure(args: argparse.Namespace, scratch: pathlib.Path) -> Iterator[tuple[
     base = Base.find(args.base)
     contest = training.Contest(base, streams_of(base, Settings(), args.corpus, None, scratch / "data"))
     compiled = False
-    if "step" in args.parts:
+    if {"step", "memorise"} & set(args.parts):  # The step shows whether the peer should memorise compiled.
         yield "cpt_step", (step := contest.step(args.repeats))
         compiled = step["timings"]["torch.compile"].seconds < step["timings"]["eager"].seconds
     if "memorise" in args.parts:

@@ -53,12 +53,14 @@ def _compare(model: Decoder, mixtral: Any, prompts: np.ndarray, repeats: int, co
     def ours() -> np.ndarray:
         return np.array(generate(model, prompts.tolist(), NEW_TOKENS, [model.arch.vocab]))
 
+    # batched_mm copies an expert for each token, so it is tried only on one row.
+    implementations = ["eager", "grouped_mm", *["batched_mm"] * (len(prompts) == 1)]
     ways = {
         f"{experts} experts, {cache} cache": functools.partial(theirs, experts, cache_implementation=cache)
-        for experts in ("eager", "grouped_mm")
+        for experts in implementations
         for cache in ("dynamic", "static")
     }
-    trials = timing.in_turns({name: functools.partial(way, 12) for name, way in ways.items()}, 1)
+    trials = timing.in_turns({name: functools.partial(way, NEW_TOKENS // 4) for name, way in ways.items()}, 1)
     best = min(trials, key=lambda name: trials[name].seconds)
     works = {"ours": ours, best: ways[best]}
     if compiled:

@@ -149,7 +149,7 @@ def _time_to_memorise(
         held: list[Batch] = []
         drawing.append(timing.seconds(lambda: held.append(jax.block_until_ready(next(stream)))))  # noqa: B023
         stepping.append(timing.seconds(lambda: trainer.step(held[0])))  # noqa: B023
-        if step % every == 0 and (step > steps / 4 or step >= give_up):
+        if step % every == 0:
             losses[step] = trainer.mean_loss(measured)
             say(f"  step {step}: loss {losses[step]:.3f}")
             if losses[step] <= MEMORISED or step >= give_up:
