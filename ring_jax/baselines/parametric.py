@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import pathlib
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -98,7 +99,7 @@ class PassageAdapters:
                 began, factors = time.perf_counter(), jax.device_get(self._trained(pairs))
                 about = {"exchanges": pairs, "seconds": share + time.perf_counter() - began}
                 tensors = {f"{name}.{part}": x for name in factors for part, x in zip("ab", factors[name], strict=True)}
-                save_file(tensors, partial := self.folder / "partial", {"about": json.dumps(about)})
+                save_file(tensors, partial := self.folder / f"partial-{os.getpid()}", {"about": json.dumps(about)})
                 partial.replace(self.file(unit))
 
     def _augmented(self, units: Sequence[Unit]) -> list[list[tuple[str, str]]]:

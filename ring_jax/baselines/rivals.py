@@ -32,6 +32,10 @@ from ring_jax.training.events import seconds_trained
 from ring_jax.training.loop import Checkpointing
 from ring_jax.training.step import Stage
 
+_DENSE = ("rag-dense", "rag-hyde", "rag-rewrite", "rag-sequence", "rag-token")
+_OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
+_OF_RERANKER = ("reranker", "candidates", "reranked")
+
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=dataclasses.asdict).encode()).hexdigest()[:16]
@@ -93,8 +97,10 @@ class Rivals:
         if name in ("full", "lora"):
             return [*inputs, self.streams.data.report["checksum"], self._tuning(name)]
         if name not in ("ring", "base"):
-            models = settings.retrieval.encoder, settings.retrieval.reranker
-            inputs += [settings.retrieval, [Base.fetch(one).checksum for one in models if pathlib.Path(one).is_dir()]]
+            unused = {"rag-rerank": (), **dict.fromkeys(_DENSE, _OF_RERANKER)}.get(name, _OF_RERANKER + _OF_ENCODER)
+            used = {key: value for key, value in vars(settings.retrieval).items() if key not in unused}
+            models = [used[key] for key in ("encoder", "reranker") if key in used and pathlib.Path(used[key]).is_dir()]
+            inputs += [self.passages.units.checksum, used, [Base.fetch(one).checksum for one in models]]
         if name in ("rag-sequence", "rag-token"):
             inputs += [settings.marginal, settings.marginal.steps and self.streams.data.report["checksum"]]
         if name in ("p-rag", "pt-rag", "dyp-rag", "dypt-rag"):

@@ -75,7 +75,7 @@ class Tuning(_Checked):
     qa_epochs: float = 2
     probes_per_unit: float = 32
     least_steps: int = 100
-    """Of each stage. RING's have such a floor too: Adam needs it, however small the corpus."""
+    """Of each stage. RING's have floors too: Adam needs it, however small the corpus."""
     full_learning_rate: float = 1e-4
     lora_learning_rate: float = 1e-3
     qa_rate: float = 0.3

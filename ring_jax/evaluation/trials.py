@@ -16,6 +16,7 @@ from ring_jax.baselines.method import Method
 from ring_jax.baselines.parametric import Adapting
 from ring_jax.baselines.readers import Reader
 from ring_jax.baselines.rivals import Rivals
+from ring_jax.console import warn
 from ring_jax.evaluation import stress
 from ring_jax.evaluation.layers import knowledge_scores
 from ring_jax.inference.answering import Answer, Evidence
@@ -81,6 +82,8 @@ class Trials:
     def __call__(self, method: Method) -> Trial:
         texts, reader = [question.question for question in self._questions], method.reader
         found = method.find(texts)
+        if method.finder and not any(found):
+            warn("No passage was found for any question. Is Retrieval.floor on the scale of this method's scores?")
         answers = reader.read(texts, found)
         figures = {"stored_bytes": method.stored_bytes, "training_seconds": method.training_seconds}
         if times := [latency(method, texts[i]) for i in spread(self._settings.timed, len(texts))]:

@@ -49,6 +49,8 @@ def compare(
     names = methods_named(methods)
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
+    if ring.folder.manifest.inputs.get("questions") and not train_questions and {"full", "lora"} & set(names):
+        warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
     with request.writing():
         return _compared(ring, rivals_of(ring, request, base), names, request)
 

@@ -34,6 +34,7 @@ from ring_jax.workflows.loading import Ring
 from ring_jax.workflows.settings import Settings, Teacher, convert
 
 _OWN_SECTIONS = {field.name.capitalize(): ("comparison", field.name) for field in dataclasses.fields(Comparison)}
+_OF_RIVALS, _OF_RUN = ("data", "teacher", "checkpointing"), ("search", "hardware", "judge")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Request:
         require(not is_remote(out), "A comparison's --out must be a local folder. Copy it to the bucket afterwards.")
         changes = read_bindings(gin_files, gin_params, SECTIONS | _OWN_SECTIONS).changes
         comparison = convert(Comparison, changes.pop("comparison", {}), "Comparison")
+        if ignored := sorted(changes.keys() - {*_OF_RIVALS, *_OF_RUN}):
+            warn(f"A comparison takes these settings from the run, and ignores their bindings: {', '.join(ignored)}.")
         gold = read_gold(questions, Settings.from_dict(changes).data.fields) if questions else []
         folder = pathlib.Path(out).expanduser().resolve()
         require(
@@ -102,12 +105,13 @@ def rivals_of(ring: Ring, request: Request, moved_base: epath.PathLike | None) -
     require(jax.process_count() == 1, "A comparison runs on one host. Start it on a single machine.")
     base, store = loading.stored_base(ring.folder, moved_base), request.out / "store"
     retrieval, corpus = request.comparison.retrieval, request.corpus
-    changes = {name: one for name, one in request.changes.items() if name in ("data", "teacher", "checkpointing")}
+    changes = {name: one for name, one in request.changes.items() if name in _OF_RIVALS}
     # A run from elsewhere must not choose where this corpus is sent, so its teacher is not inherited.
     settings = dataclasses.replace(ring.settings, teacher=Teacher()).updated(changes)
 
     def prepared(settings: Settings, questions: epath.PathLike | None) -> Prepared:
-        key = digest(request.checksums, bool(questions), settings.data, settings.teacher, ring.folder.manifest.base)
+        files = request.checksums, epath.Path(corpus).name, bool(questions)  # The name can be in a document's id.
+        key = digest(files, settings.data, settings.teacher, ring.folder.manifest.base)
         if (store / f"data-{key}" / "report.json").exists():
             return Prepared(store / f"data-{key}")
         return preparing.prepare(corpus, store / f"data-{key}", questions=questions, base=base, settings=settings)

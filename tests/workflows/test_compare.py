@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -78,6 +79,29 @@ def test_trained_rivals_are_restored_and_take_another_index(compared, rivals, tm
     assert not all(map(np.array_equal, trained, untrained))
     corpus = tiny.write_jsonl(tmp_path / "new.jsonl", [{"id": "new", "title": "New", "text": "Moths eat moss."}])
     assert own["rag-token"].with_index(rivals(corpus, None)["rag-dense"].index).ask(questions[0]).source == "new"
+
+
+def test_a_kept_result_depends_on_the_passages_and_on_the_settings_that_it_uses(rivals):
+    def changed(first, second):
+        one, other = rivals(more=first), rivals(more=second)
+        return {name for name in METHODS if one.inputs_of(name) != other.inputs_of(name)}
+
+    assert changed([], ["Retrieval.reranked = 1"]) == {"rag-rerank"}
+    dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25"}
+    assert changed([], ["Retrieval.query_prefix = 'q: '"]) == dense
+    own = rivals()
+    recut = dataclasses.replace(own, passages=rivals(more=["DataSettings.sentences_per_unit = 1"]).passages)
+    assert recut.passages.units.checksum != own.passages.units.checksum
+    assert recut.inputs_of("rag-bm25") != own.inputs_of("rag-bm25")
+
+
+def test_an_unfair_or_pointless_setting_gets_a_warning(ring, trained, inputs, settings, tmp_path):
+    words = ["compare", trained.folder.root, "--corpus", inputs["corpus"], "--questions", inputs["questions"]]
+    bindings = [*settings, *BRIEFLY, "Settings.seed = 7", "Retrieval.floor = 1e9", "Tuning.qa_epochs = 0"]
+    words += ["--out", tmp_path, "--methods", "rag-bm25,lora", *(f"--gin.{one.replace(' ', '')}" for one in bindings)]
+    err = " ".join(ring(*words)[2].split())
+    for message in ("ignores their bindings: seed", "as --train-questions", "No passage was found"):
+        assert message in err
 
 
 def test_an_adapter_and_the_translator_lower_their_losses(rivals):
