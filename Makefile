@@ -7,6 +7,9 @@ BIN := .venv/bin
 compiler = "jax[tpu]==$$($(1)/python -c 'import jax; print(jax.__version__)')"
 NO_COMPILER := echo "WARNING: libtpu could not be installed, so the tests that compile for a TPU will be SKIPPED."
 
+# The test installs skip pip's compiling, so each process that a test starts would compile JAX again without this.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-newest lint bench
 
 demo: .venv/installed
