@@ -27,7 +27,7 @@ def _row(corpus: str, scratch: str) -> str:
     base = Base.find(DEMO_BASE)
     streams = estimates.streams_of(base, Settings(), corpus, None, f"{scratch}/data")
     size = defaults.CorpusSize.of(streams)
-    full = defaults.with_shapes(Settings(), base.architecture, size, 1)
+    full = defaults.with_shapes(Settings(), base.architecture, size, 1, "xla")
     full = defaults.with_steps(full, streams, preparing.read_general(None))
     words = ["train", f"--corpus={corpus}", f"--base={DEMO_BASE}", f"--out={scratch}/run", "--stages=cpt,sft"]
     process = subprocess.Popen(

@@ -56,7 +56,7 @@ class Contest:
     def __init__(self, base: Base, streams: Streams) -> None:
         self._base, self._streams = base, streams
         self._placement = start(Settings(), base.architecture)
-        settings = defaults.with_shapes(Settings(), base.architecture, defaults.CorpusSize.of(streams), 1)
+        settings = defaults.with_shapes(Settings(), base.architecture, defaults.CorpusSize.of(streams), 1, "xla")
         self._settings = defaults.with_steps(settings, streams, [])
         self._layers = self._settings.experts.layers(base.architecture)
 

@@ -59,7 +59,7 @@ def bench(base: epath.PathLike, settings: Settings, profile: epath.PathLike | No
     peak = matmul_flops(execution.dtype) * execution.mesh.size
     # A corpus of the size that fills each device's microbatch.
     size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
-    settings, stages = defaults.with_shapes(settings, arch, size, shards), {}
+    settings, stages = defaults.with_shapes(settings, arch, size, shards, execution.attention), {}
     for stage in (settings.cpt, settings.sft, settings.rl):
         assert stage.rows and stage.length
         name = type(stage).__name__.lower()

@@ -58,12 +58,15 @@ def _with_rates(stage: S, rate: float, router_speed: float) -> S:
     return _filled(stage, learning_rate=rate, router_learning_rate=router_speed * rate)
 
 
-def with_shapes(settings: Settings, arch: Architecture, size: CorpusSize, shards: int) -> Settings:
+def with_shapes(
+    settings: Settings, arch: Architecture, size: CorpusSize, shards: int, attention: str = "pallas"
+) -> Settings:
     """Batch shapes, learning rates and routers' labels. `shards` is how many devices a batch is split over."""
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
     step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
-    length = round_up(max(longest, min(step_tokens, 2048)), 512)
+    # Long rows pack better. But XLA's attention computes a row's whole square, where the kernel skips what is masked.
+    length = round_up(longest if attention == "xla" else max(longest, min(step_tokens, 2048)), 512)
     rate = min(0.6 / arch.embed, 3e-3)  # Adam's best rate falls with the width of the model.
 
     def shaped(stage: S) -> S:

@@ -180,7 +180,9 @@ def _record(
         manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
     else:
         size, shards = defaults.CorpusSize.of(streams), batch_shards(placement.execution.mesh)
-        settings = defaults.with_shapes(experiment.settings, base.architecture, size, shards)
+        settings = defaults.with_shapes(
+            experiment.settings, base.architecture, size, shards, placement.execution.attention
+        )
         filled = defaults.with_steps(settings, streams, general).to_dict()
         if parent:
             require(

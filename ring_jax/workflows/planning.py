@@ -47,13 +47,13 @@ def plan(
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ring-plan-"))
             streams = estimates.streams_of(found, settings, corpus, questions, data or scratch)
             size = defaults.CorpusSize.of(streams)
-            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh))
+            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
             settings = defaults.with_steps(settings, streams, preparing.read_general(None))
             estimate = estimates.storage(arch, settings, streams.data, target)
         else:  # The largest batch and the longest unit that the settings allow.
             longest = (settings.data.max_unit_length or MAX_UNIT_TOKENS) + TAG_TOKENS // 2
             size = defaults.CorpusSize(2**40, longest, _TYPICAL_OPENING)
-            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh))
+            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
 
     model, stages = abstract_decoder(arch, settings.experts, placement.execution), {}
 

@@ -104,6 +104,16 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
         defaults.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, defaults.CorpusSize(4000, 250, 20), 1)
 
 
+@pytest.mark.parametrize(
+    ("attention", "longest_block", "shape"),
+    [("pallas", 250, (2, 2048)), ("xla", 250, (8, 512)), ("xla", 600, (4, 1024))],
+)
+def test_rows_grow_with_the_corpus_only_under_the_kernel(base, attention, longest_block, shape):
+    size = defaults.CorpusSize(64 * 4096, longest_block, 20)
+    filled = defaults.with_shapes(Settings(), base.architecture, size, 1, attention)
+    assert (filled.cpt.rows, filled.cpt.length) == (filled.sft.rows, filled.sft.length) == shape
+
+
 @pytest.mark.parametrize(("width", "expected"), [(64, (False, 0, 0)), (576, (True, 8, 4))])
 def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
