@@ -29,6 +29,7 @@ _E5 = (
 # No floor on the steps, so that a few documents get the epochs that a whole corpus would.
 _SHORT = "Tuning.least_steps=0", "Tuning.qa_epochs=0.5"
 _SHARP = (*_E5, "Marginal.temperature=0.01")
+_SHARPER = (*_E5, "Marginal.temperature=0.002")
 _STRONG = ("Parametric.learning_rate=1e-3",)
 
 RETRIEVING: dict[str, list[tuple[str, ...]]] = {
@@ -37,8 +38,8 @@ RETRIEVING: dict[str, list[tuple[str, ...]]] = {
     "rag-rerank": [(), ("Retrieval.reranked=1",)],
     "rag-hyde": [(), _E5],
     "rag-rewrite": [(), _E5],
-    "rag-sequence": [_E5, _SHARP],
-    "rag-token": [_E5, _SHARP],
+    "rag-sequence": [_E5, _SHARP, _SHARPER],
+    "rag-token": [_E5, _SHARP, _SHARPER],
 }
 TRAINING: dict[str, list[tuple[str, ...]]] = {
     "base": [()],

@@ -49,7 +49,7 @@ class Marginalising:
         return [reader.chat.decode(outputs[row]).strip() for row in firsts]
 
     def _by_sequence(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool) -> list[str]:
-        """Of a question's outputs y, the one with the highest Σ p(z|x) p(y|x,z). The copy bonus has no part in that."""
+        """Of a question's outputs y, the one with the highest Σ p(z|x) p(y|x,z). The copy bonus is part of p(y|x,z)."""
         reader, (requests, owners, log_priors) = self.prompted, self._rows(questions, found)
         outputs = [*map(tuple, reader.outputs(requests, afresh=afresh))]
         totals: list[dict[tuple[int, ...], float]] = [{} for _ in questions]
@@ -65,7 +65,9 @@ class Marginalising:
         }
         by_length = sorted(trees, key=lambda row: len(trees[row][0]) + sum(map(len, trees[row][1])))
         for rows in chunked(by_length, max(1, reader.batch // 4)):
-            for row, scores in zip(rows, branch_log_likelihoods(reader.model, [trees[i] for i in rows]), strict=True):
+            bonuses = [requests[i].bonuses(reader.chat) for i in rows]
+            scored = branch_log_likelihoods(reader.model, [trees[i] for i in rows], bonuses)
+            for row, scores in zip(rows, scored, strict=True):
                 own = totals[owners[row]]
                 for output, score in zip(trees[row][1], scores, strict=True):
                     own[output] = np.logaddexp(own[output], log_priors[row] + score)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -38,17 +38,31 @@ def log_likelihoods(
 
 
 @jax.jit
-def _branch_log_probs(model: Decoder, tokens: Array, targets: Array, positions: Array, branches: Array) -> Array:
-    """Branch 0 is the trunk, and padding is -1."""
-    seen = (branches[:, None] == 0) | (branches[:, None] == branches[..., None])
-    cache = Cache.empty(model.arch, model.execution, *tokens.shape).replace(mask=jnp.tril(seen))
-    return model.log_probs(model(tokens, positions, cache, Routing.BASIC)[0], targets, branches > 0)
+def _branch_log_probs(
+    model: Decoder, tokens: Array, targets: Array, positions: Array, branches: Array, favoured: Array, bonus: Array
+) -> Array:
+    """Branch 0 is the trunk, and padding is -1. Each row's `favoured` tokens gain their `bonus`, as in the sampler."""
+    seen = jnp.tril((branches[:, None] == 0) | (branches[:, None] == branches[..., None]))
+    cache = Cache.empty(model.arch, model.execution, *tokens.shape).replace(mask=seen)
+    hidden = model(tokens, positions, cache, Routing.BASIC)[0]
+    plain = model.log_probs(hidden, targets, branches > 0)
+    # A bonus changes the softmax's denominator by the favoured tokens alone, so no other logit is needed again.
+    lead = model.logits_of(hidden, favoured[:, None]) - model.logits_of(hidden, targets[..., None])
+    is_target = (targets[..., None] == favoured[:, None]) & (branches > 0)[..., None]
+    left = jnp.where(jnp.tril(seen, -1) @ is_target, 0, bonus[:, None])
+    added = jax.nn.logsumexp(plain[..., None] + lead + left, axis=-1, b=-jnp.expm1(-left))  # log Σ p (e^bonus - 1)
+    return plain + jnp.sum(left * is_target, axis=-1) - jax.nn.softplus(added)
 
 
 def branch_log_likelihoods(
-    model: Decoder, trees: Sequence[tuple[Sequence[int], Sequence[Sequence[int]]]]
+    model: Decoder,
+    trees: Sequence[tuple[Sequence[int], Sequence[Sequence[int]]]],
+    bonuses: Sequence[Mapping[int, float]] = (),
 ) -> list[list[float]]:
-    """The base model's log-probability of each continuation of each prompt. A prompt is run once for them all."""
+    """The base model's log-probability of each continuation of each prompt. A prompt is run once for them all.
+
+    `bonuses` are the sampler's, for each prompt.
+    """
     rows = []
     for (*trunk, fork), rests in trees:
         row = [(token, 0, position, 0) for position, token in enumerate(trunk)]
@@ -59,7 +73,12 @@ def branch_log_likelihoods(
     table = np.tile(np.array([0, 0, 0, -1], np.int32), (padded_rows(len(rows), mesh), bucket(max(map(len, rows))), 1))
     for padded, row in zip(table, rows, strict=False):
         padded[: len(row)] = row
-    log_probs = to_numpy(_branch_log_probs(model, *(put_rows(column, mesh) for column in np.moveaxis(table, -1, 0))))
+    favoured = np.zeros((len(table), bucket(max(map(len, bonuses), default=0))), np.int32)
+    gains = np.zeros(favoured.shape, np.float32)
+    for i, bonus in enumerate(bonuses):
+        favoured[i, : len(bonus)], gains[i, : len(bonus)] = [*bonus], [*bonus.values()]
+    arrays = (put_rows(array, mesh) for array in (*np.moveaxis(table, -1, 0), favoured, gains))
+    log_probs = to_numpy(_branch_log_probs(model, *arrays))
     return [
         [float(values[branches == 1 + i].sum()) for i in range(len(rests))]
         for (_, rests), values, branches in zip(trees, log_probs, table[..., -1], strict=False)

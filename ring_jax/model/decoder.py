@@ -127,6 +127,10 @@ class Decoder(nnx.Module):
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
         return head.logits(hidden, self._head, self.execution.mesh)
 
+    def logits_of(self, hidden: Hidden, tokens: Int[Array, "batch #length few"]) -> Float[Array, "batch length few"]:
+        rows = self._head[tokens].astype(hidden.dtype)
+        return jnp.einsum("ble,blfe->blf", hidden, rows, preferred_element_type=jnp.float32)
+
     def log_probs(
         self, hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"], temperature: float = 1.0
     ) -> Float[Array, "batch length"]:

@@ -25,13 +25,17 @@ QUESTIONS = ["What do moths eat?", "Who wears hats?", "When?"]
 FOUND = [[Hit(UNITS[0], 0.50), Hit(UNITS[1], 0.49), Hit(UNITS[2], 0.47)], [Hit(UNITS[3], 0.2), Hit(UNITS[0], 0.21)], []]
 
 
-def log_probs(peer, prompt, response):
+def log_probs(peer, prompt, response, bonus=()):
     """Of every token of the vocabulary, after the prompt and after each token of the response."""
-    return peer(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 :].log_softmax(-1).numpy()
+    logits = peer(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 :]
+    for step, row in enumerate(logits):
+        for token in set(bonus) - set(response[:step]):
+            row[token] += bonus[token]
+    return logits.log_softmax(-1).numpy()
 
 
-def of_tokens(peer, prompt, response):
-    return log_probs(peer, prompt, response)[np.arange(len(response)), response]
+def of_tokens(peer, prompt, response, bonus=()):
+    return log_probs(peer, prompt, response, bonus)[np.arange(len(response)), response]
 
 
 def greedy(peer, chat, prompts, priors):
@@ -73,6 +77,14 @@ def test_continuations_that_share_a_prompt_score_as_they_do_apart(reader, peer):
     trees = [([5, 6, 7], [[8, 9, 10], [11], [8, 12]]), ([13], [[14, 15]])]
     for (prompt, rests), found in zip(trees, branch_log_likelihoods(reader.model, trees), strict=True):
         np.testing.assert_allclose(found, [of_tokens(peer, prompt, rest).sum() for rest in rests], rtol=1e-4)
+
+
+def test_continuations_are_scored_with_a_bonus_that_each_spends_apart(reader, peer):
+    trees = [([5, 6, 7], [[8, 9, 8, 0], [7], [12, 8, 5]]), ([13], [[14, 0, 15]]), ([5, 6], [[8]])]
+    bonuses = [{8: 5.0, 5: 3.0, 7: 2.0}, {0: 6.0, 20: 4.0}, {}]
+    scored = branch_log_likelihoods(reader.model, trees, bonuses)
+    for (prompt, rests), bonus, found in zip(trees, bonuses, scored, strict=True):
+        np.testing.assert_allclose(found, [of_tokens(peer, prompt, rest, bonus).sum() for rest in rests], rtol=1e-4)
 
 
 def test_a_passage_is_read_once_for_all_methods_unless_the_question_is_watched(reader, monkeypatch):
