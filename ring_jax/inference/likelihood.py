@@ -49,7 +49,8 @@ def _branch_log_probs(
     # A bonus changes the softmax's denominator by the favoured tokens alone, so no other logit is needed again.
     lead = model.logits_of(hidden, favoured[:, None]) - model.logits_of(hidden, targets[..., None])
     is_target = (targets[..., None] == favoured[:, None]) & (branches > 0)[..., None]
-    left = jnp.where(jnp.tril(seen, -1) @ is_target, 0, bonus[:, None])
+    uses = jnp.tril(seen, -1).astype(jnp.float32) @ is_target
+    left = jnp.where(uses > 0, 0, bonus[:, None])
     added = jax.nn.logsumexp(plain[..., None] + lead + left, axis=-1, b=-jnp.expm1(-left))  # log Σ p (e^bonus - 1)
     return plain + jnp.sum(left * is_target, axis=-1) - jax.nn.softplus(added)
 

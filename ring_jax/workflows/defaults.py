@@ -65,11 +65,12 @@ def with_shapes(
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
     step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
-    # Long rows pack better. But XLA's attention computes a row's whole square, where the kernel skips what is masked.
-    length = round_up(longest if attention == "xla" else max(longest, min(step_tokens, 2048)), 512)
     rate = min(0.6 / arch.embed, 3e-3)  # Adam's best rate falls with the width of the model.
 
     def shaped(stage: S) -> S:
+        # Long rows pack better, but XLA's attention computes a row's whole square, so it gets more and shorter ones.
+        short = attention == "xla" and stage.rows is None
+        length = round_up(longest if short else max(longest, min(step_tokens, 2048)), 512)
         rows = round_up(max(1, step_tokens // (stage.length or length)), shards)
         return _with_rates(_filled(stage, length=length, rows=rows), rate, _ROUTER_SPEED)
 

@@ -16,7 +16,7 @@ from ring_jax.baselines.settings import Marginal, Retrieval
 from ring_jax.corpus.records import Unit
 from ring_jax.inference import reading
 from ring_jax.inference.likelihood import branch_log_likelihoods
-from ring_jax.inference.reading import reading_prompt
+from ring_jax.inference.reading import Request, reading_prompt
 from ring_jax.model.experts import Routing
 from tests import tiny
 
@@ -38,32 +38,49 @@ def of_tokens(peer, prompt, response, bonus=()):
     return log_probs(peer, prompt, response, bonus)[np.arange(len(response)), response]
 
 
-def greedy(peer, chat, prompts, priors):
+def greedy(peer, chat, requests, priors):
     response = []
     while len(response) < 6 and not set(response) & set(chat.stop_ids):
-        response.append(int((priors @ [np.exp(log_probs(peer, one, response)[-1]) for one in prompts]).argmax()))
+        each = [log_probs(peer, chat.prompt(one.text), response, one.bonuses(chat))[-1] for one in requests]
+        response.append(int((priors @ np.exp(each)).argmax()))
     return response
 
 
+@pytest.mark.parametrize("bonus", [0, 3])
 @pytest.mark.parametrize("mode", ["token", "thorough", "fast"])
-def test_decoding_matches_brute_force(reader, chat, peer, mode):
+def test_decoding_matches_brute_force(reader, chat, peer, mode, bonus):
     expected = []
     for question, hits in zip(QUESTIONS, FOUND, strict=True):
-        prompts = [chat.prompt(reading_prompt(question, hit.unit)) for hit in hits] or [chat.prompt(question)]
+        requests = [Request(question, hit.unit, bonus) for hit in hits] or [Request(question)]
         priors = torch.tensor([hit.score / 0.05 for hit in hits] or [0.0]).softmax(0).numpy()
-        own = [greedy(peer, chat, [prompt], np.ones(1)) for prompt in prompts]
+        own = [greedy(peer, chat, [request], np.ones(1)) for request in requests]
         totals = [
             sum(
-                prior * np.exp(float(of_tokens(peer, prompt, candidate).sum()))
-                for prompt, prior, written in zip(prompts, priors, own, strict=True)
+                prior * np.exp(float(of_tokens(peer, chat.prompt(one.text), candidate, one.bonuses(chat)).sum()))
+                for one, prior, written in zip(requests, priors, own, strict=True)
                 if mode == "thorough" or written == candidate
             )
             for candidate in own
         ]
-        expected.append(greedy(peer, chat, prompts, priors) if mode == "token" else own[np.argmax(totals)])
-    wide = dataclasses.replace(reader, batch=16)
+        expected.append(greedy(peer, chat, requests, priors) if mode == "token" else own[np.argmax(totals)])
+    wide = dataclasses.replace(reader, batch=16, copy_bonus=bonus)
     answers = Marginalising(wide, Marginal(thorough=mode == "thorough"), mode == "token").read(QUESTIONS, FOUND)
     assert [answer.answer for answer in answers] == [chat.decode(tokens).strip() for tokens in expected]
+
+
+def test_the_pick_tips_where_the_prior_makes_up_for_the_likelihoods_with_their_bonus(reader, chat, peer):
+    requests = [Request(QUESTIONS[0], unit, 3) for unit in UNITS[:2]]
+    own = [greedy(peer, chat, [one], np.ones(1)) for one in requests]
+    first, second = (
+        of_tokens(peer, chat.prompt(one.text), tokens, one.bonuses(chat)).sum()
+        for one, tokens in zip(requests, own, strict=True)
+    )
+    found = [[Hit(UNITS[0], second - first + lead), Hit(UNITS[1], 0)] for lead in (0.01, -0.01)]
+    by_sequence = Marginalising(
+        dataclasses.replace(reader, copy_bonus=3), Marginal(temperature=1, thorough=False), False
+    )
+    answers = [answer.answer for answer in by_sequence.read(QUESTIONS[:1] * 2, found)]
+    assert answers == [chat.decode(tokens).strip() for tokens in own] and answers[0] != answers[1]
 
 
 @pytest.mark.parametrize("by_token", [True, False])

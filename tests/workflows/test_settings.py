@@ -114,6 +114,12 @@ def test_rows_grow_with_the_corpus_only_under_the_kernel(base, attention, longes
     assert (filled.cpt.rows, filled.cpt.length) == (filled.sft.rows, filled.sft.length) == shape
 
 
+def test_a_bound_number_of_rows_gives_the_same_batch_on_any_hardware(base):
+    smoke, size = configure(["runs/smoke.gin"]), defaults.CorpusSize(64 * 4096, 250, 20)
+    on_cpu, on_tpu = (defaults.with_shapes(smoke, base.architecture, size, 1, one) for one in ("xla", "pallas"))
+    assert on_cpu == on_tpu
+
+
 @pytest.mark.parametrize(("width", "expected"), [(64, (False, 0, 0)), (576, (True, 8, 4))])
 def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
