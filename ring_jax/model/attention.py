@@ -96,8 +96,9 @@ class Cache(struct.PyTreeNode):
 
         def write_unfused(keys: Array, values: Array) -> tuple[Array, Array]:
             # XLA on CPU would fuse the write into the read too, and so copy the whole cache in every layer.
-            # It drops an optimization_barrier before it fuses, but it does not look inside a conditional.
-            return jax.lax.cond(self.slot >= 0, write, lambda *old: old, keys, values)
+            # It drops an optimization_barrier before it fuses, but it does not look inside a conditional
+            # whose outcome it cannot foresee. `slot` is a constant in a prefill, and `layer` in a scan of one.
+            return jax.lax.cond(layer + self.slot >= 0, write, lambda *old: old, keys, values)
 
         keys, values = jax.lax.platform_dependent(self.keys, self.values, cpu=write_unfused, default=write)
 
