@@ -142,7 +142,7 @@ class Decoder(nnx.Module):
         return (self.embedding if self.head is None else self.head)[...]
 
     def for_decoding(self) -> Self:
-        """The same model, in the form that is quickest for a few tokens at a time. It copies no weight."""
+        """The same model, in the form that is quickest for a few tokens at a time."""
         if not is_one_cpu(self.execution.mesh):
             return self
         model = jax.tree.map(lambda leaf: leaf, self)

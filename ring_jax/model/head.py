@@ -1,7 +1,6 @@
 """Log-probabilities of targets, without ever holding the logits of a whole batch."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.layers import Hidden
-from ring_jax.model.unstacked import is_one_cpu
+from ring_jax.model.unstacked import is_one_cpu, times_transposed
 from ring_jax.sharding import constrain
 
 Head = Float[Array, "vocab embed"]
@@ -21,14 +20,10 @@ _CHUNK = 128
 
 
 def logits(hidden: Hidden, head: Head, mesh: Mesh) -> Float[Array, "batch length vocab"]:
-    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
-    if is_one_cpu(mesh) and math.prod(hidden.shape[:2]) < _CHUNK:
-        # A CPU repacks its right operand, which should not be the head. XLA would move a plain transpose back inside.
-        scores = jnp.moveaxis(
-            jax.lax.optimization_barrier(product("ve,ble->vbl", head.astype(hidden.dtype), hidden)), 0, -1
-        )
+    if is_one_cpu(mesh):
+        scores = times_transposed(hidden, head.astype(hidden.dtype), preferred_element_type=jnp.float32)
     else:
-        scores = product("ble,ve->blv", hidden, head.astype(hidden.dtype))
+        scores = jnp.einsum("ble,ve->blv", hidden, head.astype(hidden.dtype), preferred_element_type=jnp.float32)
     return constrain(scores, mesh, "batch", None, "vocab")
 
 

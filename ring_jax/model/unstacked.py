@@ -3,9 +3,14 @@
 `lax.scan` slices a layer out of each stacked matrix. On a TPU the slice fuses into the product. XLA on CPU copies it,
 which takes longer than multiplying a few rows by it. Unrolling the layers would cure that, and multiply the compile
 time. So each layer gets a view of its own, and a `lax.switch` that holds nothing but the product picks one.
+
+XLA on CPU also repacks the right operand of every product. So a small model's views are of a transposed copy, which
+can be the left operand. That is two to three times as quick for a few rows.
 """
 
+import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,30 +23,45 @@ from jaxtyping import Array, Float, Int
 
 T = TypeVar("T")
 
+_MOST_BYTES_COPIED = 3 * 10**9
+_FEW_ROWS = 64
+
 
 class PerLayer(struct.PyTreeNode):
     """Stands in for a stacked matrix. Inside `scan_layers` it is the matrix of `layer`."""
 
-    matrices: tuple[Float[Array, "inputs outputs"], ...]
+    matrices: tuple[Float[Array, "_ _"], ...]
+    transposed: bool = struct.field(pytree_node=False, default=False)
     layer: Int[Array, ""] | None = None
 
     def __getitem__(self, index: Any) -> Array:
         assert self.layer is not None
-        return jax.lax.select_n(self.layer, *self.matrices)[index]
+        matrix = jax.lax.select_n(self.layer, *self.matrices)
+        return (matrix.T if self.transposed else matrix)[index]
 
 
-def _product(rows: Float[Array, "rows inputs"], matrix: Float[Array, "inputs outputs"]) -> Float[Array, "rows outputs"]:
+def times_transposed(x: Float[Array, "*rows inputs"], matrix: Float[Array, "outputs inputs"], **options: Any) -> Array:
+    """`x @ matrix.T` on a CPU, which repacks whichever of the two is cheaper."""
+    if math.prod(x.shape[:-1]) > _FEW_ROWS:
+        return jnp.einsum("...i,oi->...o", x, matrix, **options)
+    # Without the barrier, XLA would move the transpose back inside the product.
+    return jnp.moveaxis(jax.lax.optimization_barrier(jnp.einsum("oi,...i->o...", matrix, x, **options)), 0, -1)
+
+
+def _product(rows: Float[Array, "rows inputs"], matrix: Array, transposed: bool) -> Float[Array, "rows outputs"]:
     """XLA multiplies a single row on one core. As a batch of partial products it goes to a threaded library."""
     if len(rows) > 1:
-        return rows @ matrix
-    parts = math.gcd(len(matrix), 16)
-    return jnp.einsum("rpi,pio->pro", rows.reshape(1, parts, -1), matrix.reshape(parts, -1, matrix.shape[1])).sum(0)
+        return times_transposed(rows, matrix) if transposed else rows @ matrix
+    parts = matrix.reshape(math.gcd(len(matrix), 16), -1, matrix.shape[1])
+    if transposed:
+        return jnp.einsum("poi,pi->po", parts, jnp.repeat(rows, len(parts), axis=0)).reshape(1, -1)
+    return jnp.einsum("rpi,pio->pro", rows.reshape(1, len(parts), -1), parts).sum(0)
 
 
 @jax.jit  # Matrices of one shape are then traced once.
 def times(x: Float[Array, "*tokens inputs"], weight: PerLayer) -> Float[Array, "*tokens outputs"]:
-    rows = x.reshape(-1, x.shape[-1])
-    branches = [lambda rows, matrix=matrix: _product(rows, matrix.astype(rows.dtype)) for matrix in weight.matrices]
+    rows, product = x.reshape(-1, x.shape[-1]), functools.partial(_product, transposed=weight.transposed)
+    branches = [lambda rows, matrix=matrix: product(rows, matrix.astype(rows.dtype)) for matrix in weight.matrices]
     return jax.lax.switch(weight.layer, branches, rows).reshape(*x.shape[:-1], -1)
 
 
@@ -49,15 +69,35 @@ def is_one_cpu(mesh: Mesh) -> bool:
     return mesh.size == 1 and mesh.devices.flat[0].platform == "cpu"
 
 
+def _views(stack: Array) -> tuple[Array, ...]:
+    views = tuple(np.asarray(stack).reshape(-1, *stack.shape[-2:]))
+    return jax.device_put(views, *stack.devices(), may_alias=True)
+
+
+_copies: dict[int, PerLayer] = {}
+
+
+def _transposed_copy(stack: Array) -> PerLayer:
+    """An array never changes, so its copy is made once, and kept while the array is, or until `drop_copies`."""
+    if id(stack) not in _copies:
+        _copies[id(stack)] = PerLayer(_views(stack.mT), transposed=True)
+        weakref.finalize(stack, _copies.pop, id(stack), None)
+    return _copies[id(stack)]
+
+
+def drop_copies() -> None:
+    _copies.clear()
+
+
 def unstacked(layers: T) -> T:
-    """Layers on one CPU, with `PerLayer` in place of their matrices. The two share their memory."""
+    """Layers on one CPU, with `PerLayer` in place of their matrices. If they are large, the two share their memory."""
+    copy = sum(leaf.nbytes for leaf in jax.tree.leaves(layers)) <= _MOST_BYTES_COPIED
 
     def split(path: jax.tree_util.KeyPath, stack: Array) -> Array | PerLayer:
         small = any(name in jax.tree_util.keystr(path) for name in ("router", "factor"))
         if small or stack.ndim < 3 or np.prod(stack.shape[1:-2]) > 1:
             return stack
-        views = tuple(np.asarray(stack).reshape(-1, *stack.shape[-2:]))
-        return PerLayer(jax.device_put(views, *stack.devices(), may_alias=True))
+        return _transposed_copy(stack) if copy else PerLayer(_views(stack))
 
     return jax.tree.map_with_path(split, layers)
 

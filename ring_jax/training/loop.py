@@ -15,6 +15,7 @@ from ring_jax import hosts
 from ring_jax.console import say, warn
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.unstacked import drop_copies
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
 from ring_jax.training.monitor import Monitor
@@ -76,6 +77,7 @@ class _Trainer:
         )
 
     def update(self, batch: Any, monitor: Monitor) -> None:
+        drop_copies()  # What a CPU made for decoding would add to the step's peak.
         params, frozen = nnx.state(self.model, self.stage.objective.trainable, ...)
         params, self.optimizer, metrics = self._update(params, self.optimizer, frozen, batch)
         nnx.update(self.model, params)
