@@ -13,6 +13,17 @@ from ring_jax.inference.likelihood import branch_log_likelihoods
 from ring_jax.inference.prefill import chunked
 from ring_jax.inference.reading import Request, ShowTexts, write
 
+# The likeliest token has at least 1 / vocabulary, and a passage with a lower log prior is lost in that sum's rounding.
+_NEGLIGIBLE = -30.0
+
+Totals = dict[tuple[int, ...], float]
+
+
+def _is_settled(totals: Totals, log_priors_left: np.ndarray) -> bool:
+    """A passage can add no more than its prior to an output's total, so a greater lead than theirs is safe."""
+    best, *others = sorted(totals.values(), reverse=True)
+    return not others or best > np.logaddexp.reduce([others[0], *log_priors_left])
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Marginalising:
@@ -23,11 +34,24 @@ class Marginalising:
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         if not self.by_token:
             return [*map(answered, questions, self._by_sequence(questions, found, afresh=bool(watch)), found)]
-        size = max(1, self.prompted.batch // max(1, *map(len, found)))
-        return in_batches(self._by_token, questions, found, size, watch)
+        weighty, texts = [*map(self._weighty, found)], dict[int, str]()
+        if lone := [i for i, hits in enumerate(weighty) if len(hits) <= 1]:  # For these it is plain RAG.
+            answers = self.prompted.read([questions[i] for i in lone], [weighty[i] for i in lone], watch)
+            texts.update(zip(lone, (answer.answer for answer in answers), strict=True))
+        if mixed := [i for i in range(len(questions)) if i not in texts]:
+            size = max(1, self.prompted.batch // max(map(len, weighty)))
+            answers = in_batches(
+                self._by_token, [questions[i] for i in mixed], [weighty[i] for i in mixed], size, watch
+            )
+            texts.update(zip(mixed, (answer.answer for answer in answers), strict=True))
+        return [answered(questions[i], texts[i], found[i]) for i in range(len(questions))]
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         return self.prompted.trace(answer, sorted(hits, key=lambda hit: -hit.score)[:1])
+
+    def _weighty(self, hits: Hits) -> Hits:
+        floor = max((hit.score for hit in hits), default=0) + _NEGLIGIBLE * self.settings.temperature
+        return [hit for hit in hits if hit.score >= floor]
 
     def _rows(self, questions: Sequence[str], found: Sequence[Hits]) -> tuple[list[Request], list[int], np.ndarray]:
         """A request for each passage of a question, or one with none. Also whose each is, and its log p(z|x)."""
@@ -52,23 +76,34 @@ class Marginalising:
         """Of a question's outputs y, the one with the highest Σ p(z|x) p(y|x,z). The copy bonus is part of p(y|x,z)."""
         reader, (requests, owners, log_priors) = self.prompted, self._rows(questions, found)
         outputs = [*map(tuple, reader.outputs(requests, afresh=afresh))]
-        totals: list[dict[tuple[int, ...], float]] = [{} for _ in questions]
+        totals: list[Totals] = [{} for _ in questions]
         for owner, output in zip(owners, outputs, strict=True):
             totals[owner][output] = -np.inf
-        trees = {
-            row: (
-                reader.chat.prompt(requests[row].text),
-                [*totals[owner]] if self.settings.thorough else [outputs[row]],
-            )
-            for row, owner in enumerate(owners)
-            if len(totals[owner]) > 1
-        }
-        by_length = sorted(trees, key=lambda row: len(trees[row][0]) + sum(map(len, trees[row][1])))
-        for rows in chunked(by_length, max(1, reader.batch // 4)):
-            bonuses = [requests[i].bonuses(reader.chat) for i in rows]
-            scored = branch_log_likelihoods(reader.model, [trees[i] for i in rows], bonuses)
-            for row, scores in zip(rows, scored, strict=True):
+        unscored: list[list[int]] = [[] for _ in questions]
+        for row in np.argsort(log_priors).tolist():
+            unscored[owners[row]].append(row)
+        while rows := [
+            left.pop()
+            for own, left in zip(totals, unscored, strict=True)
+            if left and not _is_settled(own, log_priors[left])
+        ]:
+            candidates = [[*totals[owners[row]]] if self.settings.thorough else [outputs[row]] for row in rows]
+            scored = self._log_likelihoods([requests[row] for row in rows], candidates)
+            for row, some, scores in zip(rows, candidates, scored, strict=True):
                 own = totals[owners[row]]
-                for output, score in zip(trees[row][1], scores, strict=True):
+                for output, score in zip(some, scores, strict=True):
                     own[output] = np.logaddexp(own[output], log_priors[row] + score)
         return [reader.chat.decode(max(own, key=own.__getitem__)).strip() for own in totals]
+
+    def _log_likelihoods(
+        self, requests: Sequence[Request], candidates: Sequence[Sequence[tuple[int, ...]]]
+    ) -> list[list[float]]:
+        """Of each request's candidates. Those of like length share a batch."""
+        reader, scored = self.prompted, dict[int, list[float]]()
+        trees = [(reader.chat.prompt(one.text), some) for one, some in zip(requests, candidates, strict=True)]
+        by_length = sorted(range(len(trees)), key=lambda i: len(trees[i][0]) + sum(map(len, trees[i][1])))
+        for some in chunked(by_length, max(1, reader.batch // 4)):
+            bonuses = [requests[i].bonuses(reader.chat) for i in some]
+            scores = branch_log_likelihoods(reader.model, [trees[i] for i in some], bonuses)
+            scored.update(zip(some, scores, strict=True))
+        return [scored[i] for i in range(len(trees))]

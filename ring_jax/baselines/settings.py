@@ -54,7 +54,7 @@ class Marginal(_Checked):
     temperature: float = 0.05
     """Cosines are divided by this before the softmax that gives p(z|x)."""
     thorough: bool = True
-    """RAG-Sequence scores every candidate under every passage. False counts the missing pairs as zero."""
+    """RAG-Sequence sums a candidate over every passage. False takes only the passages that led to it."""
     steps: int = 0
     """Of joint training. At 0 the pretrained encoder and generator are used as they are."""
     questions: int = 1

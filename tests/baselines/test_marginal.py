@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from ring_jax.baselines import joint
+from ring_jax.baselines import joint, marginal
 from ring_jax.baselines.indexes import Hit, Index
 from ring_jax.baselines.marginal import Marginalising
 from ring_jax.baselines.retrieval import Retriever
@@ -46,13 +46,13 @@ def greedy(peer, chat, requests, priors):
     return response
 
 
-@pytest.mark.parametrize("bonus", [0, 3])
+@pytest.mark.parametrize(("bonus", "temperature"), [(0, 0.05), (3, 0.05), (3, 0.0005)])
 @pytest.mark.parametrize("mode", ["token", "thorough", "fast"])
-def test_decoding_matches_brute_force(reader, chat, peer, mode, bonus):
+def test_decoding_matches_brute_force(reader, chat, peer, mode, bonus, temperature):
     expected = []
     for question, hits in zip(QUESTIONS, FOUND, strict=True):
         requests = [Request(question, hit.unit, bonus) for hit in hits] or [Request(question)]
-        priors = torch.tensor([hit.score / 0.05 for hit in hits] or [0.0]).softmax(0).numpy()
+        priors = torch.tensor([hit.score / temperature for hit in hits] or [0.0]).softmax(0).numpy()
         own = [greedy(peer, chat, [request], np.ones(1)) for request in requests]
         totals = [
             sum(
@@ -64,7 +64,8 @@ def test_decoding_matches_brute_force(reader, chat, peer, mode, bonus):
         ]
         expected.append(greedy(peer, chat, requests, priors) if mode == "token" else own[np.argmax(totals)])
     wide = dataclasses.replace(reader, batch=16, copy_bonus=bonus)
-    answers = Marginalising(wide, Marginal(thorough=mode == "thorough"), mode == "token").read(QUESTIONS, FOUND)
+    settings = Marginal(temperature=temperature, thorough=mode == "thorough")
+    answers = Marginalising(wide, settings, mode == "token").read(QUESTIONS, FOUND)
     assert [answer.answer for answer in answers] == [chat.decode(tokens).strip() for tokens in expected]
 
 
@@ -83,11 +84,51 @@ def test_the_pick_tips_where_the_prior_makes_up_for_the_likelihoods_with_their_b
     assert answers == [chat.decode(tokens).strip() for tokens in own] and answers[0] != answers[1]
 
 
+def test_leaving_passages_unscored_never_changes_the_pick(reader, chat, monkeypatch):
+    rng, questions, scored = np.random.default_rng(0), [f"Question {i}?" for i in range(200)], []
+    found = [[Hit(unit, rng.normal(scale=2)) for unit in UNITS[:3]] for _ in questions]
+    written = chat.encode("Moths wear hats")[:3]
+    requests = [[reader.request(q, [hit]) for hit in hits] for q, hits in zip(questions, found, strict=True)]
+    table = {one: dict(zip(written, np.log(rng.dirichlet([0.5] * 3)), strict=True)) for own in requests for one in own}
+
+    def look_up(self, some, candidates):
+        scored.extend(some)
+        return [[table[one][token] for (token,) in own] for one, own in zip(some, candidates, strict=True)]
+
+    monkeypatch.setattr(marginal.Prompted, "outputs", lambda *_, **__: [[token] for token in written] * len(questions))
+    monkeypatch.setattr(Marginalising, "_log_likelihoods", look_up)
+    answers = Marginalising(reader, Marginal(temperature=1), False).read(questions, found)
+    for answer, own, hits in zip(answers, requests, found, strict=True):
+        totals = np.exp([hit.score for hit in hits]) @ np.exp([[*table[one].values()] for one in own])
+        assert answer.answer == chat.decode([written[totals.argmax()]]).strip()
+    assert len(questions) < len(scored) < 2 * len(questions)
+
+
 @pytest.mark.parametrize("by_token", [True, False])
 def test_one_passage_is_plain_rag(reader, by_token):
     found = [hits[:1] for hits in FOUND]
-    apart = dataclasses.replace(reader)  # It has written nothing yet.
-    assert Marginalising(apart, Marginal(), by_token).read(QUESTIONS, found) == reader.read(QUESTIONS, found)
+    plain = reader.read(QUESTIONS, found)
+    method = Marginalising(dataclasses.replace(reader), Marginal(), by_token)  # Its reader has written nothing yet.
+    assert method.read(QUESTIONS, found) == plain
+    twice = method.read(QUESTIONS, [hits * 2 for hits in found])
+    assert [answer.answer for answer in twice] == [answer.answer for answer in plain]
+
+
+def test_rag_token_reads_every_passage_whose_weight_float32_can_tell(reader, monkeypatch):
+    read, write = [], marginal.write
+
+    def noted(model, chat, requests, *rest):
+        read.extend(request.passage for request in requests)
+        return write(model, chat, requests, *rest)
+
+    monkeypatch.setattr(marginal, "write", noted)
+    faintest = np.log(np.finfo(np.float32).eps / 150_000)  # Beside the likeliest token of a flat, large vocabulary.
+    found = [[Hit(UNITS[0], -40), Hit(UNITS[1], 0), Hit(UNITS[2], faintest)], [Hit(UNITS[3], -40), Hit(UNITS[0], 0)]]
+    answers = Marginalising(reader, Marginal(temperature=1), True).read(QUESTIONS[:2], found)
+    assert read == UNITS[1:3]
+    plain = reader.read(QUESTIONS[:2], [hits[1:2] for hits in found])
+    assert [answer.answer for answer in answers] == [answer.answer for answer in plain]
+    assert UNITS[3].content in answers[1].evidence.content
 
 
 def test_continuations_that_share_a_prompt_score_as_they_do_apart(reader, peer):
