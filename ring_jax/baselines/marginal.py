@@ -32,19 +32,13 @@ class Marginalising:
     by_token: bool
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
-        if not self.by_token:
-            return [*map(answered, questions, self._by_sequence(questions, found, afresh=bool(watch)), found)]
-        weighty, texts = [*map(self._weighty, found)], dict[int, str]()
-        if lone := [i for i, hits in enumerate(weighty) if len(hits) <= 1]:  # For these it is plain RAG.
-            answers = self.prompted.read([questions[i] for i in lone], [weighty[i] for i in lone], watch)
-            texts.update(zip(lone, (answer.answer for answer in answers), strict=True))
-        if mixed := [i for i in range(len(questions)) if i not in texts]:
-            size = max(1, self.prompted.batch // max(map(len, weighty)))
-            answers = in_batches(
-                self._by_token, [questions[i] for i in mixed], [weighty[i] for i in mixed], size, watch
-            )
-            texts.update(zip(mixed, (answer.answer for answer in answers), strict=True))
-        return [answered(questions[i], texts[i], found[i]) for i in range(len(questions))]
+        if self.by_token:
+            show = (lambda answer: watch(answered(answer.question, answer.answer, found[0]))) if watch else None
+            return [*map(answered, questions, self._by_token(questions, [*map(self._weighty, found)], show), found)]
+        answers = [*map(answered, questions, self._by_sequence(questions, found, afresh=bool(watch)), found)]
+        if watch:  # Nothing is settled until the candidates have been scored.
+            watch(answers[0])
+        return answers
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         return self.prompted.trace(answer, sorted(hits, key=lambda hit: -hit.score)[:1])
@@ -64,7 +58,18 @@ class Marginalising:
             log_priors.append(scores - np.logaddexp.reduce(scores))
         return requests, owners, np.concatenate(log_priors)
 
-    def _by_token(self, questions: Sequence[str], found: Sequence[Hits], show: ShowTexts | None) -> list[str]:
+    def _by_token(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None) -> list[str]:
+        answers: dict[int, Answer] = {}
+        if lone := [i for i, hits in enumerate(found) if len(hits) <= 1]:  # For these it is plain RAG.
+            read = self.prompted.read([questions[i] for i in lone], [found[i] for i in lone], watch)
+            answers.update(zip(lone, read, strict=True))
+        if several := [i for i in range(len(questions)) if i not in answers]:
+            size = max(1, self.prompted.batch // max(map(len, found)))
+            read = in_batches(self._mixed, [questions[i] for i in several], [found[i] for i in several], size, watch)
+            answers.update(zip(several, read, strict=True))
+        return [answers[i].answer for i in range(len(questions))]
+
+    def _mixed(self, questions: Sequence[str], found: Sequence[Hits], show: ShowTexts | None) -> list[str]:
         reader, (requests, owners, log_priors) = self.prompted, self._rows(questions, found)
         firsts = np.searchsorted(owners, range(len(questions))).tolist()
         mixture = np.equal.outer(owners, owners) * np.exp(log_priors)

@@ -131,6 +131,16 @@ def test_rag_token_reads_every_passage_whose_weight_float32_can_tell(reader, mon
     assert UNITS[3].content in answers[1].evidence.content
 
 
+@pytest.mark.parametrize("by_token", [True, False])
+@pytest.mark.parametrize("temperature", [0.0005, 0.0001])
+def test_a_watcher_sees_the_answer_that_is_returned_last(reader, by_token, temperature):
+    seen = []
+    answers = Marginalising(reader, Marginal(temperature=temperature), by_token).read(
+        QUESTIONS[:1], FOUND[:1], seen.append
+    )
+    assert seen[-1:] == answers
+
+
 def test_continuations_that_share_a_prompt_score_as_they_do_apart(reader, peer):
     trees = [([5, 6, 7], [[8, 9, 10], [11], [8, 12]]), ([13], [[14, 15]])]
     for (prompt, rests), found in zip(trees, branch_log_likelihoods(reader.model, trees), strict=True):
