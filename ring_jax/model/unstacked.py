@@ -77,27 +77,38 @@ def _views(stack: Array) -> tuple[Array, ...]:
 _copies: dict[int, PerLayer] = {}
 
 
-def _transposed_copy(stack: Array) -> PerLayer:
+@jax.jit  # As one program, since compiling one for each shape would take longer than the copying.
+def _transposed(stacks: list[Array]) -> list[Array]:
+    return [stack.mT for stack in stacks]
+
+
+def _copy(stacks: list[Array]) -> None:
     """An array never changes, so its copy is made once, and kept while the array is, or until `drop_copies`."""
-    if id(stack) not in _copies:
-        _copies[id(stack)] = PerLayer(_views(stack.mT), transposed=True)
+    new = [stack for stack in stacks if id(stack) not in _copies]
+    for stack, copy in zip(new, _transposed(new), strict=True):
+        _copies[id(stack)] = PerLayer(_views(copy), transposed=True)
         weakref.finalize(stack, _copies.pop, id(stack), None)
-    return _copies[id(stack)]
 
 
 def drop_copies() -> None:
     _copies.clear()
 
 
+def _is_matrices(path: jax.tree_util.KeyPath, stack: Array) -> bool:
+    small = any(name in jax.tree_util.keystr(path) for name in ("router", "factor"))
+    return not small and stack.ndim >= 3 and math.prod(stack.shape[1:-2]) == 1
+
+
 def unstacked(layers: T) -> T:
     """Layers on one CPU, with `PerLayer` in place of their matrices. If they are large, the two share their memory."""
-    copy = sum(leaf.nbytes for leaf in jax.tree.leaves(layers)) <= _MOST_BYTES_COPIED
+    stacks = [stack for path, stack in jax.tree.leaves_with_path(layers) if _is_matrices(path, stack)]
+    if copied := sum(stack.nbytes for stack in stacks) <= _MOST_BYTES_COPIED:
+        _copy(stacks)
 
     def split(path: jax.tree_util.KeyPath, stack: Array) -> Array | PerLayer:
-        small = any(name in jax.tree_util.keystr(path) for name in ("router", "factor"))
-        if small or stack.ndim < 3 or np.prod(stack.shape[1:-2]) > 1:
+        if not _is_matrices(path, stack):
             return stack
-        return _transposed_copy(stack) if copy else PerLayer(_views(stack))
+        return _copies[id(stack)] if copied else PerLayer(_views(stack))
 
     return jax.tree.map_with_path(split, layers)
 
