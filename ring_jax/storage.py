@@ -2,29 +2,57 @@
 
 import contextlib
 import errno
+import glob
 import os
 from collections.abc import Iterator
+from typing import Self
 
 from etils import epath
+from etils.epath import gpath
 
-from ring_jax.errors import RingError
+from ring_jax.errors import RingError, require
 
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+# fsspec expands patterns in what it deletes or moves, and Orbax cuts a bucket's path short at ? or #.
+_UNSAFE_IN_A_BUCKET = "[*?#"
 
 
 def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+class LiteralPath(gpath.PosixGPath):
+    """A path whose `glob` stays inside it. epath's own reads the folder's name as part of the pattern.
+
+    The paths made from one are literal too, which is how this reaches the globs inside Orbax.
+    """
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return map(type(self), epath.Path(glob.escape(os.fspath(self))).glob(pattern))
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    literal = LiteralPath(epath.Path(path))  # epath.Path refuses a scheme that it does not know.
+    return literal if is_remote(path) else literal.expanduser().resolve()
+
+
+def require_safe_name(folder: epath.PathLike) -> None:
+    require(
+        not is_remote(folder) or set(os.fspath(folder)).isdisjoint(_UNSAFE_IN_A_BUCKET),
+        f"{folder} cannot be used in a bucket. Use a name without any of {' '.join(_UNSAFE_IN_A_BUCKET)}",
+    )
+
+
 def shared(path: epath.PathLike) -> epath.Path:
     """The absolute path of a folder that other processes may write to."""
     if not is_remote(path):
-        return epath.Path(path).expanduser().resolve()
+        return absolute(path)
+    require_safe_name(path)
     # By default a bucket's listings are remembered for ever, and another host's files would stay unseen.
     listings = epath.backend.fsspec_backend.fs(path).dircache
     listings.use_listings_cache = False
     listings.clear()
-    return epath.Path(path)
+    return absolute(path)
 
 
 def move_folder(source: epath.Path, target: epath.Path) -> None:

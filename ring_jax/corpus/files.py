@@ -93,17 +93,20 @@ def pattern_root(path: epath.PathLike) -> epath.Path | None:
     """The folder that a glob starts from. None for a plain path, even one with brackets in its name."""
     if not glob.has_magic(os.fspath(path)) or epath.Path(path).exists():
         return None
-    return next(folder for folder in epath.Path(path).parents if not glob.has_magic(os.fspath(folder)))
+    # A folder that exists is meant as it is spelled.
+    root = next(folder for folder in epath.Path(path).parents if not glob.has_magic(str(folder)) or folder.is_dir())
+    return root if glob.has_magic(str(epath.Path(path).relative_to(root))) else None
 
 
 def _visible(path: epath.PathLike) -> list[File] | None:
     """The files of a folder or a glob, in order. None for a single file."""
     if root := pattern_root(path):
-        parts = os.fspath(path).split("/")
+        parts = epath.Path(path).relative_to(root).parts
         require(all(part == "**" for part in parts if "**" in part), f"In {path}, give ** a place of its own: **/*.md")
         system = epath.backend.fsspec_backend.fs(path)
         prefix = system._strip_protocol(os.fspath(root)).rstrip("/") + "/"
-        found = [name.removeprefix(prefix) for name in system.glob(os.fspath(path)) if name.startswith(prefix)]
+        pattern = glob.escape(prefix) + "/".join(parts) + ("/" if os.fspath(path).endswith("/") else "")
+        found = [name.removeprefix(prefix) for name in system.glob(pattern) if name.startswith(prefix)]
         require(found, f"Nothing matches {path}. Check the pattern.")
         shown = (name for name in found if not any(part.startswith(_HIDDEN) for part in name.split("/")))
         files = {file.name: file for name in shown for file in _walk(root / name, name)}

@@ -15,7 +15,7 @@ from ring_jax.corpus.catalog import Catalog
 from ring_jax.corpus.records import Document, Triple, Unit
 from ring_jax.corpus.store import Records, copy_file
 from ring_jax.errors import RingError, require
-from ring_jax.storage import is_remote
+from ring_jax.storage import LiteralPath, is_remote, require_safe_name
 
 FORMAT_VERSION = 1
 STORES = ("documents", "units", "train", "validation")
@@ -87,6 +87,7 @@ class Prepared:
 @contextlib.contextmanager
 def staged(out: epath.Path) -> Iterator[epath.Path]:
     """A local folder to work in, whose results move to `out` if nothing is raised."""
+    require_safe_name(out)
     require(out.is_dir() or not out.exists(), f"{out} is a file. Choose a folder for the prepared data.")
     if not (out / "shards" / "documents").exists():
         for name in _FILES:
@@ -95,7 +96,7 @@ def staged(out: epath.Path) -> Iterator[epath.Path]:
     try:
         if not remote:
             out.mkdir(parents=True, exist_ok=True)
-            for abandoned in out.glob(f"{_SCRATCH}*"):  # Left by a kill.
+            for abandoned in LiteralPath(out).glob(f"{_SCRATCH}*"):  # Left by a kill.
                 abandoned.rmtree()
         # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
         scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out)
@@ -116,7 +117,7 @@ def _publish(folder: epath.Path, out: epath.Path) -> None:
     names = []
     for store in (f"shards/{name}" for name in STORES):
         (out / store).mkdir(parents=True, exist_ok=True)
-        for stale in (out / store).glob("*.array_record"):
+        for stale in LiteralPath(out / store).glob("*.array_record"):
             stale.unlink()
         names += [f"{store}/{file.name}" for file in (folder / store).iterdir()]
     for name in (*names, "shards/indices.npz", *_FILES):

@@ -18,7 +18,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from ring_jax.errors import RingError, require
-from ring_jax.storage import is_remote, write_atomically
+from ring_jax.storage import LiteralPath, is_remote, write_atomically
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class RecordWriter:
         self._folder = epath.Path(path)
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / _INDEX).unlink(missing_ok=True)
-        for stale in self._folder.glob("*.array_record"):
+        for stale in LiteralPath(self._folder).glob("*.array_record"):
             stale.unlink()
         # ArrayRecord writes only to local files.
         self._scratch = tempfile.TemporaryDirectory(prefix="ring-") if is_remote(path) else None

@@ -14,7 +14,7 @@ from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
-from ring_jax.storage import is_remote
+from ring_jax.storage import LiteralPath, is_remote
 
 _SMALL_FILES = ("*.json", "*.jinja")
 _WEIGHT_FILES = ("model*.safetensors",)
@@ -92,7 +92,7 @@ def _local_copy(remote: epath.Path, patterns: Sequence[str]) -> pathlib.Path:
     """Safetensors files are memory-mapped, so a bucket's files are copied to this host, once."""
     folder = pathlib.Path(tempfile.gettempdir(), "ring-jax", hashlib.sha256(str(remote).encode()).hexdigest()[:16])
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (path for pattern in patterns for path in remote.glob(pattern)):
+    for path in (path for pattern in patterns for path in LiteralPath(remote).glob(pattern)):
         local = folder / path.name
         if not local.exists() or local.stat().st_size != path.stat().length:
             path.copy(local, overwrite=True)

@@ -19,6 +19,7 @@ from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.storage import LiteralPath
 
 _OF_THE_FIRST_EXPERTS = ("checkpoints", "damaged", "data", "logs")
 
@@ -119,7 +120,7 @@ def _unused(run: RunFolder, manifest: Manifest) -> Iterator[epath.Path]:
     pending = [str(manifest.additions)] if manifest.pending else []
     for parent, field in (("added", "experts"), ("corpora", "catalog")):
         used = {*pending, *(corpus[field] for corpus in manifest.corpora.values())}
-        for folder in (run.root / parent).glob("*"):
+        for folder in LiteralPath(run.root / parent).glob("*"):
             if (folder.name.isdigit() or folder.name == MAIN) and folder.name not in used:
                 yield folder
     if not run.holds_first_experts:

@@ -14,7 +14,7 @@ from etils import epath
 
 from ring_jax.console import console, say
 from ring_jax.errors import RingError
-from ring_jax.storage import is_remote, write_atomically
+from ring_jax.storage import LiteralPath, is_remote, write_atomically
 
 LEASE_SECONDS = 60.0
 _RENEWALS = 6
@@ -47,7 +47,7 @@ class _Lease:
     """
 
     def __init__(self, folder: epath.Path, seconds: float) -> None:
-        self._folder, self._seconds = folder, seconds
+        self._folder, self._seconds = LiteralPath(folder), seconds
         self._claim = folder / f"{uuid.uuid4().hex}.json"
 
     def acquire(self) -> None:

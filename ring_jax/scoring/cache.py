@@ -10,6 +10,7 @@ from etils import epath
 
 from ring_jax.errors import RingError
 from ring_jax.scoring.generation import Generate
+from ring_jax.storage import LiteralPath
 
 
 def cached(generate: Generate, folder: epath.PathLike, identity: str, *, save_every: int = 256) -> Generate:
@@ -44,7 +45,7 @@ class _Store:
     def replies(self) -> dict[str, str]:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            files = sorted(self._folder.glob("*.jsonl"))
+            files = sorted(LiteralPath(self._folder).glob("*.jsonl"))
             return {key: reply for file in files for key, reply in _rows(file)}
         except OSError as error:
             raise self._unusable(error) from error

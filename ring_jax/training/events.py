@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ring_jax.storage import is_remote
+from ring_jax.storage import LiteralPath, is_remote
 
 
 class EventWriter:
@@ -39,7 +39,7 @@ class EventWriter:
 def seconds_trained(logs: epath.Path) -> float | None:
     """The time of every logged step of every stage, compiling included. A step that was repeated counts once."""
     seconds = {}
-    for file in sorted(logs.glob("*/events.out.tfevents.*")):
+    for file in sorted(LiteralPath(logs).glob("*/events.out.tfevents.*")):
         records = io.BytesIO(file.read_bytes())
         with contextlib.suppress(DecodeError):  # A kill can cut the last record short.
             # Each record is its length, a checksum of that, its data, and a checksum of those.

@@ -30,7 +30,7 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
-from ring_jax.storage import explaining_a_full_disk
+from ring_jax.storage import absolute, explaining_a_full_disk
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start
 
@@ -45,7 +45,7 @@ def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, 
         root = files.pattern_root(path)
         stays_on_top = root == epath.Path(path).parent and "**" not in epath.Path(path).name and epath.Path(path).suffix
         require(
-            stays_on_top or RunFolder.at(root or path).root not in RunFolder.at(out).root.parents,
+            stays_on_top or absolute(root or path) not in RunFolder.at(out).root.parents,
             f"--out is inside --{name} ({path}), and would be read as part of it. Choose a folder elsewhere.",
         )
     return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
