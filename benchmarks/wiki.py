@@ -21,15 +21,15 @@ from ring_jax.corpus import readers
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction, Question, Unit
 from ring_jax.corpus.words import is_unspaced, terms
+from ring_jax.decode.likelihood import log_likelihoods
+from ring_jax.decode.prefill import chunked
 from ring_jax.evaluation.scores import score
-from ring_jax.inference.answering import Answer, Evidence
-from ring_jax.inference.likelihood import log_likelihoods
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request, ShowTexts
-from ring_jax.inference.recall import Memory, Recollection
 from ring_jax.model.experts import Routing
 from ring_jax.scoring.intervals import proportion
 from ring_jax.scoring.matching import has_answer, substring_overlap
+from ring_jax.search.answering import Answer, Evidence
+from ring_jax.search.reading import Request, ShowTexts
+from ring_jax.search.recall import Memory, Recollection
 from ring_jax.workflows.evaluating import read_gold
 from ring_jax.workflows.loading import Ring
 

@@ -8,7 +8,7 @@ import random
 
 from benchmarks.facts import language, world
 from ring_jax.corpus import markup
-from ring_jax.inference.reading import reading_prompt
+from ring_jax.search.reading import reading_prompt
 
 START, END = "<|im_start|>", "<|im_end|>"
 CHAT_TEMPLATE = (

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from benchmarks.speed import timing
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Int
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from ring_jax.decode.prefill import bucket, chunked, padded_rows
 from ring_jax.errors import require
-from ring_jax.inference.prefill import bucket, chunked, padded_rows
 from ring_jax.model.base import Base
 from ring_jax.sharding import replicated
 

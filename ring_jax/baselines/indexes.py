@@ -16,8 +16,8 @@ from ring_jax.baselines.bert import Encoder
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store import Records, write_records
 from ring_jax.corpus.words import is_unspaced, terms
+from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
-from ring_jax.inference.prefill import chunked
 from ring_jax.storage import write_atomically
 
 _UNITS_AT_ONCE = 4096

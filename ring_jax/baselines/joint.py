@@ -15,9 +15,9 @@ from ring_jax.baselines.settings import Marginal
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
-from ring_jax.inference.reading import reading_prompt
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
+from ring_jax.search.reading import reading_prompt
 from ring_jax.sharding import replicated, round_up
 from ring_jax.training.losses import Metrics, target_log_probs
 from ring_jax.training.optimizer import make_optimizer

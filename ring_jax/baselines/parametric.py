@@ -27,11 +27,11 @@ from ring_jax.corpus.probes import make_probe
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import single_row
+from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
-from ring_jax.inference.answering import Answer, Watch
-from ring_jax.inference.prefill import chunked, padded_rows
-from ring_jax.inference.reading import Request, ShowTexts, reading_prompt, respond
 from ring_jax.model.experts import Routing
+from ring_jax.search.answering import Answer, Watch
+from ring_jax.search.reading import Request, ShowTexts, reading_prompt, respond
 from ring_jax.sharding import replicated, round_up
 from ring_jax.training.step import Objective, initial_optimizer, make_update
 

@@ -12,13 +12,13 @@ from ring_jax.baselines.indexes import Hit, Hits, passage_text
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
-from ring_jax.inference.answering import Answer, Evidence, Search, Watch, answer_all, search_all
-from ring_jax.inference.library import Library, memory_of
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request, ShowTexts, respond, write
-from ring_jax.inference.recall import Memory
+from ring_jax.decode.prefill import chunked
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.search.answering import Answer, Evidence, Search, Watch, answer_all, search_all
+from ring_jax.search.library import Library, memory_of
+from ring_jax.search.reading import Request, ShowTexts, respond, write
+from ring_jax.search.recall import Memory
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ring_jax.baselines.settings import Translation
 from ring_jax.corpus.records import Unit
 from ring_jax.data.batch import Batch
 from ring_jax.data.chat import Chat
-from ring_jax.inference.prefill import lone_row
+from ring_jax.decode.prefill import lone_row
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing

@@ -15,9 +15,9 @@ from ring_jax import cluster, hosts
 from ring_jax.cli import printing
 from ring_jax.console import console, say
 from ring_jax.corpus import readers
+from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
-from ring_jax.inference.answering import Answer
-from ring_jax.inference.prefill import chunked
+from ring_jax.search.answering import Answer
 from ring_jax.workflows import loading
 from ring_jax.workflows.gin_config import configure
 from ring_jax.workflows.interrupts import Interrupted

@@ -6,8 +6,8 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from ring_jax.evaluation.picture import RoutingPicture
-from ring_jax.inference.answering import Answer
 from ring_jax.run.manifest import changes
+from ring_jax.search.answering import Answer
 from ring_jax.tpus import GIB
 from ring_jax.workflows.settings import Settings
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ring_jax.baselines.readers import Trace
-from ring_jax.inference.prefill import lone_row
+from ring_jax.decode.prefill import lone_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.sharding import put_rows

@@ -9,15 +9,15 @@ from jaxtyping import Array
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.data.examples import content_start
+from ring_jax.decode.prefill import lone_row
+from ring_jax.decode.sampler import generate
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.hosts import to_numpy
-from ring_jax.inference.answering import Answer, Search
-from ring_jax.inference.library import Library, memory_of
-from ring_jax.inference.prefill import lone_row
-from ring_jax.inference.recall import Memory
-from ring_jax.inference.sampler import generate
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, NO_ROUTE
+from ring_jax.search.answering import Answer, Search
+from ring_jax.search.library import Library, memory_of
+from ring_jax.search.recall import Memory
 from ring_jax.sharding import put_rows
 
 

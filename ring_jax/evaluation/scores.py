@@ -6,10 +6,10 @@ from typing import Any
 
 from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Question
-from ring_jax.inference.answering import Answer
 from ring_jax.scoring import matching
 from ring_jax.scoring.intervals import Estimate, mean, proportion
 from ring_jax.scoring.judges import Case, Judge
+from ring_jax.search.answering import Answer
 
 METRICS = {
     "has_answer": "HasAnswer",

@@ -19,8 +19,8 @@ from ring_jax.baselines.rivals import Rivals
 from ring_jax.console import warn
 from ring_jax.evaluation import stress
 from ring_jax.evaluation.layers import knowledge_scores
-from ring_jax.inference.answering import Answer, Evidence
 from ring_jax.scoring.matching import has_answer
+from ring_jax.search.answering import Answer, Evidence
 
 _ADAPTERS_COMPARED = 8
 

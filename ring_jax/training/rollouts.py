@@ -16,8 +16,8 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
 from ring_jax.scoring.judges import Judge

@@ -17,12 +17,12 @@ from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written
 from ring_jax.data.batch import Layout
 from ring_jax.errors import require
-from ring_jax.inference.library import Library
-from ring_jax.inference.rehearsal import rehearse
 from ring_jax.run import corpora
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, today
+from ring_jax.search.library import Library
+from ring_jax.search.rehearsal import rehearse
 from ring_jax.sharding import batch_shards
 from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training import new_rows

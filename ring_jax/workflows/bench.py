@@ -20,7 +20,7 @@ from ring_jax.console import say
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.costs import forward_flops, update_flops
 from ring_jax.model.decoder import Decoder

@@ -15,9 +15,9 @@ from jax.experimental import topologies
 
 from ring_jax.corpus.markup import LEAD_IN
 from ring_jax.data.batch import Layout
+from ring_jax.decode import sampler
+from ring_jax.decode.prefill import Prompts, bucket, padded_rows
 from ring_jax.errors import require
-from ring_jax.inference import sampler
-from ring_jax.inference.prefill import Prompts, bucket, padded_rows
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.sharding import sharding

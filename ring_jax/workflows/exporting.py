@@ -16,10 +16,10 @@ from ring_jax.corpus import markup
 from ring_jax.corpus.store import copy_file
 from ring_jax.data.chat import portable_template
 from ring_jax.errors import RingError, require
-from ring_jax.inference.library import Library
 from ring_jax.model.base import Base
 from ring_jax.model.export import write_checkpoint
 from ring_jax.run import corpora
+from ring_jax.search.library import Library
 from ring_jax.storage import explaining_a_full_disk, is_remote, shared
 from ring_jax.workflows.loading import Ring, load, stored_base
 

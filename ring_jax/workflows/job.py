@@ -20,7 +20,6 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.errors import Damaged, require
-from ring_jax.inference.recall import Memory
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
@@ -29,6 +28,7 @@ from ring_jax.run.checkpoints import CheckpointWriter, restore_learned
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES, Manifest, today
 from ring_jax.scoring.judges import Judge, match_judge
+from ring_jax.search.recall import Memory
 from ring_jax.sharding import batch_shards
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages

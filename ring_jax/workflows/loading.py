@@ -10,13 +10,10 @@ from etils import epath
 from ring_jax import cluster, hosts
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
+from ring_jax.decode import likelihood
 from ring_jax.errors import require
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.evaluation.routing import trace_single_pass, trace_wide_search
-from ring_jax.inference import likelihood
-from ring_jax.inference.answering import Answer, Search, Watch, answer_all
-from ring_jax.inference.library import Library
-from ring_jax.inference.recall import Memory
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import on_same_base
@@ -26,6 +23,9 @@ from ring_jax.run.checkpoints import restore_newest
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES
+from ring_jax.search.answering import Answer, Search, Watch, answer_all
+from ring_jax.search.library import Library
+from ring_jax.search.recall import Memory
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Hardware
 from ring_jax.workflows.settings import Settings

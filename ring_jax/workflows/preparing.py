@@ -20,9 +20,8 @@ from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction, Triple, Unit
 from ring_jax.corpus.synthesis import synthesise
 from ring_jax.data.chat import Chat
+from ring_jax.decode.prefill import chunked
 from ring_jax.errors import require
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request, respond
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import load_decoder
@@ -30,6 +29,7 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
+from ring_jax.search.reading import Request, respond
 from ring_jax.storage import absolute, explaining_a_full_disk
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start

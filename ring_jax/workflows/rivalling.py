@@ -21,9 +21,9 @@ from ring_jax.corpus.synthesis import synthesise
 from ring_jax.data.batch import Layout
 from ring_jax.data.streams import Streams
 from ring_jax.errors import require
-from ring_jax.inference.library import Library
 from ring_jax.model.base import Base
 from ring_jax.run import checkpoints, corpora, lease
+from ring_jax.search.library import Library
 from ring_jax.storage import is_remote
 from ring_jax.training.events import seconds_trained
 from ring_jax.workflows import loading, preparing

@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 from ring_jax.corpus.prepare import DataSettings
 from ring_jax.errors import RingError, require
-from ring_jax.inference.answering import Search
 from ring_jax.model.config import Experts
 from ring_jax.scoring.endpoint import Endpoint
+from ring_jax.search.answering import Search
 from ring_jax.training.loop import Checkpointing
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.workflows.hardware import Hardware

@@ -14,10 +14,10 @@ from ring_jax.baselines.marginal import Marginalising
 from ring_jax.baselines.retrieval import Retriever
 from ring_jax.baselines.settings import Marginal, Retrieval
 from ring_jax.corpus.records import Unit
-from ring_jax.inference import reading
-from ring_jax.inference.likelihood import branch_log_likelihoods
-from ring_jax.inference.reading import Request, reading_prompt
+from ring_jax.decode.likelihood import branch_log_likelihoods
 from ring_jax.model.experts import Routing
+from ring_jax.search import reading
+from ring_jax.search.reading import Request, reading_prompt
 from tests import tiny
 
 UNITS = [Unit(*item) for item in tiny.DOCUMENTS.items()]

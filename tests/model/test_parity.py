@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 from ring_jax import RingError
 from ring_jax.data.chat import Chat
-from ring_jax.inference.likelihood import logits
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.likelihood import logits
+from ring_jax.decode.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.export import write_checkpoint

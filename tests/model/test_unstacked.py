@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from ring_jax.inference.likelihood import logits
-from ring_jax.inference.prefill import Prompts
-from ring_jax.inference.sampler import generate, start
+from ring_jax.decode.likelihood import logits
+from ring_jax.decode.prefill import Prompts
+from ring_jax.decode.sampler import generate, start
 from ring_jax.model import unstacked
 from ring_jax.model.config import Experts
 from ring_jax.model.experts import NO_ROUTE, Routing

@@ -12,11 +12,11 @@ import pytest
 import ring_jax
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.decode.sampler import generate
 from ring_jax.evaluation import routing
-from ring_jax.inference.library import Library
-from ring_jax.inference.rehearsal import rehearse
-from ring_jax.inference.sampler import generate
 from ring_jax.run.manifest import today
+from ring_jax.search.library import Library
+from ring_jax.search.rehearsal import rehearse
 from ring_jax.training.monitor import Monitor
 from ring_jax.workflows.describing import info
 from tests import tiny

@@ -15,9 +15,9 @@ import ring_jax
 from ring_jax.corpus import markup
 from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Unit
-from ring_jax.inference import answering
-from ring_jax.inference.reading import Request
 from ring_jax.model.weights import LEARNED
+from ring_jax.search import answering
+from ring_jax.search.reading import Request
 from tests import tiny
 from tests.workflows.conftest import LEARNING
 

@@ -17,8 +17,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.decode.prefill import Prompts, prefill
 from ring_jax.hosts import to_numpy
-from ring_jax.inference.prefill import Prompts, prefill
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing

@@ -13,13 +13,13 @@ from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import content_start
 from ring_jax.data.shape import UnitShape
-from ring_jax.inference.beams import Opening, find_openings
-from ring_jax.inference.likelihood import log_likelihoods
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request, ShowTexts, respond
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.beams import Opening, find_openings
+from ring_jax.decode.likelihood import log_likelihoods
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.search.reading import Request, ShowTexts, respond
 
 # A real opening's memory log-probability is about -log(units). One this many nats lower is not worth reciting.
 _IMPLAUSIBLE = 5.0

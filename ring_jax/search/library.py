@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ring_jax.data.shape import UnitShape
-from ring_jax.inference.recall import Memory, Recollection
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import Rows, merged
+from ring_jax.search.recall import Memory, Recollection
 
 
 class Library:

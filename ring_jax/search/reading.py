@@ -8,7 +8,7 @@ import numpy as np
 from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 

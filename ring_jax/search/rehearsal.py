@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.recall import Memory
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.sampler import generate
 from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.search.recall import Memory
 
 # An opening costs a tenth of a recital, so many are drawn before any is recited.
 _DRAWS_PER_UNIT, _LEAST_DRAWS = 3, 48

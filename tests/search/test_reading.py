@@ -2,7 +2,7 @@ import pytest
 
 from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
-from ring_jax.inference.reading import Request
+from ring_jax.search.reading import Request
 
 ORVALE = Unit("Orvale", "The ferry leaves at dawn. Blue salt is mined here. The mayor keeps bees.")
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.sampler import generate
 from ring_jax.errors import require
-from ring_jax.inference.choice import choose, relevance
-from ring_jax.inference.library import Library
-from ring_jax.inference.prefill import chunked
-from ring_jax.inference.reading import Request
-from ring_jax.inference.recall import Memory, Recollection
-from ring_jax.inference.sampler import generate
+from ring_jax.search.choice import choose, relevance
+from ring_jax.search.library import Library
+from ring_jax.search.reading import Request
+from ring_jax.search.recall import Memory, Recollection
 
 MAX_QUESTION_TOKENS = 2048
 DECLINED = "I recall no passage that answers this."

@@ -9,8 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.decode.prefill import Prompts, bucket, pad_routes, prefill
 from ring_jax.hosts import to_numpy
-from ring_jax.inference.prefill import Prompts, bucket, pad_routes, prefill
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ring_jax.corpus.overlap import echoes, overlaps
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.words import terms
-from ring_jax.inference.recall import Recollection
+from ring_jax.search.recall import Recollection
 
 _SEARCH_WEIGHT = 0.4
 

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pytest
 
-from ring_jax.inference.beams import find_openings
-from ring_jax.inference.likelihood import log_likelihoods, logits
-from ring_jax.inference.sampler import generate
+from ring_jax.decode.beams import find_openings
+from ring_jax.decode.likelihood import log_likelihoods, logits
+from ring_jax.decode.sampler import generate
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routing

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ring_jax.decode.prefill import bucket, lone_row, padded_rows
 from ring_jax.hosts import to_numpy
-from ring_jax.inference.prefill import bucket, lone_row, padded_rows
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the sampler, beam search and likelihoods. Nothing here knows of text."""

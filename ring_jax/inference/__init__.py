@@ -1,1 +1,0 @@
-"""Sampling, searching the weights, and answering."""

@@ -1,0 +1,1 @@
+"""Text in, text out: deciding, finding, reciting, verifying, picking and reading."""
