@@ -37,6 +37,7 @@ setup(
         "optax",
         "orbax-checkpoint",
         "pyarrow",
+        "pystemmer",
         "pyyaml",
         "rich",
         "safetensors",

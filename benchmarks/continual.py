@@ -17,9 +17,10 @@ from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import score
-from ring_jax.search.answering import Search, search_all
+from ring_jax.search.answering import search_all
 from ring_jax.search.library import Library
-from ring_jax.search.recall import Memory
+from ring_jax.search.memory import Memory
+from ring_jax.search.settings import Search
 from ring_jax.workflows.describing import info
 from ring_jax.workflows.evaluating import read_gold
 

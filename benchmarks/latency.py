@@ -12,7 +12,7 @@ import time
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.printing import answer_text
-from ring_jax.search.answering import Answer
+from ring_jax.search.records import Answer
 from ring_jax.workflows.loading import Ring
 
 _REPEATS = 3

@@ -27,9 +27,9 @@ from ring_jax.evaluation.scores import score
 from ring_jax.model.experts import Routing
 from ring_jax.scoring.intervals import proportion
 from ring_jax.scoring.matching import has_answer, substring_overlap
-from ring_jax.search.answering import Answer, Evidence
+from ring_jax.search.memory import Memory
 from ring_jax.search.reading import Request, ShowTexts
-from ring_jax.search.recall import Memory, Recollection
+from ring_jax.search.records import Answer, Evidence, Recollection
 from ring_jax.workflows.evaluating import read_gold
 from ring_jax.workflows.loading import Ring
 

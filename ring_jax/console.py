@@ -1,15 +1,58 @@
 """Progress and notes for people. They go to standard error, so that standard output holds results alone."""
 
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
 from rich import progress
 from rich.console import Console
 
 # Markup is off because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _notes = console
+_LONGEST_SILENCE = 8.0
+_activity, _last_word = "starting", time.monotonic()
 
 
 def say(message: str) -> None:
+    global _last_word
+    _last_word = time.monotonic()
     _notes.print(message)
+
+
+def doing(activity: str) -> None:
+    """Completes "Still ...", should there be nothing else to say for a while."""
+    global _activity
+    _activity = activity
+
+
+@contextlib.contextmanager
+def never_silent() -> Iterator[None]:
+    """Compiling, loading and long steps cannot report on themselves, so a thread does."""
+    global _last_word
+    began = _last_word = time.monotonic()
+    done = threading.Event()
+
+    def keep_company() -> None:
+        while not done.wait(0.5):
+            if time.monotonic() - _last_word > _LONGEST_SILENCE:
+                minutes, seconds = divmod(round(time.monotonic() - began), 60)
+                say(f"Still {_activity} ({minutes}:{seconds:02d} so far).")
+
+    thread = threading.Thread(target=keep_company, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def shown() -> None:
+    """Something else, such as a progress bar, has just told the user that work goes on."""
+    global _last_word
+    _last_word = time.monotonic()
 
 
 def warn(message: str) -> None:

@@ -17,6 +17,7 @@ MESH_AXES = ("data", "fsdp", "expert", "tensor")
 RULES: Mapping[str, tuple[str, ...]] = {
     "batch": ("data", "fsdp", "expert"),
     "expert": ("expert",),
+    "unit": ("expert", "fsdp", "tensor"),
     "embed": ("fsdp", "expert"),
     "heads": ("tensor",),
     "mlp": ("tensor",),

@@ -45,8 +45,10 @@ def _library(name: str) -> Any:
     return module
 
 
-def _words(texts: Sequence[str]) -> list[list[str]]:
-    """bm25s splits at spaces, so Chinese gets pairs of characters as well."""
+def _words(texts: Sequence[str], stemmed: bool) -> list[list[str]]:
+    """The words that RING's finder gets. An index that was saved without stems is asked as it was built."""
+    if stemmed:
+        return [*map(terms, texts)]
     spaced = _library("bm25s").tokenize(list(texts), stopwords="en", return_ids=False, show_progress=False)
     return [[*words, *filter(is_unspaced, terms(text))] for words, text in zip(spaced, texts, strict=True)]
 
@@ -59,6 +61,7 @@ class Index:
         about = json.loads((self.folder / "index.json").read_text())
         self.encoder: str | None = about["encoder"]
         self.seconds: float = about["seconds"]
+        self._stemmed: bool = about.get("stemmed", False)
         self.units = Records(self.folder / "units", Unit)
         if self.encoder:
             self._found_in = _library("faiss").read_index(str(self.folder / "vectors.faiss"))
@@ -81,14 +84,16 @@ class Index:
             library.write_index(index, str(folder / "vectors.faiss"))
         else:
             index = library.BM25()
-            index.index(_words(texts), show_progress=False)
+            index.index(_words(texts, stemmed=True), show_progress=False)
             index.save(folder / "bm25", show_progress=False)
-        about = {"encoder": encoder and encoder.name, "seconds": time.perf_counter() - began}
+        about = {"encoder": encoder and encoder.name, "seconds": time.perf_counter() - began, "stemmed": True}
         write_atomically(epath.Path(folder / "index.json"), json.dumps(about))
         return cls(folder)
 
     def by_words(self, queries: Sequence[str], k: int) -> list[Hits]:
-        found, scores = self._found_in.retrieve(_words(queries), k=min(k, len(self.units)), show_progress=False)
+        found, scores = self._found_in.retrieve(
+            _words(queries, self._stemmed), k=min(k, len(self.units)), show_progress=False
+        )
         return self.hits(found, scores)
 
     def by_vectors(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ from ring_jax.baselines.readers import Prompted, Trace, answered, in_batches
 from ring_jax.baselines.settings import Marginal
 from ring_jax.decode.likelihood import branch_log_likelihoods
 from ring_jax.decode.prefill import chunked
-from ring_jax.search.answering import Answer, Watch
 from ring_jax.search.reading import Request, ShowTexts, write
+from ring_jax.search.records import Answer, Watch
 
 # The likeliest token has at least 1 / vocabulary, and a passage with a lower log prior is lost in that sum's rounding.
 _NEGLIGIBLE = -30.0

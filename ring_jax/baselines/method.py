@@ -11,7 +11,7 @@ from ring_jax.baselines.readers import Reader
 from ring_jax.baselines.retrieval import Retriever
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
-from ring_jax.search.answering import Answer, Watch, checked_prompt
+from ring_jax.search.records import Answer, Watch, checked_prompt
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -30,8 +30,8 @@ from ring_jax.data.packing import single_row
 from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.experts import Routing
-from ring_jax.search.answering import Answer, Watch
 from ring_jax.search.reading import Request, ShowTexts, reading_prompt, respond
+from ring_jax.search.records import Answer, Watch
 from ring_jax.sharding import replicated, round_up
 from ring_jax.training.step import Objective, initial_optimizer, make_update
 

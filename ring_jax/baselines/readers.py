@@ -8,17 +8,23 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from ring_jax.baselines.indexes import Hit, Hits, passage_text
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
+from ring_jax.data.directory import unit_tokens
 from ring_jax.decode.prefill import chunked
+from ring_jax.decode.recital import Cues
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.search.answering import Answer, Evidence, Search, Watch, answer_all, search_all
-from ring_jax.search.library import Library, memory_of
+from ring_jax.search.answering import answer_all, search_all
+from ring_jax.search.by_address import ByAddress
+from ring_jax.search.library import Library
 from ring_jax.search.reading import Request, ShowTexts, respond, write
-from ring_jax.search.recall import Memory
+from ring_jax.search.records import Answer, Evidence, Watch
+from ring_jax.search.settings import Search
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Trace:
     response: list[int]
     routing: Routing = Routing.BASIC
     route: int = NO_ROUTE
+    address: np.ndarray | None = None
+    """Applies from the prompt's last token on."""
 
 
 class Reader(Protocol):
@@ -111,7 +119,7 @@ class Prompted:
 class Recalling:
     """RING. Passages that it is given are read together with the one that it recalls."""
 
-    memory: Memory | Library
+    memory: Library
     search: Search
     prompted: Prompted
     _recalled: dict[str, Answer] = dataclasses.field(default_factory=dict, init=False, repr=False)
@@ -147,6 +155,13 @@ class Recalling:
         """The base model reads, so what RING injected shows only in the recital."""
         if hits or not answer.evidence:
             return self.prompted.trace(answer, self._with_recalled([answer.question], [hits])[0] if hits else [])
-        (memory, before), chat = memory_of(self.memory, answer.expert), self.memory.chat
-        block = chat.encode(markup.retrieval_block(Unit(answer.evidence.title, answer.evidence.content)))
+        (memory, before), chat = self.memory.memory_of(answer.expert), self.memory.chat
+        unit = Unit(answer.evidence.title, answer.evidence.content)
+        if memory.index is not None and memory.directory is not None:  # The first piece stands for the unit.
+            [leads] = ByAddress(Library([memory])).find([f"{unit.title} {unit.content}"], Search(threshold=0, width=1))
+            pieces = [memory.directory.starts[lead.cue] for lead in leads] or [0]
+            cues = Cues.of(memory.index, memory.directory, pieces, memory.model.arch.vocab)
+            tokens, route = unit_tokens(chat, unit)[: cues.lengths[0]], int(cues.routes[0, -1])
+            return Trace(memory.model, cues.prompts[0].tolist(), tokens, Routing.RECITE, route, cues.addresses[0])
+        block = chat.encode(markup.retrieval_block(unit))
         return Trace(memory.model, chat.opening + block[:1], block[1:], Routing.RECITE, answer.expert - before)

@@ -17,7 +17,7 @@ from ring_jax.console import console, say
 from ring_jax.corpus import readers
 from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
-from ring_jax.search.answering import Answer
+from ring_jax.search.records import Answer
 from ring_jax.workflows import loading
 from ring_jax.workflows.gin_config import configure
 from ring_jax.workflows.interrupts import Interrupted

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.run.manifest import changes
-from ring_jax.search.answering import Answer
+from ring_jax.search.records import Answer
 from ring_jax.tpus import GIB
 from ring_jax.workflows.settings import Settings
 

@@ -49,13 +49,13 @@ def parse(text: str) -> Response:
         return Response(False, None, text.strip(), False)
     block, _, rest = rest.partition(RETRIEVAL_END)
     fields = _FIELDS.match(block)
-    evidence = Unit(_unescape(fields[1]), _unescape(fields[2] or "")) if fields else None
+    evidence = Unit(unescape(fields[1]), unescape(fields[2] or "")) if fields else None
     answer = _CLOSING.split(rest.partition(ANSWER_START)[2])[0].replace("\\u003c", "<").strip()
     complete = evidence is not None and block.strip() == evidence.text
     return Response(True, evidence, answer, complete and _WELL_FORMED.fullmatch(text) is not None)
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     try:
         # A model can write half of a surrogate pair, which no stream could print.
         return json.loads(f'"{text}"', strict=False).encode(errors="replace").decode()

@@ -1,12 +1,19 @@
 """Words, for probes and for comparing a question with a recollection."""
 
 import re
+import threading
+import unicodedata
+
+import Stemmer
 
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:[-'’.,&][^\W{_UNSPACED}]+)*")
 _UNSPACED_RUN = re.compile(rf"[{_UNSPACED}]+")
 _PLAIN = re.compile(rf"[^\W{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_IDENTIFIER = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[-_./:][a-z0-9]+)+")
+_STEMMERS = threading.local()  # A stemmer must not be used by two threads at once.
 _UNSPACED_STOP = re.compile("什么|哪里|哪个|哪些|多少|如何|为何|[谁哪的是了吗在和]")
 
 STOP_WORDS = frozenset(
@@ -27,8 +34,15 @@ def is_unspaced(text: str) -> bool:
 
 
 def terms(text: str) -> list[str]:
-    """Content words, cut to a crude stem, and pairs of characters for unspaced scripts."""
-    found = [word.removesuffix("s")[:5] for word in _PLAIN.findall(text.casefold()) if word not in STOP_WORDS]
+    """The stems of content words, without case or accents, and pairs of characters for unspaced scripts.
+
+    An identifier such as `AB-12-7` counts whole as well as in parts, which tells it from `AB-7-12`.
+    """
+    if not hasattr(_STEMMERS, "english"):
+        _STEMMERS.english = Stemmer.Stemmer("english")
+    folded = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    found = _STEMMERS.english.stemWords([word for word in _PLAIN.findall(folded) if word not in STOP_WORDS])
+    found += [name for name in _IDENTIFIER.findall(folded) if any(map(str.isdigit, name))]
     for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
         found += [run[i : i + 2] for i in range(max(1, len(run) - 1))]
     return found

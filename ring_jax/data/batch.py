@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.data.finding import Queries
 from ring_jax.model.experts import BASIC, NO_ROUTE
 from ring_jax.sharding import batch_shards, sharding
 
@@ -31,6 +33,9 @@ class Batch(struct.PyTreeNode):
     old_log_probs: Float[Array, "*microbatch row length"] | None = None
     below_experts: Float[Array, "*microbatch row length embed"] | None = None
     """The states that reach the first layer with experts, where they have been cached."""
+    address: Int[Array, "*microbatch row length"] | None = None
+    """The number of each token's piece plus one, or 0."""
+    for_finder: Queries | None = None
     shared_prefix: int = struct.field(pytree_node=False, default=0)
     """How many tokens at the start of each row are the template's opening, which all its examples see."""
 
@@ -39,7 +44,12 @@ class Batch(struct.PyTreeNode):
         return self.replace(
             weights=self.weights / self.weights.sum().clip(1e-9),
             route_weights=self.route_weights / self.route_weights.sum().clip(1e-9),
+            for_finder=self.for_finder and self.for_finder.normalised(),
         )
+
+    @property
+    def size(self) -> Array:
+        return jnp.sum(self.segment_ids > 0)
 
 
 _DTYPES = {
@@ -64,7 +74,12 @@ class Layout:
     device_tokens: int
     """The most tokens that one device takes in one microbatch, unless a single row is longer."""
     opening: tuple[int, ...] = ()
-    opening_route: int = NO_ROUTE
+    opening_route: int | None = NO_ROUTE
+    """None gives it the route of the row's first example."""
+    addressed: bool = False
+
+    def _dtypes(self, extra: Sequence[str]) -> dict[str, Any]:
+        return _DTYPES | dict.fromkeys(extra, np.float32) | dict.fromkeys(["address"] * self.addressed, np.int32)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -91,14 +106,14 @@ class Layout:
     def assemble(self, rows: Mapping[int, Row], extra: Sequence[str] = ()) -> Batch:
         """Puts this host's packed rows on its devices, each behind the opening. `extra` names more float fields."""
         start = len(self.opening)
-        dtypes = _DTYPES | dict.fromkeys(extra, np.float32)
+        dtypes = self._dtypes(extra)
         arrays = {name: np.zeros((self.shape[0] * self.shape[1], self.length), dtypes[name]) for name in dtypes}
         for number, row in rows.items():
             for name, values in row.items():
                 arrays[name][number, start : start + len(values)] = values
             arrays["tokens"][number, :start] = self.opening
             arrays["segment_ids"][number, :start] = self.length  # An id of its own, so that it sees no context.
-            arrays["route"][number, :start] = self.opening_route
+            arrays["route"][number, :start] = row["route"][0] if self.opening_route is None else self.opening_route
         arrays["positions"][:, :start] = np.arange(start)
         arrays["positions"][:, start:] += start
         labelled = (arrays["segment_ids"] > 0) & (arrays["route"] >= BASIC)
@@ -111,6 +126,6 @@ class Layout:
 
     def abstract(self, extra: Sequence[str] = ()) -> Batch:
         """A batch of shapes, for compiling."""
-        dtypes = _DTYPES | dict.fromkeys(extra, np.float32)
+        dtypes = self._dtypes(extra)
         shapes = {name: jax.ShapeDtypeStruct(self.shape, dtypes[name], sharding=self._sharding) for name in dtypes}
         return Batch(**shapes, shared_prefix=len(self.opening))  # type: ignore[arg-type]

@@ -60,6 +60,9 @@ class Chat:
     def encode(self, text: str) -> list[int]:
         return self._plain.encode(text, add_special_tokens=False).ids
 
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]
+
     def decode(self, tokens: Sequence[int]) -> str:
         return self._marked.decode(list(tokens), skip_special_tokens=True)
 
@@ -67,6 +70,12 @@ class Chat:
         """The text that each token adds. Of several that spell one character, the last has it."""
         stream = DecodeStream(skip_special_tokens=True)
         return [stream.step(self._marked, token) or "" for token in tokens]
+
+    def spellings(self, vocab: int) -> list[str]:
+        """The text of each token, as it reads after another."""
+        anchor = self.encode("a")
+        skipped = len(self.decode(anchor))
+        return [text[skipped:] for text in self._marked.decode_batch([[*anchor, token] for token in range(vocab)])]
 
     def measure(self, texts: list[str]) -> list[int]:
         return [len(encoding) for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]

@@ -91,6 +91,6 @@ def content_only(chat: Chat, block: Example) -> Example:
     return block | {"weights": block["weights"] * ((start <= predicted) & (predicted < stop))}
 
 
-def content_start(chat: Chat, block: Sequence[int]) -> int:
+def content_start(chat: Chat, block: Sequence[int], at_least: int = 0) -> int:
     """How many tokens of a retrieval block come before its content; all of them, if it has none yet."""
-    return next((n for n in range(len(block)) if markup.CONTENT_START in chat.decode(block[:n])), len(block))
+    return next((n for n in range(at_least, len(block)) if markup.CONTENT_START in chat.decode(block[:n])), len(block))

@@ -15,18 +15,19 @@ _FEATURES = ("tokens", "targets", "weights", "is_context", "route")
 _OPEN_ROWS = 4
 
 
-def pack(examples: grain.MapDataset[Example], room: int) -> grain.IterDataset[Row]:
-    """First-fit rows of `room` tokens. An example longer than a row loses its end."""
-    cut = examples.map(lambda example: {name: example[name][:room] for name in _FEATURES})
+def pack(examples: grain.MapDataset[Example], layout: Layout) -> grain.IterDataset[Row]:
+    """First-fit rows. An example longer than a row loses its end."""
+    room, features = layout.room, (*_FEATURES, *["address"] * layout.addressed)
+    cut = examples.map(lambda example: {name: example[name][:room] for name in features})
     rows = grain.experimental.FirstFitPackIterDataset(
         cut.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)),
-        length_struct=dict.fromkeys(_FEATURES, room),
+        length_struct=dict.fromkeys(features, room),
         num_packing_bins=_OPEN_ROWS,
         shuffle_bins=False,
     )
     return rows.map(
         lambda row: (
-            {name: row[name] for name in _FEATURES}
+            {name: row[name] for name in features}
             | {"segment_ids": row["tokens_segment_ids"], "positions": row["tokens_positions"]}
         )
     )
@@ -41,12 +42,18 @@ class PackedBatches:
     """Batches from an endless stream of examples.
 
     Row r of every batch packs its own lane of the stream. A host reads only the lanes of its devices, and the global
-    batch is the same for any number of hosts.
+    batch is the same for any number of hosts. Given several streams, the rows are dealt out among them in turn.
     """
 
-    def __init__(self, examples: grain.MapDataset[Example], layout: Layout) -> None:
+    def __init__(self, examples: grain.MapDataset[Example] | list[grain.MapDataset[Example]], layout: Layout) -> None:
+        streams = examples if isinstance(examples, list) else [examples]
+
+        def lane(row: int) -> grain.MapDataset[Example]:
+            turn, which = divmod(row, len(streams))
+            return _lane(streams[which], turn, len(range(which, layout.rows, len(streams))))
+
         self._layout = layout
-        self._lanes = {row: iter(pack(_lane(examples, row, layout.rows), layout.room)) for row in layout.local_rows()}
+        self._lanes = {row: iter(pack(lane(row), layout)) for row in layout.local_rows()}
 
     def draw(self, model: object) -> tuple[list[Batch], dict[str, Any]]:
         return [self._layout.assemble({row: next(lane) for row, lane in self._lanes.items()})], {}
@@ -62,7 +69,7 @@ class PackedBatches:
 
 def fixed_batches(examples: Sequence[Example], layout: Layout) -> Iterator[Batch]:
     """Each example once, for measuring a loss."""
-    rows = iter(pack(grain.MapDataset.source(examples), layout.room))
+    rows = iter(pack(grain.MapDataset.source(examples), layout))
     while some := list(itertools.islice(rows, layout.rows)):
         yield layout.assemble(dict(enumerate(some)))
 

@@ -2,11 +2,10 @@
 
 import collections
 import dataclasses
+import hashlib
 import itertools
-import math
 import os
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import content_start
 
-_SAMPLE = 4096
+_AT_ONCE = 4096
 _FEWEST_OPENING_TOKENS, _MOST_OPENING_TOKENS = 4, 48
 _MARGIN = 2
 
@@ -40,35 +39,38 @@ class UnitShape:
         return cls(sum(units), *map(max, lengths))
 
     @classmethod
-    def measure(cls, chat: Chat, units: Sequence[Unit]) -> Self:
-        longest_head, longest_block, sample, rest = 0, 0, [], iter(units)
-        one_in = math.ceil(len(units) / _SAMPLE)
-        while some := list(itertools.islice(rest, _SAMPLE)):
+    def measure(cls, chat: Chat, units: Sequence[Unit], *, by_openings: bool = True) -> Self:
+        """`by_openings` says that the units will be found by their openings, so that those must differ."""
+        longest_head, longest_block, rest = 0, 0, iter(units)
+        starts: dict[bytes, list[bytes]] = collections.defaultdict(list)
+        while some := list(itertools.islice(rest, _AT_ONCE)):
             blocks = [markup.retrieval_block(unit) for unit in some]
-            heads = {"".join(block.partition(markup.CONTENT_START)[:2]) for block in blocks}
-            longest_head = max(longest_head, *chat.measure([*heads]))
-            longest_block = max(longest_block, *chat.measure(blocks))
-            # Sampled by how they start, so that units which start alike are kept together.
-            sample += [unit for unit in some if zlib.crc32(f"{unit.title}{unit.content[:8]}".encode()) % one_in == 0]
-        opening = _opening_tokens(chat, sample, one_in)
+            heads = ["".join(block.partition(markup.CONTENT_START)[:2]) for block in blocks]
+            lengths = dict(zip(set(heads), chat.measure([*set(heads)]), strict=True))
+            longest_head = max(longest_head, *lengths.values())
+            for head, tokens in zip(heads, chat.encode_all(blocks), strict=True):
+                longest_block = max(longest_block, len(tokens))
+                start = tokens[content_start(chat, tokens, max(lengths[head] - _MARGIN, 0)) :][:_MOST_OPENING_TOKENS]
+                starts[hashlib.blake2b(head.encode(), digest_size=8).digest()].append(np.array(start, ">u4").tobytes())
+        opening = _opening_tokens(starts.values(), by_openings)
         return cls(len(units), opening, longest_head + opening + 1, longest_block)
 
 
-def _opening_tokens(chat: Chat, sample: Sequence[Unit], one_in: int) -> int:
-    """Enough to tell 99% of neighbours apart. Near-copies are left out, or one pair would lengthen every search."""
-    by_title = collections.defaultdict(list)
-    for unit in sample:
-        block = chat.encode(markup.retrieval_block(unit))
-        by_title[unit.title].append(block[content_start(chat, block) :])
+def _opening_tokens(starts_by_title: Iterable[list[bytes]], by_openings: bool) -> int:
+    """Enough to tell 99% of neighbours apart. Near-copies are left out, or one pair would lengthen every search.
+
+    Every unit counts: a sample of a large corpus would seldom hold both of two neighbours.
+    """
     needs = [
-        len(os.path.commonprefix(pair)) + _MARGIN  # noqa: RUF071
-        for contents in by_title.values()
-        for pair in itertools.pairwise(sorted(contents))
+        len(os.path.commonprefix(pair)) // 4 + _MARGIN  # noqa: RUF071
+        for starts in starts_by_title
+        for pair in itertools.pairwise(sorted(starts))
     ]
     met = [need for need in needs if need <= _MOST_OPENING_TOKENS]
-    if twins := (len(needs) - len(met)) * one_in:
+    opening = max(int(np.quantile(met or [0], 0.99, method="higher")), _FEWEST_OPENING_TOKENS)
+    if by_openings and (twins := sum(need > opening + 1 for need in needs)):
         warn(
             f"About {twins:,} of the units share their title and a long opening with another, and a search will find "
-            "only one of each such pair. Remove near-copies, or give the documents different titles."
+            "only one of each such pair. Remove near-copies, give them different titles, or train an addressed run."
         )
-    return max(int(np.quantile(met or [0], 0.99, method="higher")), _FEWEST_OPENING_TOKENS)
+    return opening

@@ -13,7 +13,9 @@ from ring_jax.corpus.probes import Use, make_probe
 from ring_jax.corpus.records import Instruction, Triple
 from ring_jax.data import examples
 from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
 from ring_jax.data.examples import Example
+from ring_jax.data.pieces import Pieces
 from ring_jax.data.shape import UnitShape
 
 Views = Sequence[tuple[float, float]]
@@ -44,12 +46,30 @@ class Streams:
     shape: UnitShape
     experts: int
     seed: int
+    directory: Directory | None = None
+    """Only an addressed run has one."""
+
+    @functools.cached_property
+    def pieces(self) -> Pieces:
+        assert self.directory is not None
+        return Pieces(self.data.units, self.chat, self.directory)
+
+    def reciting(self) -> list[Stream]:
+        """The pieces of each expert that has any."""
+        assert self.directory is not None
+        experts = self.directory.experts[self.directory.owners]
+        numbers = (self._shuffled(np.flatnonzero(experts == expert), 7) for expert in np.unique(experts))
+        return [Stream(some.items.map(self.pieces.__getitem__), some.epoch) for some in numbers]
 
     def route(self, unit: int) -> int:
         """The Knowledge Expert that holds a unit."""
+        if self.directory is not None:
+            return int(self.directory.experts[unit])
         return self._document_route(int(self.data.document_of[unit]))
 
     def _document_route(self, document: int) -> int:
+        if self.directory is not None:  # That of its first unit.
+            return self.route(min(int(np.searchsorted(self.data.document_of, document)), len(self.data.units) - 1))
         return 1 + document % self.experts
 
     def _shuffled(self, source: Sequence | np.ndarray, salt: int, passes: float = 1.0) -> Stream:

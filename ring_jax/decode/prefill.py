@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Route, Routing
+from ring_jax.model.layers import Hidden
 from ring_jax.sharding import batch_shards, put_rows, round_up
 
 T = TypeVar("T")
@@ -62,13 +63,20 @@ class Prefilled(struct.PyTreeNode):
     """The routers' mean log-probabilities at each prompt's last token."""
 
 
-def prefill(model: Decoder, prompts: Prompts, more_slots: int, routing: Routing, route: Route | None) -> Prefilled:
+def prefill(
+    model: Decoder,
+    prompts: Prompts,
+    more_slots: int,
+    routing: Routing,
+    route: Route | None,
+    address: Hidden | None = None,
+) -> Prefilled:
     batch, length = prompts.tokens.shape
     visible = jnp.pad(prompts.valid, ((0, 0), (0, more_slots)))
     mask = visible[:, None] & jnp.tri(length, length + more_slots, dtype=bool)
     cache = Cache.empty(model.arch, model.execution, batch, length + more_slots).replace(mask=mask)
     positions = jnp.cumsum(prompts.valid, axis=1) - 1
-    hidden, routed, cache = model(prompts.tokens, positions, cache, routing, route)
+    hidden, routed, cache = model(prompts.tokens, positions, cache, routing, route, address=address)
     cache = cache.replace(slot=jnp.int32(length), mask=None)
     return Prefilled(cache, visible, model.logits(hidden[:, -1:])[:, 0], routed.log_probs[:, :, -1].mean(0))
 

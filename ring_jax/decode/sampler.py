@@ -1,7 +1,8 @@
-"""A jitted sampler with a KV cache. It serves RL's rollouts and every kind of answer."""
+"""A jitted sampler. Each row has its own place in the cache and its own end, so rows can leave and enter a batch."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.decode.prefill import Prompts, bucket, pad_routes, prefill
+from ring_jax.decode.stops import Endings, States
 from ring_jax.hosts import to_numpy
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
@@ -19,78 +21,152 @@ from ring_jax.sharding import put_rows
 _TOKENS_BETWEEN_LOOKS = 4
 
 
+class Rules(struct.PyTreeNode):
+    """What holds for every row."""
+
+    stop_ids: Int[np.ndarray, " stops"]
+    hold_after: Int[np.ndarray, " opening"] = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
+    """A row that opens with these tokens stays with the Knowledge Experts from the last one on."""
+    endings: Endings | None = None
+    mixture: Float[Array, "batch batch"] | None = None
+    """Each row's next token is taken from this weighted sum of all the rows' distributions."""
+    seed: np.uint32 = dataclasses.field(default_factory=np.uint32)
+    routing: Routing = struct.field(pytree_node=False, default=Routing.LEARNED)
+    temperature: float = struct.field(pytree_node=False, default=0.0)
+
+
+class Rows(struct.PyTreeNode):
+    """What each row is given."""
+
+    prompts: Prompts
+    route: Int[Array, "batch slots"]
+    """For the prompt and for what follows it. Its length is the cache's."""
+    limit: Int[Array, " batch"]
+    bonus: Float[Array, "batch vocab"] | None = None
+    """Added to the logits. A token loses its bonus once it is written, or the response would loop on it."""
+    allowed: Bool[Array, "batch vocab"] | None = None
+    address: Float[Array, "batch embed"] | None = None
+    """Applies from the prompt's last token on."""
+
+
 class SamplerState(struct.PyTreeNode):
+    rows: Rows
     cache: Cache
     visible: Bool[Array, "batch slots"]
-    """The slots that hold a token of this row. Their count is the next token's position."""
-    route: Int[Array, "batch slots"]
-    logits: Float[Array, "batch vocab"]
-    """For the next token."""
+    """The slots that hold a token of this row. Their count is the position of its newest token, which has none yet."""
     output: Int[Array, "batch new"]
     """The tokens so far, the stop token included, and then -1."""
     done: Bool[Array, " batch"]
-    step: Int[Array, ""]
-    bonus: Float[Array, "batch vocab"] | None = None
-    """Added to the logits. A token loses its bonus once it is written, or the response would loop on it."""
-    mixture: Float[Array, "batch batch"] | None = None
-    """Each row's next token is taken from this weighted sum of all the rows' distributions."""
+    matched: States | None
+
+    @property
+    def written(self) -> Int[Array, " batch"]:
+        return jnp.sum(self.output >= 0, axis=1)
 
 
-@functools.partial(jax.jit, static_argnames="routing")
-def start(model: Decoder, prompts: Prompts, route: Array, routing: Routing) -> SamplerState:
-    batch, length = prompts.tokens.shape
-    new = route.shape[1] - length
-    filled = prefill(model, prompts, new, routing, route[:, :length])
-    output = jnp.full((batch, new), -1, jnp.int32)
-    return SamplerState(filled.cache, filled.visible, route, filled.logits, output, ~prompts.valid[:, -1], jnp.int32(0))
+@jax.jit
+def start(model: Decoder, rows: Rows, rules: Rules) -> SamplerState:
+    """Runs the prompts, and writes each row's first token."""
+    batch, length = rows.prompts.tokens.shape
+    new = rows.route.shape[1] - length
+    address = None if rows.address is None else rows.address[:, None] * (jnp.arange(length) == length - 1)[:, None]
+    filled = prefill(model, rows.prompts, new, rules.routing, rows.route[:, :length], address)
+    state = SamplerState(
+        rows=rows,
+        cache=filled.cache.replace(slot=jnp.full(batch, length, jnp.int32)),
+        visible=filled.visible,
+        output=jnp.full((batch, new), -1, jnp.int32),
+        done=~rows.prompts.valid[:, -1] | (rows.limit <= 0),
+        matched=None if rules.endings is None else rules.endings.start(batch),
+    )
+    return _write(state, rules, filled.logits)
 
 
-@functools.partial(jax.jit, static_argnames=("routing", "temperature"), donate_argnames="state")
-def advance(
-    model: Decoder,
-    state: SamplerState,
-    limit: Array,
-    stop_ids: Array,
-    hold_after: Array,
-    seed: Array,
-    routing: Routing,
-    temperature: float,
-) -> SamplerState:
-    """Samples until there are `limit` tokens or every row has stopped."""
+def _write(state: SamplerState, rules: Rules, logits: Float[Array, "batch vocab"]) -> SamplerState:
+    """Chooses each row's next token, and decides whether that is its last."""
+    rows, written = state.rows, state.written
+    vocabulary = jnp.arange(logits.shape[-1])
+    logits = logits if rows.bonus is None else logits + rows.bonus
+    logits = logits if rows.allowed is None else jnp.where(rows.allowed, logits, -jnp.inf)
+    if rules.mixture is not None:
+        logits = jnp.log(jnp.dot(rules.mixture, jax.nn.softmax(logits), precision="highest"))
+    if rules.temperature:
+        key = jax.random.fold_in(jax.random.key(rules.seed), written.max())
+        token = jax.random.categorical(key, logits / rules.temperature)
+    else:  # `argmax`, in two passes that a CPU can vectorise.
+        token = jnp.where(logits == logits.max(-1, keepdims=True), vocabulary, vocabulary[-1]).min(-1)
 
-    def step(state: SamplerState) -> SamplerState:
-        logits = state.logits if state.bonus is None else state.logits + state.bonus
-        if state.mixture is not None:
-            logits = jnp.log(jnp.dot(state.mixture, jax.nn.softmax(logits), precision="highest"))
-        if temperature:
-            key = jax.random.fold_in(jax.random.key(seed), state.step)
-            token = jax.random.categorical(key, logits / temperature)
-        else:
-            # `argmax`, in two passes that a CPU can vectorise.
-            is_best = logits == logits.max(-1, keepdims=True)
-            token = jnp.where(is_best, jnp.arange(logits.shape[-1]), logits.shape[-1] - 1).min(-1)
-        output = state.output.at[:, state.step].set(jnp.where(state.done, -1, token))
-        held = jnp.all(output[:, : len(hold_after)] == hold_after, axis=1) & (len(hold_after) > 0)
-        slot = state.cache.slot
-        visible = state.visible.at[:, slot].set(True)
-        hidden, _, cache = model(
-            token[:, None],
-            state.visible.sum(1, keepdims=True),
-            state.cache.replace(mask=visible[:, None]),
-            routing,
-            jnp.where(held, ANY_KNOWLEDGE, state.route[:, slot])[:, None],
+    here = (jnp.arange(state.output.shape[1]) == written[:, None]) & ~state.done[:, None]
+    done, matched = state.done | jnp.isin(token, rules.stop_ids) | (written + 1 >= rows.limit), None
+    if rules.endings is not None and state.matched is not None:
+        matched = rules.endings.step(state.matched, token)
+        done |= rules.endings.reached(matched)
+    rows = rows if rows.bonus is None else rows.replace(bonus=rows.bonus * (token[:, None] != vocabulary))
+    output = jnp.where(here, token[:, None], state.output)
+    return state.replace(rows=rows, output=output, done=done, matched=matched)
+
+
+def _step(model: Decoder, state: SamplerState, rules: Rules) -> SamplerState:
+    """Runs the model on each row's newest token, and writes the next. A row that is done stays in its slot."""
+    rows, slot, hold = state.rows, state.cache.slot, rules.hold_after
+    held = jnp.all(state.output[:, : len(hold)] == hold, axis=1) & (len(hold) > 0)
+    visible = state.visible | (jnp.arange(state.visible.shape[1]) == slot[:, None])
+    hidden, _, cache = model(
+        jnp.take_along_axis(state.output, (state.written[:, None] - 1).clip(0), axis=1).clip(0),
+        state.visible.sum(1, keepdims=True),
+        state.cache.replace(mask=visible[:, None]),
+        rules.routing,
+        jnp.where(held[:, None], ANY_KNOWLEDGE, jnp.take_along_axis(rows.route, slot[:, None], axis=1)),
+        address=None if rows.address is None else rows.address[:, None],
+    )
+    cache = cache.replace(slot=slot + ~state.done, mask=None)
+    return _write(state.replace(cache=cache, visible=visible), rules, model.logits(hidden)[:, 0])
+
+
+@functools.partial(jax.jit, donate_argnames="state")
+def advance(model: Decoder, state: SamplerState, rules: Rules, steps: Int[Array, ""]) -> SamplerState:
+    """Up to `steps` more tokens for each row that is not done."""
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < steps) & ~carry[1].done.all(),
+        lambda carry: (carry[0] + 1, _step(model, carry[1], rules)),
+        (0, state),
+    )[1]
+
+
+@functools.partial(jax.jit, donate_argnames="state")
+def admit(state: SamplerState, other: SamplerState, where: Bool[Array, " batch"]) -> SamplerState:
+    """Some rows are taken from `other`, which has the same shapes. The rest go on as they were."""
+
+    def chosen(old: Array, new: Array) -> Array:  # Only keys and values do not have the batch first.
+        return jnp.where(
+            where.reshape(-1, 1, 1, 1) if old.ndim == 5 else where.reshape(-1, *[1] * (old.ndim - 1)), new, old
         )
-        return state.replace(
-            cache=cache.replace(slot=slot + 1, mask=None),
-            visible=visible,
-            logits=model.logits(hidden)[:, 0],
-            output=output,
-            done=state.done | jnp.isin(token, stop_ids),
-            step=state.step + 1,
-            bonus=None if state.bonus is None else state.bonus * (token[:, None] != jnp.arange(logits.shape[-1])),
-        )
 
-    return jax.lax.while_loop(lambda state: (state.step < limit) & ~state.done.all(), step, state)
+    return jax.tree.map(chosen, state, other)
+
+
+class Decoding:
+    """A batch in progress. Iterating over it gives each row's tokens so far: at once, and then `every` steps later."""
+
+    def __init__(self, model: Decoder, rows: Rows, rules: Rules, every: int | None = None) -> None:
+        self._model, self._rules = model.for_decoding(), rules
+        self._every = np.int32(every or rows.route.shape[1])
+        self._state = start(self._model, rows, rules)
+
+    @property
+    def done(self) -> Bool[np.ndarray, " batch"]:
+        return to_numpy(self._state.done)
+
+    def admit(self, rows: Rows, where: Bool[np.ndarray, " batch"]) -> None:
+        """Between steps, starts these rows afresh. `rows` has the shapes of the first ones."""
+        self._state = admit(self._state, start(self._model, rows, self._rules), where)
+
+    def __iter__(self) -> Iterator[list[list[int]]]:
+        while True:
+            yield [row[row >= 0].tolist() for row in to_numpy(self._state.output)]
+            if self.done.all():
+                return
+            self._state = advance(self._model, self._state, self._rules, self._every)
 
 
 def generate(
@@ -102,40 +178,37 @@ def generate(
     routing: Routing = Routing.LEARNED,
     routes: Sequence[Sequence[int]] | None = None,
     hold_after: Sequence[int] = (),
+    endings: Endings | None = None,
     bonuses: Sequence[Mapping[int, float]] = (),
     mixture: np.ndarray | None = None,
     temperature: float = 0.0,
     seed: int = 0,
     pad_to: int = 0,
-    watch: Callable[[list[list[int]]], bool | None] | None = None,
+    watch: Callable[[list[list[int]]], object] | None = None,
 ) -> list[list[int]]:
     """Continues the prompts, as one batch. A continuation that stopped ends with its stop token.
 
     Args:
         routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
-        hold_after: a continuation that opens with these tokens stays with the Knowledge Experts from the last one on.
         bonuses: for each prompt, what some tokens gain in their logits, until their first use.
         mixture: [prompts, prompts]. Greedy rows that have the same weights write one continuation together.
         pad_to: prompts up to this length share one compilation.
-        watch: is shown the continuations at once and then every few tokens, and ends sampling by returning True.
+        watch: is shown the continuations at once and then every few tokens.
     """
-    model, mesh = model.for_decoding(), model.execution.mesh
+    mesh = model.execution.mesh
     padded = Prompts.pad(prompts, mesh, pad_to)
+    batch = len(padded.tokens)
     route = pad_routes(routes or [[NO_ROUTE]] * len(prompts), [*map(len, prompts)], padded, bucket(max_tokens))
-    state = start(model, padded, put_rows(route, mesh), routing)
+    rows = Rows(padded, put_rows(route, mesh), put_rows(np.full(batch, max_tokens, np.int32), mesh))
     if any(bonuses):
-        table = np.zeros(state.logits.shape, np.float32)
+        table = np.zeros((batch, model.arch.vocab), np.float32)
         for row, bonus in zip(table, bonuses, strict=False):
             row[list(bonus)] = list(bonus.values())
-        state = state.replace(bonus=put_rows(table, mesh))
-    if mixture is not None:
-        weights = np.pad(mixture.astype(np.float32), (0, len(state.done) - len(prompts)))
-        state = state.replace(mixture=put_rows(weights, mesh))
-    looks = range(1, max_tokens, _TOKENS_BETWEEN_LOOKS) if watch else ()
+        rows = rows.replace(bonus=put_rows(table, mesh))
+    weights = None if mixture is None else put_rows(np.pad(mixture.astype(np.float32), (0, batch - len(prompts))), mesh)
     stops, hold = np.array(stop_ids, np.int32), np.array(hold_after, np.int32)
-    for limit in (*looks, max_tokens):
-        state = advance(model, state, np.int32(limit), stops, hold, np.uint32(seed), routing, temperature)
-        outputs = [row[row >= 0].tolist() for row in to_numpy(state.output)[: len(prompts)]]
-        if (watch and watch(outputs)) or to_numpy(state.done).all():
-            break
-    return outputs
+    rules = Rules(stops, hold, endings, weights, np.uint32(seed), routing, temperature)
+    for outputs in Decoding(model, rows, rules, _TOKENS_BETWEEN_LOOKS if watch else None):
+        if watch:
+            watch(outputs[: len(prompts)])
+    return outputs[: len(prompts)]

@@ -25,8 +25,8 @@ def jensen_shannon(logits: Float[Array, "2 *tokens vocab"]) -> Float[Array, "*to
 
 
 @functools.partial(jax.jit, static_argnames="routing")
-def _scores(model: Decoder, tokens: Array, route: Array, positions: Array, routing: Routing) -> Array:
-    states = model.around_mlps(tokens, routing, route)[:, :, 0, positions]
+def _scores(model: Decoder, tokens: Array, route: Array, address: Array, positions: Array, routing: Routing) -> Array:
+    states = model.around_mlps(tokens, routing, route, address)[:, :, 0, positions]
     return jax.lax.map(lambda pair: jensen_shannon(model.logits(model.final_norm(pair))), states)
 
 
@@ -35,9 +35,14 @@ def _of_tokens(trace: Trace, opening: int) -> Float[np.ndarray, "layer token"]:
     ids = trace.prompt + response
     tokens = lone_row(ids, mesh, 256)
     route = np.full_like(tokens, trace.route)
-    route[:, :opening] = NO_ROUTE
+    address = np.zeros((*tokens.shape, trace.model.arch.embed), np.float32)
+    if trace.address is None:
+        route[:, :opening] = NO_ROUTE
+    else:
+        address[:, len(trace.prompt) - 1 :] = trace.address
     predicting = (len(trace.prompt) - 1 + np.arange(RESPONSE_TOKENS)).clip(max=len(ids) - 1)
-    scores = _scores(trace.model, put_rows(tokens, mesh), put_rows(route, mesh), predicting, trace.routing)
+    rows, routes, addresses = (put_rows(array, mesh) for array in (tokens, route, address))
+    scores = _scores(trace.model, rows, routes, addresses, predicting, trace.routing)
     return np.asarray(scores)[:, : len(response)]
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.data.directory import unit_tokens
 from ring_jax.data.examples import content_start
 from ring_jax.decode.prefill import lone_row
 from ring_jax.decode.sampler import generate
@@ -15,9 +16,10 @@ from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.hosts import to_numpy
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, NO_ROUTE
-from ring_jax.search.answering import Answer, Search
-from ring_jax.search.library import Library, memory_of
-from ring_jax.search.recall import Memory
+from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
+from ring_jax.search.records import Answer
+from ring_jax.search.settings import Search
 from ring_jax.sharding import put_rows
 
 
@@ -40,8 +42,8 @@ def _picture(memory: Memory, ids: Sequence[int], choices: np.ndarray, names: Seq
     return RoutingPicture(memory.chat.pieces(ids[start:]), layers, choices[:, start:], tuple(names))
 
 
-def trace_single_pass(memory: Memory | Library, answer: Answer, search: Search, names: Sequence[str]) -> RoutingPicture:
-    (one, before), chat = memory_of(memory, answer.expert), memory.chat
+def trace_single_pass(memory: Library, answer: Answer, search: Search, names: Sequence[str]) -> RoutingPicture:
+    (one, before), chat = memory.memory_of(answer.expert), memory.chat
     prompt, hold = chat.prompt(answer.question), chat.encode(markup.LEAD_IN) if search.hold_route else []
     limit = one.shape.longest_response(search.max_answer_tokens)
     [response] = generate(one.model, [prompt], limit, chat.stop_ids, hold_after=hold)
@@ -49,12 +51,19 @@ def trace_single_pass(memory: Memory | Library, answer: Answer, search: Search, 
     return _picture(one, prompt + response, _routed(one.model, prompt + response, before, held_from), names)
 
 
-def trace_wide_search(memory: Memory | Library, answer: Answer, names: Sequence[str]) -> RoutingPicture:
-    """Routers choose up to the end of the unit's opening. One expert recites the rest, and the Basic Expert reads."""
-    (one, before), chat = memory_of(memory, answer.expert), memory.chat
+def trace_wide_search(memory: Library, answer: Answer, names: Sequence[str]) -> RoutingPicture:
+    """Routers choose up to the end of the unit's opening. One expert recites the rest, and the Basic Expert reads.
+
+    In an addressed run no router takes part, and that expert recites all of the unit.
+    """
+    (one, before), chat = memory.memory_of(answer.expert), memory.chat
     ids, layers = chat.prompt(answer.question), len(one.model.experts.layers(one.model.arch))
     choices = np.full((layers, len(ids)), BASIC)
-    if answer.evidence:
+    if answer.evidence and one.directory is not None:
+        recited = unit_tokens(chat, Unit(answer.evidence.title, answer.evidence.content))
+        ids += recited
+        choices = np.pad(choices, ((0, 0), (0, len(recited))), constant_values=answer.expert)
+    elif answer.evidence:
         block = chat.encode(markup.retrieval_block(Unit(answer.evidence.title, answer.evidence.content)))
         ids += chat.encode(markup.LEAD_IN)
         searched = _routed(one.model, ids + block[: content_start(chat, block) + one.shape.opening_tokens], before)

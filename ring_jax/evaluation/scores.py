@@ -9,7 +9,7 @@ from ring_jax.corpus.records import Question
 from ring_jax.scoring import matching
 from ring_jax.scoring.intervals import Estimate, mean, proportion
 from ring_jax.scoring.judges import Case, Judge
-from ring_jax.search.answering import Answer
+from ring_jax.search.records import Answer
 
 METRICS = {
     "has_answer": "HasAnswer",

@@ -20,7 +20,7 @@ from ring_jax.console import warn
 from ring_jax.evaluation import stress
 from ring_jax.evaluation.layers import knowledge_scores
 from ring_jax.scoring.matching import has_answer
-from ring_jax.search.answering import Answer, Evidence
+from ring_jax.search.records import Answer, Evidence
 
 _ADAPTERS_COMPARED = 8
 

@@ -67,15 +67,27 @@ class Packed(struct.PyTreeNode):
         return sharded(q, k, v, self.segment_ids, self.is_context), self
 
 
+def _put(stack: Array, new: Array, layer: Array, slot: Int[Array, "*batch"], axis: int) -> Array:
+    """Writes one layer's keys or values into the stack of them all, from `slot` on along `axis`."""
+    if not slot.ndim:
+        return jax.lax.dynamic_update_slice(stack, new[None], [layer, *(slot * (i == axis) for i in range(1, 5))])
+    # With the batch named as such, a sharded cache is written where it lies.
+    numbers = jax.lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, axis), (1,), (0,))
+    places = jnp.stack([jnp.full_like(slot, layer), slot], axis=1)
+    return jax.lax.scatter(stack, places, new, numbers, indices_are_sorted=True, unique_indices=True, mode="clip")
+
+
 class Cache(struct.PyTreeNode):
     """Keys and values so far. New tokens are written from `slot` on, and see the slots that `mask` allows.
+
+    `slot` is one for all rows, or one for each.
 
     The mask is explicit so that a row can hold a tree of beams as well as a chain of tokens.
     """
 
     keys: Float[Array, "layer batch kv_heads dim slots"]
     values: Float[Array, "layer batch kv_heads slots dim"]
-    slot: Int[Array, ""]
+    slot: Int[Array, "*batch"]
     mask: Bool[Array, "batch length slots"] | None = None
 
     @classmethod
@@ -89,16 +101,15 @@ class Cache(struct.PyTreeNode):
         assert mask is not None
 
         def write(keys: Array, values: Array) -> tuple[Array, Array]:
-            return (
-                jax.lax.dynamic_update_slice(keys, k.swapaxes(1, 2).mT[None], (layer, 0, 0, 0, self.slot)),
-                jax.lax.dynamic_update_slice(values, v.swapaxes(1, 2)[None], (layer, 0, 0, self.slot, 0)),
+            return _put(keys, k.swapaxes(1, 2).mT, layer, self.slot, 4), _put(
+                values, v.swapaxes(1, 2), layer, self.slot, 3
             )
 
         def write_unfused(keys: Array, values: Array) -> tuple[Array, Array]:
             # XLA on CPU would fuse the write into the read too, and so copy the whole cache in every layer.
             # It drops an optimization_barrier before it fuses, but it does not look inside a conditional
             # whose outcome it cannot foresee. `slot` is a constant in a prefill, and `layer` in a scan of one.
-            return jax.lax.cond(layer + self.slot >= 0, write, lambda *old: old, keys, values)
+            return jax.lax.cond(layer + self.slot.max() >= 0, write, lambda *old: old, keys, values)
 
         keys, values = jax.lax.platform_dependent(self.keys, self.values, cpu=write_unfused, default=write)
 
@@ -109,7 +120,7 @@ class Cache(struct.PyTreeNode):
         slots = mask.shape[-1]
         size = -(-slots // 4) if is_one_cpu(execution.mesh) else slots
         readers = [functools.partial(read, min(end, slots)) for end in range(size, slots + size, size)]
-        y = jax.lax.switch((self.slot + q.shape[1] - 1) // size, readers, keys, values)
+        y = jax.lax.switch((self.slot.max() + q.shape[1] - 1) // size, readers, keys, values)
         return y, self.replace(keys=keys, values=values)
 
 

@@ -12,6 +12,7 @@ from ring_jax.errors import RingError, require
 from ring_jax.model.rope import Rope
 
 SUPPORTED = ("llama", "qwen2", "qwen3")
+SINGLE_PASS_LAYER_SHARE = 1 / 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,19 +76,22 @@ class Experts:
     """How the base model becomes a Mixture-of-Memory Experts."""
 
     count: int = 1
-    """Knowledge Experts in each layer. Documents are dealt out among them."""
-    layer_share: float = 1 / 3
-    """The share of layers, counted from the top, that have experts."""
+    """Knowledge Experts in each layer. An addressed run takes more if its corpus needs them."""
+    layer_share: float | None = None
+    """The share of layers, counted from the top, that have experts. Left alone, it follows the recipe."""
     routed: bool = True
     """False sends every token to the Knowledge Expert: a dense model, for comparison."""
 
     def __post_init__(self) -> None:
         require(self.count >= 1, "Experts.count must be at least 1.")
-        require(0 < self.layer_share <= 1, "Experts.layer_share must be above 0 and at most 1.")
+        require(
+            self.layer_share is None or 0 < self.layer_share <= 1, "Experts.layer_share must be above 0 and at most 1."
+        )
         require(self.routed or self.count == 1, "Experts.routed = False needs Experts.count = 1.")
 
     def layers(self, architecture: Architecture) -> range:
-        return range(architecture.layers - max(1, round(self.layer_share * architecture.layers)), architecture.layers)
+        count = max(1, round((self.layer_share or SINGLE_PASS_LAYER_SHARE) * architecture.layers))
+        return range(architecture.layers - count, architecture.layers)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ring_jax.model import head
 from ring_jax.model.attention import Attention, Cache, Packed
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, MemoryExperts, Route, Routed, Routing
+from ring_jax.model.index import Index
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm
 from ring_jax.model.unstacked import is_one_cpu, scan_layers, unstacked
 from ring_jax.sharding import constrain
@@ -44,6 +45,8 @@ class Decoder(nnx.Module):
         self.upper = Layers(arch, experts.count, init(upper))
         self.final_norm = RMSNorm("final_norm", arch.embed, arch.norm_epsilon, init(None))
         self.head = None if arch.tied_head else init(None)("head", (arch.vocab, arch.embed), ("vocab", "embed"))
+        self.index: Index | None = nnx.data(None)
+        """It has a row for each unit, so it is set once the corpus is known, and only while it trains."""
 
     def __call__(
         self,
@@ -53,13 +56,16 @@ class Decoder(nnx.Module):
         routing: Routing = Routing.LEARNED,
         route: Route | None = None,
         below_experts: Hidden | None = None,
+        address: Hidden | None = None,
     ) -> tuple[Hidden, Routed, View]:
         """Returns the final hidden states, what the routers did, and `view` with any cache brought up to date.
 
         Given `below_experts`, the states that the method of that name returns, it starts from those.
+        `address` is added to those states, in units of each one's length.
         """
         mixture = self._mlp(routing, jnp.full_like(tokens, NO_ROUTE) if route is None else route)
         x, view = self.below_experts(tokens, positions, view) if below_experts is None else (below_experts, view)
+        x = x if address is None else _addressed(x, address)
         (x, view), routed = self._through(self.upper, self.experts.layers(self.arch), mixture, x, positions, view)
         return self.final_norm(x), routed, view
 
@@ -71,7 +77,9 @@ class Decoder(nnx.Module):
         numbers = range(self.experts.layers(self.arch).start)
         return self._through(self.lower, numbers, self._mlp(Routing.BASIC, tokens), x, positions, view)[0]
 
-    def around_mlps(self, tokens: Tokens, routing: Routing, route: Route) -> Float[Array, "layer 2 batch length embed"]:
+    def around_mlps(
+        self, tokens: Tokens, routing: Routing, route: Route, address: Hidden
+    ) -> Float[Array, "layer 2 batch length embed"]:
         """The residual stream before and after each layer's MLP, for rows that each hold one plain sequence."""
 
         def watched(layer: Layers, x: Hidden) -> tuple[Hidden, Array]:
@@ -81,6 +89,7 @@ class Decoder(nnx.Module):
         x, upper, seen = self.embedding[...][tokens].astype(self.execution.dtype), self.experts.layers(self.arch), []
         for layers, numbers in ((self.lower, range(upper.start)), (self.upper, upper)):
             if layers is not None:
+                x = _addressed(x, address) if layers is self.upper else x
                 (x, _), states = self._through(layers, numbers, watched, x, *causal(tokens))
                 seen.append(states)
         return jnp.concatenate(seen)
@@ -137,6 +146,18 @@ class Decoder(nnx.Module):
         """The float32 log-probability of each wanted target, and 0 elsewhere."""
         return head.log_probs(hidden, self._head, targets, wanted, temperature, self.execution.mesh)
 
+    def log_probs_among(
+        self,
+        vocabulary: Int[Array, " few"],
+        hidden: Hidden,
+        targets: Tokens,
+        wanted: Bool[Array, "batch length"],
+        temperature: float,
+    ) -> Float[Array, "batch length"]:
+        """The same, where only the tokens of a sorted `vocabulary` can be written."""
+        places = jnp.searchsorted(vocabulary, targets)
+        return head.log_probs(hidden, self._head[vocabulary], places, wanted, temperature, self.execution.mesh)
+
     @property
     def _head(self) -> Array:
         return (self.embedding if self.head is None else self.head)[...]
@@ -148,6 +169,10 @@ class Decoder(nnx.Module):
         model = jax.tree.map(lambda leaf: leaf, self)
         model.lower, model.upper = unstacked((model.lower, model.upper))
         return model
+
+
+def _addressed(x: Hidden, address: Hidden) -> Hidden:
+    return x + (address * jnp.linalg.norm(x.astype(jnp.float32), axis=-1, keepdims=True)).astype(x.dtype)
 
 
 def causal(tokens: Tokens) -> tuple[Tokens, Packed]:

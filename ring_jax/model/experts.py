@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.config import Architecture
 from ring_jax.model.expert_parallel import apply_experts, apply_to_chosen
-from ring_jax.model.layers import MLP, Hidden, Init, swiglu
+from ring_jax.model.layers import MLP, Hidden, Init, project, swiglu
 from ring_jax.model.unstacked import PerLayer, is_one_cpu
 
 Route = Int[Array, "batch length"]
@@ -35,6 +35,8 @@ class Routing(enum.Enum):
     """Every token goes to the Knowledge Expert of its route, or else to the first."""
     RECITE = enum.auto()
     """As `KNOWLEDGE`, behind the base model's gate: the memory as CPT wrote it, before the search gate trained."""
+    RECITE_BY_ROW = enum.auto()
+    """As `RECITE`, for rows whose tokens all have one route. A CPU then needs no product for the other experts."""
 
 
 class Routed(struct.PyTreeNode):
@@ -75,9 +77,13 @@ class MemoryExperts(nnx.Module):
             return basic(x), Routed(log_probs, jnp.full_like(route, BASIC), seen)
         if routing is not Routing.LEARNED:
             choice = jnp.maximum(route, 1)
-            gate = basic.gate if routing is Routing.RECITE else self.search_gate
-            weights = gate, self.memory_up, self.memory_down
-            y = self._among_several(x, choice, gate, mesh) if several else swiglu(x, *weights)
+            gate = self.search_gate if routing is Routing.KNOWLEDGE else basic.gate
+            if not several:
+                y = swiglu(x, gate, self.memory_up, self.memory_down)
+            elif routing is Routing.RECITE_BY_ROW and is_one_cpu(mesh):
+                y = self._by_row(x, choice[:, 0] - 1, gate)
+            else:
+                y = self._among_several(x, choice, gate, mesh)
             return y, Routed(log_probs, choice, seen)
 
         free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
@@ -93,7 +99,13 @@ class MemoryExperts(nnx.Module):
         chosen -= (route[..., None] == ANY_KNOWLEDGE) * jax.nn.logsumexp(log_probs[..., 1:], axis=-1, keepdims=True)
         return y * jnp.exp(chosen - jax.lax.stop_gradient(chosen)).astype(y.dtype), Routed(log_probs, choice, seen)
 
+    def _by_row(self, x: Hidden, expert: Int[Array, " batch"], gate: nnx.Param) -> Hidden:
+        up, down = (weight[...][expert].astype(x.dtype) for weight in (self.memory_up, self.memory_down))
+        return (jax.nn.silu(project(x, gate)) * (x @ up)) @ down
+
     def _among_several(self, x: Hidden, choice: Route, gate: nnx.Param, mesh: Mesh) -> Hidden:
+        if isinstance(self.memory_up.get_value(), PerLayer):
+            return _in_turn(x, choice, (gate, self.memory_up, self.memory_down))
         gates, up, down = (weight[...].astype(x.dtype) for weight in (gate, self.memory_up, self.memory_down))
         return apply_experts(x, choice - 1, jnp.broadcast_to(gates, up.shape), up, down, mesh)
 
@@ -107,6 +119,16 @@ def _if_chosen(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nn
         return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
     gate, up, down = (weight[...].reshape(1, *weight.shape[-2:]).astype(x.dtype) for weight in weights)
     return apply_to_chosen(x, chosen, gate, up, down, mesh)
+
+
+def _in_turn(x: Hidden, choice: Route, weights: tuple[nnx.Param, ...]) -> Hidden:
+    """Several experts on a CPU that is decoding. Only those that some token chose are read."""
+
+    def add(expert: Array, y: Hidden) -> Hidden:
+        own, chosen = [nnx.Param(weight.get_value().of_expert(expert)) for weight in weights], choice == expert + 1
+        return jax.lax.cond(chosen.any(), lambda: jnp.where(chosen[..., None], swiglu(x, *own), y), lambda: y)
+
+    return jax.lax.fori_loop(0, weights[-1].get_value().experts, add, jnp.zeros_like(x))
 
 
 def _in_chunks(x: Hidden, chosen: Bool[Array, "batch length"], weights: tuple[nnx.Param, ...]) -> Hidden:

@@ -28,6 +28,15 @@ def on_same_base(model: Decoder, experts: Experts) -> Decoder:
     return twin
 
 
+def start_the_rest(model: Decoder) -> None:
+    """Routers and search gates that are still shapes take their starting values: zeros, and the base model's gate."""
+    experts = experts_of(model)
+    for param, start in ((experts.router.knowledge_rows, 0), (experts.search_gate, model.upper.mlp.gate[...][:, None])):
+        if isinstance(like := param.get_value(), jax.ShapeDtypeStruct):
+            spread = jax.jit(lambda x, like=like: jnp.full(like.shape, x, like.dtype), out_shardings=like.sharding)
+            param.set_raw_value(spread(start))
+
+
 def relative_rows(model: Decoder) -> Rows:
     """A router depends on nothing but these differences, so they can be moved from one router to another."""
     router = experts_of(model).router

@@ -32,7 +32,13 @@ class PerLayer(struct.PyTreeNode):
 
     matrices: tuple[Float[Array, "_ _"], ...]
     transposed: bool = struct.field(pytree_node=False, default=False)
+    experts: int = struct.field(pytree_node=False, default=1)
+    """How many matrices each layer has."""
     layer: Int[Array, ""] | None = None
+
+    def of_expert(self, expert: Int[Array, ""]) -> "PerLayer":
+        assert self.layer is not None
+        return self if self.experts == 1 else self.replace(layer=self.experts * self.layer + expert, experts=1)
 
     def __getitem__(self, index: Any) -> Array:
         assert self.layer is not None
@@ -96,7 +102,7 @@ def drop_copies() -> None:
 
 def _is_matrices(path: jax.tree_util.KeyPath, stack: Array) -> bool:
     small = any(name in jax.tree_util.keystr(path) for name in ("router", "factor"))
-    return not small and stack.ndim >= 3 and math.prod(stack.shape[1:-2]) == 1
+    return not small and stack.ndim >= 3
 
 
 def unstacked(layers: T) -> T:
@@ -108,7 +114,7 @@ def unstacked(layers: T) -> T:
     def split(path: jax.tree_util.KeyPath, stack: Array) -> Array | PerLayer:
         if not _is_matrices(path, stack):
             return stack
-        return _copies[id(stack)] if copied else PerLayer(_views(stack))
+        return (_copies[id(stack)] if copied else PerLayer(_views(stack))).replace(experts=math.prod(stack.shape[1:-2]))
 
     return jax.tree.map_with_path(split, layers)
 

@@ -1,10 +1,11 @@
 """Orbax checkpoints. They hold what was learned, never the base weights, and restore onto any mesh."""
 
+import dataclasses
 import re
 import textwrap
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from ring_jax.console import warn
 from ring_jax.corpus.catalogs import MAIN
 from ring_jax.errors import Damaged, RingError, require
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.merging import experts_of
+from ring_jax.model.weights import COPIES
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
 from ring_jax.storage import move_folder
@@ -27,26 +30,48 @@ Stored = Callable[[Decoder], dict[str, Any]]
 """Gives the parameters that a checkpoint holds, in their stored layout."""
 
 
-def expert_params(model: Decoder) -> dict[str, Any]:
-    experts = model.upper.experts
-    assert experts is not None
-    of_corpus = {name: getattr(experts, name) for name in ("search_gate", "memory_up", "memory_down")}
-    return {
-        "basic_router_row": experts.router.basic_row,
-        "corpora": {MAIN: of_corpus | {"router_rows": experts.router.knowledge_rows}},
-    }
+@dataclasses.dataclass(frozen=True)
+class Held:
+    """Which of RING's parameters a checkpoint holds. A stage that changes few of them stores only those."""
+
+    names: tuple[str, ...] | None = None
+    """None means all."""
+    over: str | None = None
+    """The stage whose last checkpoint has the others. With none, they are as they started."""
+
+    def __call__(self, model: Decoder) -> dict[str, Any]:
+        experts = experts_of(model)
+        own = {name: getattr(experts, name) for name in COPIES} | {"router_rows": experts.router.knowledge_rows}
+        own |= {} if model.index is None else {"finder": model.index.finder, "addresses": model.index.addresses}
+        own = {name: param for name, param in own.items() if self.names is None or name in self.names}
+        return {"basic_router_row": experts.router.basic_row} | ({"corpora": {MAIN: own}} if own else {})
+
+    @classmethod
+    def by(cls, checkpoint: epath.Path) -> Self:
+        held = record(checkpoint).get("held", {})
+        if held.get("over") not in (None, *STAGES[: STAGES.index(checkpoint.parent.name)]):
+            raise Damaged(checkpoint, "it builds on no earlier stage")
+        return cls(None if held.get("names") is None else tuple(held["names"]), held.get("over"))
+
+
+EVERYTHING = Held()
 
 
 def _is_param(node: object) -> bool:
     return isinstance(node, nnx.Param)
 
 
-def learned(model: Decoder, stored: Stored = expert_params) -> dict[str, Any]:
+def learned(model: Decoder, stored: Stored = EVERYTHING) -> dict[str, Any]:
     return jax.tree.map(nnx.Param.get_value, stored(model), is_leaf=_is_param)
 
 
-def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored = expert_params) -> None:
+def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | None = None) -> None:
     """Replaces the model's learned parameters, in place."""
+    stored = stored or Held.by(checkpoint)
+    if isinstance(stored, Held) and stored.over:
+        earlier = RunFolder(checkpoint.parents[2]).written(stored.over)
+        require(earlier, f"{checkpoint} builds on {stored.over}'s checkpoint, which is gone. Restore it from a copy.")
+        restore_learned(earlier[0], model)
     params = stored(model)
     like = jax.tree.map(_like, learned(model, stored))
     jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
@@ -122,7 +147,7 @@ def drop_spares(folder: RunFolder, stages: Sequence[str]) -> None:
 class CheckpointWriter:
     """Saves in the background, and keeps one spare behind the newest. A failed save raises at the next call."""
 
-    def __init__(self, folder: epath.Path, stored: Stored = expert_params) -> None:
+    def __init__(self, folder: epath.Path, stored: Stored = EVERYTHING) -> None:
         self._stored = stored
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder, options=options)
@@ -130,6 +155,8 @@ class CheckpointWriter:
     def save(self, model: Decoder, progress: Mapping[str, Any], **arrays: Any) -> None:
         trees = {"learned": learned(model, self._stored), **arrays}
         progress = {**progress, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
+        if isinstance(self._stored, Held):
+            progress["held"] = dataclasses.asdict(self._stored)
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         args = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
         self._manager.save(progress["step"], args=args, force=True)

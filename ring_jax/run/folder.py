@@ -42,6 +42,10 @@ class RunFolder:
         return self.root / "corpora" / MAIN / "catalog.npz"
 
     @property
+    def directory_file(self) -> epath.Path:
+        return self.root / "checkpoints" / "directory.npz"
+
+    @property
     def lease_file(self) -> epath.Path:
         return self.root / "writer.lock"
 
@@ -107,7 +111,7 @@ class RunFolder:
         """At least `step` and `finished`."""
         latest = self.latest(stage)
         found = record(latest) if latest else {"step": 0, "finished": False}
-        return {name: value for name, value in found.items() if name != "sums"}
+        return {name: value for name, value in found.items() if name not in ("sums", "held")}
 
     def finished_stages(self) -> list[str]:
         return [stage for stage in STAGES if self.progress(stage)["finished"]]

@@ -13,7 +13,7 @@ from ring_jax.corpus.catalogs import MAIN
 from ring_jax.errors import RingError, require
 from ring_jax.storage import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STAGES = ("cpt", "sft", "rl")
 
 

@@ -1,13 +1,18 @@
 """Picks among a question's recollections. It sees nothing but the question and what the model recalled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ring_jax.corpus.overlap import echoes, overlaps
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.words import terms
-from ring_jax.search.recall import Recollection
+from ring_jax.search.records import DECLINED, Answer, Evidence, Recollection
+from ring_jax.search.settings import Search
 
 _SEARCH_WEIGHT = 0.4
+_HOPELESS = 10.0
+"""In nats below the best."""
+
+Merits = Mapping[Recollection, float]
 
 
 def relevance(question: str, unit: Unit) -> float:
@@ -16,21 +21,53 @@ def relevance(question: str, unit: Unit) -> float:
     return len(asked & set(terms(f"{unit.title} {unit.content}"))) / max(len(asked), 1)
 
 
-def choose(question: str, recollections: Sequence[Recollection], later_wins: float = 1.0) -> Recollection | None:
-    """The best by shared words and by the model's own preference. A verified one beats any that is not.
+def merits_by_words(question: str, recollections: Sequence[Recollection]) -> list[float]:
+    """The words shared with the question, and the model's own preference. Words are weighed among verified units."""
 
-    It gives way to one from a later corpus that holds at least `later_wins` of the question's words that it holds.
+    def shared(some: Sequence[Recollection]) -> dict[Recollection, float]:
+        return dict(zip(some, overlaps(question, [found.unit for found in some]), strict=True)) if some else {}
+
+    words = shared(recollections) | shared([found for found in recollections if found.source is not None])
+    return [words[found] + _SEARCH_WEIGHT * found.log_prob for found in recollections]
+
+
+def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recollection]:
+    """The best first. A verified one comes before any that is not, unless that one holds twice as much of the question.
+
+    The best gives way to one from a later corpus that holds at least `later_wins` of the question's words that it
+    holds, and that the search did not find hopeless.
     """
-    candidates = [found for found in recollections if found.source is not None] or recollections
-    if not candidates:
-        return None
-    units = [found.unit for found in candidates]
-    shared = dict(zip(candidates, overlaps(question, units), strict=True))
+    if not merits:
+        return []
+    shares = {found: relevance(question, found.unit) for found in merits}
+    most = max((share for found, share in shares.items() if found.source is None), default=0)
+    trusted = [found for found in merits if found.source is not None and (2 * shares[found] > most or not most)]
+    order = sorted(
+        merits, key=lambda found: (found in trusted, bool(shares[found]) or bool(trusted), merits[found]), reverse=True
+    )
+    best, pool = order[0], trusted or order
+    rivals = [
+        found
+        for found, share in zip(pool, echoes(question, best.unit, [found.unit for found in pool]), strict=True)
+        if found.edition > best.edition and share >= later_wins and found.log_prob > best.log_prob - _HOPELESS
+    ]
+    first = max(rivals, key=lambda found: (found.edition, merits[found]), default=best)
+    return [first, *(found for found in order if found is not first)]
 
-    def merit(found: Recollection) -> float:
-        return shared[found] + _SEARCH_WEIGHT * found.log_prob
 
-    best = max(candidates, key=merit)
-    shares = zip(candidates, echoes(question, best.unit, units), strict=True)
-    rivals = [found for found, share in shares if share >= later_wins]
-    return max([best, *rivals], key=lambda found: (found.edition, merit(found)))
+def unsearched(question: str, response: str, search: Search) -> Answer:
+    return Answer(question, DECLINED, declined=True) if search.decline else Answer(question, response)
+
+
+def with_evidence(question: str, merits: Merits, search: Search) -> Answer:
+    """The answer before it is read."""
+    shares = {found: relevance(question, found.unit) for found in merits}
+    if search.decline:
+        kept = [found for found in merits if found.source is not None and shares[found] >= search.min_relevance]
+    else:
+        kept = [*merits] if any(shares.values()) or not search.drop_unrelated else []
+    if not kept:
+        return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
+    best = ranked(question, {found: merits[found] for found in kept}, search.later_wins)[0]
+    evidence, verified = Evidence(best.unit.title, best.unit.content), best.source is not None
+    return Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)

@@ -1,52 +1,49 @@
-"""Several memories that answer as one."""
+"""One or more memories that answer as one."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ring_jax.data.shape import UnitShape
+from ring_jax.decode.prefill import chunked
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.merging import Rows, merged
-from ring_jax.search.recall import Memory, Recollection
+from ring_jax.model.merging import merged
+from ring_jax.search.memory import Memory
+from ring_jax.search.reading import Request, ShowTexts, respond
 
 
 class Library:
-    """Each is asked apart, with the router that it was trained with.
+    """Experts are numbered through the memories in order, from 1."""
 
-    An expert learned to continue its own states, so a passage is garbled if a few of its tokens go to another.
-    """
-
-    def __init__(self, memories: Sequence[Memory], rows: Sequence[Rows | None]) -> None:
-        self.memories, self._rows = memories, rows
-        first = memories[0]
-        self.chat, self.catalog, self.batch, self.respond = first.chat, first.catalog, first.batch, first.respond
+    def __init__(self, memories: Sequence[Memory]) -> None:
+        self.memories, first = tuple(memories), memories[0]
+        self.chat, self.catalog, self.batch = first.chat, first.catalog, first.batch
         self.shape = UnitShape.covering([memory.shape for memory in memories])
+        self.reader = first.model
+        """Any of the models would do, since they share their Basic Expert."""
 
     @functools.cached_property
     def model(self) -> Decoder:
-        """Every expert behind one router, for `logits` and for export. It holds a second copy of the experts."""
-        return merged([memory.model for memory in self.memories], self._rows)
-
-    def search_probabilities(self, prompts: Sequence[list[int]]) -> np.ndarray:
-        return np.max([memory.search_probabilities(prompts) for memory in self.memories], axis=0)
-
-    def recall(self, prompts: Sequence[list[int]], width: int) -> list[list[Recollection]]:
-        pooled: list[list[Recollection]] = [[] for _ in prompts]
-        for memory, before in zip(self.memories, self.experts_before, strict=True):
-            for pool, recalled in zip(pooled, memory.recall(prompts, width), strict=True):
-                pool += [dataclasses.replace(found, expert=before + found.expert) for found in recalled]
-        return pooled
+        """Every expert behind one router. With several memories, it holds a second copy of the experts."""
+        return merged([memory.model for memory in self.memories], [memory.shared_rows for memory in self.memories])
 
     @property
     def experts_before(self) -> list[int]:
         """For each memory, how many Knowledge Experts the earlier ones have."""
         return np.cumsum([0, *(memory.model.experts.count for memory in self.memories[:-1])]).tolist()
 
+    @property
+    def has_single_pass(self) -> bool:
+        return all(memory.has_single_pass for memory in self.memories)
 
-def memory_of(memory: Memory | Library, expert: int) -> tuple[Memory, int]:
-    """The memory that has this expert, and how many come before its own."""
-    if not isinstance(memory, Library):
-        return memory, 0
-    return [pair for pair in zip(memory.memories, memory.experts_before, strict=True) if pair[1] < max(expert, 1)][-1]
+    def memory_of(self, expert: int) -> tuple[Memory, int]:
+        """The memory that has this expert, and how many come before its own."""
+        return [pair for pair in zip(self.memories, self.experts_before, strict=True) if pair[1] < max(expert, 1)][-1]
+
+    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+        """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""
+        responses: dict[Request, tuple[str, bool]] = {}
+        for some in chunked(sorted(dict.fromkeys(requests), key=lambda request: len(request.text)), self.batch):
+            responses.update(zip(some, respond(self.reader, self.chat, some, max_tokens, watch), strict=True))
+        return [responses[request][0] for request in requests]

@@ -50,7 +50,7 @@ def write(
 ) -> list[list[int]]:
     """The tokens of the base model's greedy response to each request, as one batch. `mixture` is the sampler's."""
 
-    def show(outputs: list[list[int]]) -> None:  # Returns nothing, since the sampler would stop at a true value.
+    def show(outputs: list[list[int]]) -> None:
         if watch:
             watch([chat.decode(tokens).strip() for tokens in outputs])
 

@@ -4,12 +4,18 @@ import collections
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import generate
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.search.recall import Memory
+from ring_jax.search.by_address import ByAddress
+from ring_jax.search.by_opening import block_start, continued, opening_endings
+from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
+from ring_jax.search.records import Lead
 
 # An opening costs a tenth of a recital, so many are drawn before any is recited.
 _DRAWS_PER_UNIT, _LEAST_DRAWS = 3, 48
@@ -17,6 +23,8 @@ _DRAWS_PER_UNIT, _LEAST_DRAWS = 3, 48
 
 def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
     """Up to `count` verified units. Openings are sampled with no question, so a large memory gives a fair sample."""
+    if memory.directory is not None:
+        return _by_address(memory, np.random.default_rng(seed).permutation(len(memory.directory.lengths))[:count])
     wanted, drawn = min(count, memory.shape.units), _openings(memory, seed)
     tried: set[tuple[tuple[int, ...], int]] = set()
     units: dict[Unit, None] = {}
@@ -25,7 +33,7 @@ def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
         draws = collections.Counter(itertools.islice(drawn, max(_DRAWS_PER_UNIT * wanted, _LEAST_DRAWS)))
         # A slip of the sampler seldom comes twice, so the commonest go first.
         for some in chunked([opening for opening, _ in draws.most_common() if opening not in tried], memory.batch):
-            recited = (markup.parse(text).evidence for text in memory.recite(some))
+            recited = (markup.parse(text).evidence for text in continued(memory, some))
             units |= dict.fromkeys(unit for unit in recited if unit and memory.catalog.source(unit) is not None)
             if len(units) >= wanted:
                 return [*units][:wanted]
@@ -34,9 +42,16 @@ def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
         tried.update(draws)
 
 
+def _by_address(memory: Memory, units: np.ndarray) -> list[Unit]:
+    assert memory.directory is not None
+    leads = [Lead(int(memory.directory.experts[unit]), unit, 0.0) for unit in sorted(units.tolist())]
+    recited = filter(None, ByAddress(Library([memory])).recite(leads))
+    return [unit for unit, _ in recited if memory.catalog.source(unit) is not None]
+
+
 def _openings(memory: Memory, seed: int) -> Iterator[tuple[tuple[int, ...], int]]:
     """Without end, each with its expert."""
-    chat, start = memory.chat, memory.block_start
+    chat, start = memory.chat, block_start(memory.chat)
     turns = itertools.cycle(range(1, 1 + memory.model.experts.count))
     for draw in itertools.count(seed):
         experts = list(itertools.islice(turns, memory.batch))
@@ -47,9 +62,9 @@ def _openings(memory: Memory, seed: int) -> Iterator[tuple[tuple[int, ...], int]
             chat.stop_ids,
             routing=Routing.RECITE,
             routes=[[NO_ROUTE] * len(chat.opening) + [expert] for expert in experts],
+            endings=opening_endings(memory),
             temperature=1.0,
             seed=draw,
         )
         for tokens, expert in zip(sampled, experts, strict=True):
-            prefixes = (tuple(tokens[:end]) for end in range(1, len(tokens)))
-            yield next(filter(memory.names_a_unit, prefixes), tuple(tokens)), expert
+            yield tuple(tokens), expert

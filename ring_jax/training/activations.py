@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from ring_jax.console import doing
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.examples import Example
 from ring_jax.data.packing import fixed_batches
@@ -47,6 +48,7 @@ class CachedBelowExperts:
 
     def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
         if not self._states:
+            doing("running the corpus through the layers below the experts")
             for batch in fixed_batches(self._examples, self._layout):
                 hidden = np.asarray(_lower(model, batch, self._sealed))
                 self._states = {key: hidden[place] for key, place in _examples(batch)} | self._states

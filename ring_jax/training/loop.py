@@ -44,6 +44,8 @@ class Progress:
     """Validations since the best one."""
     skipped: int = 0
     skipped_in_a_row: int = 0
+    report: dict[str, Any] | None = None
+    """What the stage's check found."""
 
 
 class _Trainer:
@@ -115,14 +117,14 @@ class _Trainer:
     def finish(self, writer: checkpoints.CheckpointWriter) -> None:
         if self.best is not None:
             nnx.update(self.model, self.best)
-        if self.progress.step < self.stage.steps:
+        if self.stage.early_stopping and self.progress.step < self.stage.steps:
             say(
                 f"{self.stage.name.upper()} stopped early, at step {self.progress.step}, and keeps its best parameters."
             )
         if self.progress.skipped:
             warn(f"{self.progress.skipped} updates were not finite, and were skipped.")
         if self.stage.check:
-            self.stage.check(self.model)
+            self.progress.report = self.stage.check(self.model)
         writer.save(self.model, dataclasses.asdict(dataclasses.replace(self.progress, finished=True, batches=None)))
 
 
@@ -145,6 +147,9 @@ def run_stage(
         while not trainer.done:
             batches, logs = stage.batches.draw(model)
             monitor.log(progress.step, logs)
+            if not batches:
+                progress.step += 1  # The last checkpoint needs a number that no earlier one has.
+                break
             overdue = time.monotonic() - saved_time > 60 * checkpointing.minutes
             stopping, overdue = map(any, zip(*hosts.exchange([stop.is_set(), overdue]), strict=True))
             for batch in batches:

@@ -1,30 +1,41 @@
-"""The three losses. Each, like its metrics, is a sum under normalised weights, so it adds up over microbatches."""
+"""The losses. Each, like its metrics, is a sum under normalised weights, so it adds up over microbatches."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ring_jax.data.batch import Batch
+from ring_jax.data.finding import Queries
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
+from ring_jax.model.index import unit_scores
+from ring_jax.model.layers import Hidden
 from ring_jax.training import gspo
 
 Metrics = dict[str, Array]
-LossFn = Callable[[Decoder, Batch, Routing], tuple[Float[Array, ""], Metrics]]
+LossFn = Callable[[Decoder, Any, Routing], tuple[Float[Array, ""], Metrics]]
+
+
+def _forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True) -> tuple[Hidden, Routed]:
+    view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
+    route, address = batch.route, None
+    if batch.address is not None:
+        assert model.index is not None
+        address = jnp.where(batch.address[..., None] > 0, model.index.addresses[...][batch.address - 1], 0)
+    if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
+        route = jnp.where(route >= BASIC, NO_ROUTE, route)
+    return model(batch.tokens, batch.positions, view, routing, route, batch.below_experts, address)[:2]
 
 
 def target_log_probs(
     model: Decoder, batch: Batch, routing: Routing, *, sealed: bool = True, temperature: float = 1.0
 ) -> tuple[Float[Array, "row length"], Routed]:
-    view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
-    route = batch.route
-    if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
-        route = jnp.where(route >= BASIC, NO_ROUTE, route)
-    hidden, routed, _ = model(batch.tokens, batch.positions, view, routing, route, batch.below_experts)
+    hidden, routed = _forward(model, batch, routing, sealed)
     return model.log_probs(hidden, batch.targets, batch.weights > 0, temperature), routed
 
 
@@ -58,8 +69,31 @@ class DCALoss:
 
 
 @dataclasses.dataclass(frozen=True)
+class RecitalLoss:
+    """The mean negative log-likelihood of pieces, given their addresses, among the tokens that the corpus uses."""
+
+    temperature: float
+
+    def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
+        assert model.index is not None
+        hidden, vocabulary = _forward(model, batch, routing)[0], model.index.vocabulary[...]
+        log_probs = model.log_probs_among(vocabulary, hidden, batch.targets, batch.weights > 0, self.temperature)
+        return -jnp.sum(batch.weights * log_probs), {}
+
+
+def finder_loss(model: Decoder, queries: Queries, routing: Routing) -> tuple[Array, Metrics]:
+    """Cross-entropy over all the units."""
+    assert model.index is not None
+    scores, _ = unit_scores([model.index.finder[...]], queries.codes)
+    is_right = queries.units[:, None] == jnp.arange(scores.shape[-1])  # Unlike a gather, this shards by unit.
+    right = jnp.sum(scores, axis=-1, where=is_right)
+    loss = jnp.sum(queries.weights * (jax.nn.logsumexp(scores, axis=-1) - right))
+    return loss, {"finder_loss": loss, "finder_accuracy": jnp.sum(queries.weights * (right >= scores.max(-1)))}
+
+
+@dataclasses.dataclass(frozen=True)
 class SupervisedLoss:
-    """Cross-entropy on the response, and on each layer's router."""
+    """Cross-entropy on the response and on each layer's router, and the finder's if the batch has questions for it."""
 
     router_weight: float
     margin: float = 0.0
@@ -70,7 +104,8 @@ class SupervisedLoss:
         response = -jnp.sum(batch.weights * log_probs)
         router = router_loss(routed, batch, self.margin, self.decision_margin) * model.experts.routed
         metrics = {"response_loss": response, "router_loss": router, **_routing_metrics(routed, batch)}
-        return response + self.router_weight * router, metrics
+        finder, found = (0.0, {}) if batch.for_finder is None else finder_loss(model, batch.for_finder, routing)
+        return response + self.router_weight * router + finder, metrics | found
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,10 +13,10 @@ from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from ring_jax import hosts
-from ring_jax.console import progress_bar, say
+from ring_jax.console import doing, progress_bar, say, shown
 from ring_jax.training.events import EventWriter
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 7
 
 
 class Monitor(contextlib.ExitStack):
@@ -29,6 +29,7 @@ class Monitor(contextlib.ExitStack):
         self._seconds: list[float] = []
         self._reward: float | None = None
         self._writer = None
+        doing(f"starting {self._name}, which compiles its step")
         if hosts.is_primary():
             self._writer = EventWriter(folder / name)
             self.callback(self._writer.flush)
@@ -57,10 +58,13 @@ class Monitor(contextlib.ExitStack):
         now = time.monotonic()
         self._seconds = [*self._seconds[-19:], now - self._last_step]
         self._last_step = now
+        doing(f"in {self._name}, after step {step:,} of {self._steps:,}")
         self.log(step, {**metrics, "tokens_per_second": metrics["tokens"] / max(self._seconds[-1], 1e-6)})
         # Advantages sum to zero, and so does GSPO's loss, nearly. Where there is a reward, it says more.
         figure = f"loss {metrics['loss']:.3f}" if self._reward is None else f"reward {self._reward:.2f}"
         self._bar.update(self._task, completed=step, description=f"{self._name} {figure}")
+        if not self._bar.disable:
+            shown()
         if step == self._steps or (self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES):
             left = datetime.timedelta(seconds=round(np.mean(self._seconds) * (self._steps - step)))
             say(f"{self._name} step {step}/{self._steps}: {figure}, {left} left")

@@ -9,6 +9,50 @@ from ring_jax.training.rewards import RewardWeights
 
 
 @dataclasses.dataclass(frozen=True)
+class Addressing:
+    """The default recipe: a finder names a unit, and the memory recites it from learned addresses."""
+
+    enabled: bool | None = None
+    """Left alone it is on, unless a setting is bound that only the paper's recipe reads."""
+    single_pass: bool | None = None
+    """Also teaches the paper's single pass, which an export needs. That takes about twenty times as long."""
+    piece_tokens: int = 16
+    """The tokens at one address. A recital takes this many steps."""
+    parameters_per_token: float = 64
+    """Of an expert's memory. A corpus gets as many experts as it needs for this."""
+    learning_rate: float = 0.25
+    """The length of an address's first step, as a share of the length of the state that it is added to."""
+    temperature: float = 1.5
+    """Of the loss. Above 1, the right token is pushed further ahead of the others."""
+    repair_steps: int | None = None
+    """The most steps, after CPT's own, for pieces that are recited wrongly. 0 turns the check off."""
+    repair_rate: float = 0.04
+    probes_per_unit: float = 2
+    """For the finder, in SFT, beside the training questions."""
+    questions: int = 128
+    """In one of the finder's batches."""
+    finder_rate: float = 2e-3
+    """For each question."""
+    compact: bool = True
+    """Rounds what has been learned to bfloat16's precision, before it is checked. That halves the run's size."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(0 <= (value or 0) < math.inf, f"Addressing.{name} must be a number from 0 up.")
+        for name in ("piece_tokens", "temperature", "questions"):
+            require(getattr(self, name) > 0, f"Addressing.{name} must be above 0.")
+        require(
+            self.enabled is not False or self.single_pass is not False,
+            "Addressing.enabled and Addressing.single_pass cannot both be False: the run would have no way to search.",
+        )
+
+    @property
+    def alone(self) -> bool:
+        """Whether the run has no single pass. Its routers and search gates then stay as they start."""
+        return bool(self.enabled and not self.single_pass)
+
+
+@dataclasses.dataclass(frozen=True)
 class StageSettings:
     trains: tuple[str, ...] = ("router", "search_gate")
     steps: int | None = None
@@ -41,7 +85,8 @@ class CPT(StageSettings):
     """Continued pretraining: writes the units into the memory."""
 
     trains: tuple[str, ...] = ("memory_up", "memory_down")
-    epochs: float = 12
+    epochs: float | None = None
+    """Left alone, it follows the recipe."""
     views: tuple[tuple[float, float], ...] = ((1.0, 1.0), (0.5, 0.3), (0.25, 0.1))
     """For each DCA view, the share of an example that is its target block, and the view's weight."""
     every_view: bool = False

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jax.sharding import Mesh
 
@@ -11,34 +12,67 @@ from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
 from ring_jax.data.examples import Example, content_only, route_question, stress_decision
 from ring_jax.data.packing import PackedBatches, fixed_batches
-from ring_jax.data.streams import Stream, Streams, held_out_probes
+from ring_jax.data.pieces import unaddressed
+from ring_jax.data.streams import Stream, Streams, held_out_probes, mix
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import named
+from ring_jax.run.checkpoints import EVERYTHING, Held
 from ring_jax.scoring.judges import Judge
 from ring_jax.training.activations import CachedBelowExperts
-from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, SupervisedLoss
-from ring_jax.training.optimizer import make_optimizer
+from ring_jax.training.finder import QueryBatches
+from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, RecitalLoss, SupervisedLoss, finder_loss
+from ring_jax.training.optimizer import make_optimizer, with_index
+from ring_jax.training.repair import Repairing
 from ring_jax.training.rollouts import Rollouts
-from ring_jax.training.settings import CPT, RL, SFT
+from ring_jax.training.settings import CPT, RL, SFT, Addressing
 from ring_jax.training.step import BatchSource, EarlyStopping, Objective, Stage, mean_loss
 
 _CHECKED_UNITS = 16
 _VALIDATION_PROBES = 48
+UNADDRESSED = Addressing(enabled=False, single_pass=True)
+_HELD_ALONE = {
+    "cpt": Held(("memory_up", "memory_down", "addresses", "finder")),
+    "sft": Held(("finder",), over="cpt"),
+    "rl": Held((), over="sft"),
+}
 
 
-def objective(settings: CPT | SFT | RL) -> Objective:
+def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) -> Objective:
     loss: LossFn
+    trains = settings.trains
     match settings:
+        case CPT() if addressing.alone:
+            routing, loss = Routing.RECITE_BY_ROW, RecitalLoss(addressing.temperature)
         case CPT():
             routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
+        case SFT() if addressing.alone:
+            routing, loss, trains = Routing.BASIC, finder_loss, ()
         case SFT():
             margins = settings.router_margin or 0, settings.decision_margin or 0
             routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, *margins)
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
-    return Objective(named(*settings.trains), routing, loss, make_optimizer(settings))
+    if not addressing.enabled or isinstance(settings, RL):
+        return Objective(named(*trains), routing, loss, make_optimizer(settings))
+    table = "addresses" if isinstance(settings, CPT) else "finder"
+    return Objective(named(*trains, table), routing, loss, with_index(settings, addressing))
+
+
+def held(stage: str, addressing: Addressing) -> Held:
+    """With no single pass, each stage stores only what it has changed."""
+    return _HELD_ALONE[stage] if addressing.alone else EVERYTHING
+
+
+def cpt_streams(streams: Streams, settings: CPT, addressing: Addressing) -> list[Stream]:
+    """Each has rows of its own in a batch."""
+    if not addressing.enabled:
+        return [memorising(streams, settings)]
+    if addressing.alone:
+        return streams.reciting()
+    views = memorising(streams, settings)
+    return [mix(*streams.reciting(), Stream(views.items.map(unaddressed), views.epoch))]
 
 
 def memorising(streams: Streams, settings: CPT) -> Stream:
@@ -80,6 +114,7 @@ class Stages:
     """For how many tokens CPT may keep the states below the experts."""
     memory_routing: Routing = Routing.KNOWLEDGE
     """`RECITE` for an expert whose search gate has trained, so that new units are written where units are recited."""
+    addressing: Addressing = UNADDRESSED
 
     def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
         assert settings.rows and settings.length
@@ -87,26 +122,48 @@ class Stages:
         return Layout(settings.rows, settings.length, self.mesh, self.device_tokens, opening, opening_route)
 
     def cpt(self, settings: CPT) -> Stage:
-        layout = self._layout(settings)
-        check = (
-            self._memorisation_check(layout, settings.required_gain)
-            if settings.steps and settings.required_gain
-            else None
-        )
-        batches: BatchSource = PackedBatches(memorising(self.streams, settings).items, layout)
-        if self._worth_caching(settings, layout):
-            batches = CachedBelowExperts(batches, self.streams.unit_views(settings.views), layout, settings.sealed)
-        goal = dataclasses.replace(objective(settings), routing=self.memory_routing)
-        return Stage("cpt", goal, batches, settings.steps or 0, check=check)
+        streams, addressing, steps = self.streams, self.addressing, settings.steps or 0
+        plain = layout = self._layout(settings)
+        goal = objective(settings, addressing)
+        if streams.directory is not None:
+            opening = tuple(streams.directory.prompt[:-1].tolist())
+            route = None if addressing.alone else NO_ROUTE
+            layout = dataclasses.replace(layout, opening=opening, opening_route=route, addressed=True)
+        if not addressing.alone:
+            goal = dataclasses.replace(goal, routing=self.memory_routing)
 
-    def _worth_caching(self, settings: CPT, layout: Layout) -> bool:
-        """A document shows a new window each time, and filling the cache costs one pass over every view."""
-        shape, trained = self.streams.shape, (settings.steps or 0) * layout.rows * layout.room
-        at_most = len(settings.views) * shape.units * shape.longest_block
-        return not settings.documents and at_most <= min(self.cache_tokens, trained)
+        batches: BatchSource = PackedBatches([one.items for one in cpt_streams(streams, settings, addressing)], layout)
+        checks: list[Callable[[Decoder], dict[str, Any] | None]] = []
+        if steps and settings.required_gain and not addressing.alone:
+            checks.append(self._memorisation_check(plain, settings.required_gain))
+        if repair_steps := (addressing.repair_steps or 0) * bool(steps and addressing.enabled):
+            batches = repairing = Repairing(batches, streams, layout, steps, repair_steps, 2 * self.decode_batch)
+            checks.append(lambda model: repairing.report(model, settings.required_gain))
+        if examples := self._to_cache(settings, layout):
+            batches = CachedBelowExperts(batches, examples, layout, settings.sealed)
+
+        def check(model: Decoder) -> dict[str, Any] | None:
+            return [None, *(one(model) for one in checks)][-1]
+
+        return Stage("cpt", goal, batches, steps + repair_steps, check=check, stored=held("cpt", addressing))
+
+    def _to_cache(self, settings: CPT, layout: Layout) -> Sequence[Example]:
+        """Every example, if they fit and come round again. A document shows a new window each time."""
+        streams, alone = self.streams, self.addressing.alone
+        tokens = 0 if alone else len(settings.views) * streams.shape.units * streams.shape.longest_block
+        tokens += 0 if streams.directory is None else int(streams.directory.lengths.sum())
+        trained = (settings.steps or 0) * layout.rows * layout.room
+        if (settings.documents and not alone) or tokens > min(self.cache_tokens, trained):
+            return ()
+        if streams.directory is None:
+            return streams.unit_views(settings.views)
+        return streams.pieces if alone else [*streams.pieces, *map(unaddressed, streams.unit_views(settings.views))]
 
     def sft(self, settings: SFT, general: Sequence[Instruction]) -> Stage:
         streams, steps = self.streams, settings.steps or 0
+        if self.addressing.alone:
+            goal, stored = objective(settings, self.addressing), held("sft", self.addressing)
+            return Stage("sft", goal, self._queries(beside=None), steps, stored=stored)
         layout = self._layout(settings, BASIC if settings.label_opening else NO_ROUTE)
         validation = [streams.search_example(triple) for triple in streams.data.validation]
         if settings.probes_per_unit:
@@ -117,15 +174,15 @@ class Stages:
         stopping = None
         if validation and settings.validations and steps:
             every = math.ceil(steps / settings.validations)
-            batches = fixed_batches([_labelled(example, settings) for example in validation], layout)
-            stopping = EarlyStopping(list(batches), every, settings.patience)
-        return Stage(
-            "sft",
-            objective(settings),
-            PackedBatches(searching(streams, general, settings).items, layout),
-            steps,
-            stopping,
-        )
+            held_out = fixed_batches([_labelled(example, settings) for example in validation], layout)
+            stopping = EarlyStopping(list(held_out), every, settings.patience)
+        batches: BatchSource = PackedBatches(searching(streams, general, settings).items, layout)
+        batches = self._queries(beside=batches) if self.addressing.enabled else batches
+        return Stage("sft", objective(settings, self.addressing), batches, steps, stopping)
+
+    def _queries(self, beside: BatchSource | None) -> BatchSource:
+        triples = self.streams.questions(self.addressing.probes_per_unit).items
+        return QueryBatches(triples, self.addressing.questions, self.mesh, beside)
 
     def rl(self, settings: RL, judge: Judge) -> Stage:
         return Stage(
@@ -133,6 +190,7 @@ class Stages:
             objective(settings),
             Rollouts(self.streams, self._layout(settings), settings, judge, self.decode_batch),
             settings.steps or 0,
+            stored=held("rl", self.addressing),
         )
 
     def _memorisation_check(self, layout: Layout, required_gain: float) -> Callable[[Decoder], None]:

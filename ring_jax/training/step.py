@@ -14,13 +14,16 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ring_jax.data.batch import Batch
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.run.checkpoints import Stored, expert_params
+from ring_jax.run.checkpoints import EVERYTHING, Stored
 from ring_jax.training.losses import LossFn, Metrics
 
 
 class BatchSource(Protocol):
-    def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
-        """The batches of one or more updates, and figures or text to log. Checkpoints fall between draws."""
+    def draw(self, model: Decoder) -> tuple[list[Any], dict[str, Any]]:
+        """The batches of some updates, and figures or text to log. Checkpoints fall between draws.
+
+        A source that gives no batch has nothing left to teach, and the stage ends.
+        """
 
     def get_state(self) -> Any: ...
 
@@ -53,25 +56,22 @@ class Stage:
     batches: BatchSource
     steps: int
     early_stopping: EarlyStopping | None = None
-    check: Callable[[Decoder], None] | None = None
-    """Raises `RingError` if the trained model is not worth going on with."""
-    stored: Stored = expert_params
+    check: Callable[[Decoder], dict[str, Any] | None] | None = None
+    """Raises `RingError` if the trained model is not worth going on with. What it returns is kept with the stage."""
+    stored: Stored = EVERYTHING
 
 
 def optimizer_shapes(model: Decoder, objective: Objective) -> optax.OptState:
     """The optimiser's state as shapes. Moments are sharded like their parameters."""
     params = nnx.state(model, objective.trainable)
+    by_path = dict(jax.tree.leaves_with_path(shardings_of(params)))
 
-    def placed(state: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+    def placed(path: jax.tree_util.KeyPath, state: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        own = (by_path[path[start:]] for start in range(len(path)) if path[start:] in by_path)
+        sharding = next(own, NamedSharding(model.execution.mesh, PartitionSpec()))
         return jax.ShapeDtypeStruct(state.shape, state.dtype, sharding=sharding)
 
-    return optax.tree_utils.tree_map_params(
-        objective.optimizer,
-        placed,
-        jax.eval_shape(objective.optimizer.init, params),
-        shardings_of(params),
-        transform_non_params=lambda state: placed(state, NamedSharding(model.execution.mesh, PartitionSpec())),
-    )
+    return jax.tree.map_with_path(placed, jax.eval_shape(objective.optimizer.init, params))
 
 
 def initial_optimizer(model: Decoder, objective: Objective) -> optax.OptState:
@@ -106,8 +106,7 @@ def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
             (optax.apply_updates(params, updates), new_state),
             (params, state),
         )
-        tokens = jnp.sum(batch.segment_ids > 0)
-        return params, state, metrics | {"gradient_norm": norm, "skipped": ~finite, "tokens": tokens}
+        return params, state, metrics | {"gradient_norm": norm, "skipped": ~finite, "tokens": batch.size}
 
     replicated = NamedSharding(model.execution.mesh, PartitionSpec())
     out_shardings = shardings_of(params), shardings_of(optimizer_shapes(model, objective)), replicated
@@ -129,7 +128,7 @@ def _accumulate(function: Callable[[Batch], Any], batch: Batch) -> Any:
     """Sums `function` over the microbatches."""
     batch = batch.normalised()
     first = jax.tree.map(lambda x: x[0], batch)
-    if len(batch.tokens) == 1:  # No accumulator, which is as large as the gradients.
+    if len(batch.weights) == 1:  # No accumulator, which is as large as the gradients.
         return function(first)
     function = jax.jit(function)  # Traced once, for its shapes and for the loop.
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))

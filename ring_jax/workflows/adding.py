@@ -11,12 +11,13 @@ import numpy as np
 from etils import epath
 
 from ring_jax import cluster, hosts
-from ring_jax.console import say
+from ring_jax.console import never_silent, say
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written
 from ring_jax.data.batch import Layout
 from ring_jax.errors import require
+from ring_jax.model.weights import load_decoder
 from ring_jax.run import corpora
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
@@ -26,7 +27,7 @@ from ring_jax.search.rehearsal import rehearse
 from ring_jax.sharding import batch_shards
 from ring_jax.storage import explaining_a_full_disk
 from ring_jax.training import new_rows
-from ring_jax.workflows import preparing
+from ring_jax.workflows import preparing, recipe
 from ring_jax.workflows.experiment import Experiment
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.job import Job, writing
@@ -52,6 +53,7 @@ class _Request:
 
 
 @explaining_a_full_disk()
+@never_silent()
 def add(
     run: epath.PathLike,
     corpus: epath.PathLike,
@@ -115,12 +117,12 @@ def add(
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = Job.start(experiment, requests, bindings.text)
         if continued:
-            job = _continuing(job, folder, continued, replay)
+            job = _continuing(job, folder, continued, replay or job.settings.addressing.enabled is True)
         trained = job.run()
 
         gone = (*(continued.names if continued else ()), replace)
         others = [one for one in corpora.stores(folder, manifest) if one.names[0] not in gone]
-        rows = _router_rows(trained, job, folder, others) if others else None
+        rows = _router_rows(trained, job, folder, others) if others and trained.memory.has_single_pass else None
         hosts.on_primary(lambda: _commit(folder, manifest, request, store, continued, rows))
         del job, trained  # Their copy of the weights makes room for the one that is returned.
     return load(run, base=base, gin_files=gin_files, gin_params=gin_params)
@@ -134,7 +136,7 @@ def _stages(manifest: Manifest) -> tuple[str, ...]:
 def _inherited(folder: RunFolder, into: str | None) -> Settings:
     """A run's endpoints are not inherited, so a run from elsewhere cannot have the corpus sent anywhere."""
     manifest = folder.manifest
-    settings, count = Settings.from_stored(manifest.asked | {"hardware": {}}), 1
+    settings, count = recipe.as_asked(manifest), 1
     if into:
         corpora.require_known(folder, manifest, into)
         count = corpora.store_at(folder, manifest.corpora[into]["experts"]).folder.manifest.settings["experts"]["count"]
@@ -158,18 +160,24 @@ def _checked(folder: RunFolder, manifest: Manifest, request: _Request, settings:
     resuming = manifest.pending and manifest.pending["request"] == request.digest
     if request.replace and not resuming:  # It may have been forgotten since.
         corpora.require_removable(folder, manifest, [request.replace])
-    own = _inherited(folder, request.into).experts
+    fixed = _inherited(folder, request.into)
+    own = fixed.experts
     require(
         dataclasses.replace(settings.experts, count=settings.experts.count if request.into else 1) == own,
         "The Experts settings are fixed by the run. Only a new expert's Experts.count may be set.",
+    )
+    require(
+        (settings.addressing.enabled, settings.addressing.single_pass)
+        == (fixed.addressing.enabled, fixed.addressing.single_pass),
+        "Addressing.enabled and Addressing.single_pass are fixed by the run.",
     )
     require("sft" in _stages(manifest), f"{folder.root} was trained without SFT. Add it with `ring train` first.")
     require(
         own.routed or request.into or request.replace,
         "A dense run has no router to choose a new expert. Train its one expert further, with --into.",
     )
-    if fixed := [f"{stage}.steps" for stage in ("CPT", "SFT") if getattr(settings, stage.lower()).steps is not None]:
-        say(f"Steps are fixed by {' and '.join(fixed)}. Bind them to None to have them follow this corpus's size.")
+    if bound := [f"{stage}.steps" for stage in ("CPT", "SFT") if getattr(settings, stage.lower()).steps is not None]:
+        say(f"Steps are fixed by {' and '.join(bound)}. Bind them to None to have them follow this corpus's size.")
     return next((store for store in stores if request.into in store.names), None)
 
 
@@ -188,27 +196,32 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
 
 
 def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:
+    """An address recites nothing once its expert has changed, so an addressed memory is always replayed."""
     replayed = []
+    bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
+    [(_, memory)] = memories_of(folder, [store], bare, job.chat, job.placement.decode_batch)
     if replay and not job.experiment.folder.manifest_file.exists():  # Later, they are in the prepared data.
-        [(_, memory)] = memories_of(folder, [store], job.model, job.chat, job.placement.decode_batch)
         say(f"Reciting {', '.join(store.names)}, to replay them.")
-        units = rehearse(memory, _MOST_REPLAYED, job.experiment.settings.seed)
+        units = rehearse(
+            memory, _MOST_REPLAYED if memory.index is None else memory.shape.units, job.experiment.settings.seed
+        )
         say(f"Replaying {len(units):,} of their {memory.shape.units:,} units.")
         replayed = [Document(f"(replayed {index})", unit.title, unit.content) for index, unit in enumerate(units)]
-    return dataclasses.replace(job, start_at=store.folder.newest_checkpoint, replayed=replayed)
+    return dataclasses.replace(job, continued=memory, replayed=replayed)
 
 
 def _router_rows(trained: Ring, job: Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
     """What the earlier experts recite for this is never written to disk."""
     say("Fitting the new router row, against examples that the earlier experts write.")
-    memories = [one for _, one in memories_of(folder, others, job.model, job.chat, job.placement.decode_batch)]
-    earlier, settings = Library(memories, [store.shared_rows for store in others]), trained.settings
+    model = trained.memory.model
+    memories = [one for _, one in memories_of(folder, others, model, job.chat, job.placement.decode_batch)]
+    earlier, settings = Library(memories), trained.settings
     units, answered = Prepared(trained.folder.prepared).units, trained.folder.data / "general"
     sample = np.random.default_rng(settings.seed).permutation(len(units))[: new_rows.SAMPLED_UNITS]
-    mesh, length = job.placement.execution.mesh, max(settings.sft.length or 0, 2 * earlier.shape.longest_block)
+    mesh, length = model.execution.mesh, max(settings.sft.length or 0, 2 * earlier.shape.longest_block)
     rows, kept = new_rows.fit_rows(
         earlier.model,
-        job.model,
+        model,
         [unit for memory in memories for unit in rehearse(memory, new_rows.SAMPLED_UNITS, settings.seed)],
         [units[index] for index in sample],
         Records(answered, Instruction) if is_written(answered) else (),

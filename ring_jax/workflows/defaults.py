@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from ring_jax.corpus.markup import TAG_TOKENS
+from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.streams import Stream, Streams
 from ring_jax.errors import require
@@ -24,13 +25,21 @@ CHARACTERS_PER_TOKEN = 4
 
 # Adam needs about this many steps, however few tokens there are.
 _FEWEST_STEPS = {"cpt": 100, "sft": 200}
+_FEWEST_PIECE_STEPS, _FEWEST_REPAIR_STEPS = 40, 60
+_PIECE_ROW = 256
+_RELATIVE_RATE = 0.025
 _MOST_STEP_TOKENS = 2**19
-_ROW_FILL = 0.9
+_ROW_FILL, _PIECE_FILL = 0.9, 0.98
 _ROUTER_SPEED = 20  # The router starts from zero, where the gate starts from a trained one.
 # Cautious routers protect general text at a width of 576. At 64 they cannot also tell what to send to the memory.
 _CAUTIOUS_FROM_WIDTH = 256
 _CAUTIOUS = {"basic_questions": True, "router_margin": 8.0, "decision_margin": 4.0}
 _PLAIN = {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0}
+
+
+def corpus_tokens(data: Prepared) -> int:
+    lengths = data.report["lengths"]
+    return lengths["total_unit"] // (1 if lengths["unit"] == "tokens" else CHARACTERS_PER_TOKEN)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +53,7 @@ class CorpusSize:
 
     @classmethod
     def of(cls, streams: Streams) -> Self:
-        lengths = streams.data.report["lengths"]
-        total = lengths["total_unit"] // (1 if lengths["unit"] == "tokens" else CHARACTERS_PER_TOKEN)
-        return cls(total, streams.shape.longest_block, len(streams.chat.opening))
+        return cls(corpus_tokens(streams.data), streams.shape.longest_block, len(streams.chat.opening))
 
 
 def _filled(settings: S, **defaults: float) -> S:
@@ -59,9 +66,17 @@ def _with_rates(stage: S, rate: float, router_speed: float) -> S:
 
 
 def with_shapes(
-    settings: Settings, arch: Architecture, size: CorpusSize, shards: int, attention: str = "pallas"
+    settings: Settings,
+    arch: Architecture,
+    size: CorpusSize,
+    shards: int,
+    attention: str = "pallas",
+    weight_size: float | None = None,
 ) -> Settings:
-    """Batch shapes, learning rates and routers' labels. `shards` is how many devices a batch is split over."""
+    """Batch shapes, learning rates and routers' labels. `shards` is how many devices a batch is split over.
+
+    `weight_size` is the root mean square of the weights that an expert starts from.
+    """
     longest = size.opening + QUESTION_TOKENS + size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     # A small corpus gets many small steps; a large one gets batches that can keep a pod busy.
     step_tokens = min(2 ** round(math.log2(max(size.total / 64, 512))), _MOST_STEP_TOKENS)
@@ -76,9 +91,21 @@ def with_shapes(
 
     rl_rows = round_up(max(1, step_tokens // 2048), math.lcm(shards, settings.rl.group))
     rl = _with_rates(_filled(settings.rl, length=round_up(longest, 64), rows=rl_rows), rate / 50, 1)
+    cpt = settings.cpt
+    if settings.addressing.alone:  # Pieces are short, and each expert needs rows of its own.
+        length = cpt.length or (_PIECE_ROW if attention == "xla" else max(_PIECE_ROW, min(step_tokens // shards, 2048)))
+        count = settings.experts.count
+        rows = cpt.rows or round_up(max(step_tokens // length, 2 * count), shards)
+        cpt = _filled(
+            dataclasses.replace(cpt, length=length, rows=round_up(rows, count)),
+            learning_rate=_RELATIVE_RATE * weight_size if weight_size else rate,
+        )
     sft = _filled(shaped(settings.sft), **(_CAUTIOUS if arch.embed >= _CAUTIOUS_FROM_WIDTH else _PLAIN))
-    settings = dataclasses.replace(settings, cpt=shaped(settings.cpt), sft=sft, rl=rl)
-    for stage in (settings.cpt, settings.sft, settings.rl):
+    settings = dataclasses.replace(settings, cpt=shaped(cpt), sft=sft, rl=rl)
+    if settings.addressing.enabled:
+        needed = settings.addressing.piece_tokens + (1 if settings.addressing.alone else size.opening)
+        require((settings.cpt.length or 0) >= needed, f"CPT.length must be at least {needed}, to hold a piece.")
+    for stage in (settings.cpt, settings.sft, settings.rl) * (not settings.addressing.alone):
         needed = size.opening + size.longest_block + (stage is not settings.cpt) * (TAG_TOKENS + 16)
         require(
             (stage.length or 0) >= needed,
@@ -90,9 +117,10 @@ def with_shapes(
 
 def _examples_per_step(stage: StageSettings, streams: Streams, stream: Stream) -> float:
     assert stage.rows and stage.length
-    room = stage.length - len(streams.chat.opening)
+    by_row = streams.directory is not None and streams.directory.by_row
+    room = stage.length - len(streams.chat.opening[: 1 if by_row else None])
     mean_length = np.mean([min(len(example["tokens"]), room) for example in stream.items[:512]])
-    return float(stage.rows * room * _ROW_FILL / mean_length)
+    return float(stage.rows * room * (_PIECE_FILL if by_row else _ROW_FILL) / mean_length)
 
 
 def general_in_use(settings: Settings, streams: Streams, general: Sequence[Instruction]) -> list[Instruction]:
@@ -105,16 +133,27 @@ def general_in_use(settings: Settings, streams: Streams, general: Sequence[Instr
 
 def with_steps(settings: Settings, streams: Streams, general: Sequence[Instruction]) -> Settings:
     """Steps, from epochs. The shapes must have been filled in."""
+    addressing = settings.addressing
 
-    def steps(name: str, stage: StageSettings, epochs: float, stream: Stream) -> int:
-        return max(math.ceil(epochs * stream.epoch / _examples_per_step(stage, streams, stream)), _FEWEST_STEPS[name])
+    def steps(stage: StageSettings, epochs: float, parts: Sequence[Stream], fewest: int) -> int:
+        each = _examples_per_step(stage, streams, parts[0]) / len(parts)
+        return max(math.ceil(epochs * max(part.epoch for part in parts) / each), fewest)
 
-    cpt = _filled(
-        settings.cpt, steps=steps("cpt", settings.cpt, settings.cpt.epochs, stages.memorising(streams, settings.cpt))
-    )
-    sft = _filled(
-        settings.sft,
-        steps=steps("sft", settings.sft, settings.sft.epochs, stages.searching(streams, general, settings.sft)),
-    )
-    rl = _filled(settings.rl, steps=round_up(max(1, (sft.steps or 0) // 100), settings.rl.minibatches))
-    return dataclasses.replace(settings, cpt=cpt, sft=sft, rl=rl)
+    assert settings.cpt.epochs is not None
+    fewest = _FEWEST_PIECE_STEPS if addressing.alone else _FEWEST_STEPS["cpt"]
+    parts = stages.cpt_streams(streams, settings.cpt, addressing)
+    cpt = _filled(settings.cpt, steps=steps(settings.cpt, settings.cpt.epochs, parts, fewest))
+    if addressing.repair_steps is None:
+        repair = max(_FEWEST_REPAIR_STEPS, (cpt.steps or 0) // 3) * bool(addressing.enabled and cpt.steps)
+        addressing = dataclasses.replace(addressing, repair_steps=repair)
+    if addressing.alone:
+        questions = streams.questions(addressing.probes_per_unit).epoch
+        sft, rl = (
+            _filled(settings.sft, steps=math.ceil(questions / addressing.questions)),
+            _filled(settings.rl, steps=0),
+        )
+    else:
+        searching = [stages.searching(streams, general, settings.sft)]
+        sft = _filled(settings.sft, steps=steps(settings.sft, settings.sft.epochs, searching, _FEWEST_STEPS["sft"]))
+        rl = _filled(settings.rl, steps=round_up(max(1, (sft.steps or 0) // 100), settings.rl.minibatches))
+    return dataclasses.replace(settings, cpt=cpt, sft=sft, rl=rl, addressing=addressing)

@@ -9,8 +9,8 @@ from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.console import say
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import Scores, score
-from ring_jax.search.answering import Answer
 from ring_jax.search.reading import Request
+from ring_jax.search.records import Answer
 from ring_jax.workflows.evaluating import read_gold
 from ring_jax.workflows.training import train
 

@@ -43,6 +43,9 @@ class _RoughChat(Chat):
                 self._pieces.append(piece)
         return [self._ids[piece] for piece in pieces]
 
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return [*map(self.encode, texts)]
+
     def decode(self, tokens: Sequence[int]) -> str:
         return "".join(self._pieces[token] for token in tokens)
 

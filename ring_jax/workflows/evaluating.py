@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from ring_jax.console import say, warn
+from ring_jax.console import doing, never_silent, say, warn
 from ring_jax.corpus import readers
 from ring_jax.corpus.fields import Mapped
 from ring_jax.corpus.prepared import Prepared
@@ -56,10 +56,12 @@ def synthetic_questions(ring: Ring, count: int = _SYNTHETIC_COUNT) -> list[Quest
     return questions
 
 
+@never_silent()
 def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
     """`origin` says where the questions came from."""
     judge, search = model_judge(ring.settings), ring.settings.search
     say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
+    doing("answering them")
     # One limit, searched or not: a longer answer is likelier to hold the gold one.
     answers = ring.ask_all([question.question for question in questions], max_general_tokens=search.max_answer_tokens)
     scores = score(questions, answers, ring.memory.catalog, judge)
@@ -72,7 +74,7 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
         protocol=f"the paper's: {held_out:.0%} of the documents were kept out of SFT and RL"
         if held_out
         else "the default: no document was set aside for testing",
-        search=("single pass" if search.single_pass else f"{search.width} openings")
+        search=("single pass" if search.single_pass else f"up to {search.width} candidates")
         + (", declining" if search.decline else ""),
         scores=scores,
     )

@@ -19,6 +19,7 @@ from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, differences, stages_named
+from ring_jax.workflows import recipe
 from ring_jax.workflows.loading import stored_base
 from ring_jax.workflows.preparing import checksums
 from ring_jax.workflows.settings import Settings
@@ -49,12 +50,18 @@ class Parent:
 
     @property
     def settings(self) -> Settings:
-        """As they were asked for, but for the hardware."""
-        return Settings.from_stored(self.folder.manifest.asked | {"hardware": {}})
+        """As they were asked for, but for the hardware. A branch keeps its parent's recipe, whatever it binds."""
+        return recipe.as_asked(self.folder.manifest)
 
     def passed_on(self, settings: Settings, general: epath.PathLike | None) -> Settings:
         """A branch's settings, with the parent's in place for the stages that it inherits."""
-        own, given = self.settings.to_dict(), settings.to_dict()
+        filled = self.settings
+        if settings.addressing.enabled is None:  # Settings that were given whole, and not built on the parent's.
+            settings = dataclasses.replace(settings, addressing=filled.addressing)
+        own, given = (recipe.resolved(one).to_dict() for one in (filled, settings))
+        fixed = ("enabled", "single_pass", "piece_tokens", "parameters_per_token")
+        old, new = ({name: one["addressing"][name] for name in fixed} for one in (own, given))
+        _refuse(differences(old, new, "addressing."), "A branch needs its parent's addresses.")
         _refuse(differences(own["experts"], given["experts"], "experts."), "A branch needs its parent's experts.")
         require(
             general or "sft" in self.inherited or not self.folder.manifest.inputs["general"],
@@ -133,11 +140,18 @@ class Experiment:
             changed = [
                 f"--{name} is not the run's" for name in {*first, *inputs} if first.get(name) != inputs.get(name)
             ]
-            stored = settings.updated(folder.manifest.asked)  # A setting that is newer than the run cannot conflict.
+            # A setting that is newer than the run cannot conflict.
+            asked = folder.manifest.asked
+            if "addressing" not in asked and settings.addressing.enabled is None:
+                settings = dataclasses.replace(settings, addressing=Settings.from_stored(asked).addressing)
+            stored = recipe.resolved(
+                settings.updated({"addressing": vars(Settings.from_stored(asked).addressing), **asked})
+            )
             _refuse(
-                [*changed, *differences(stored.experiment(), settings.experiment())],
+                [*changed, *differences(stored.experiment(), recipe.resolved(settings).experiment())],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
+        recipe.check(recipe.resolved(settings))
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
         data = RunFolder.at(data).root if data else None
         return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)

@@ -19,7 +19,6 @@ from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 from ring_jax.model.export import write_checkpoint
 from ring_jax.run import corpora
-from ring_jax.search.library import Library
 from ring_jax.storage import explaining_a_full_disk, is_remote, shared
 from ring_jax.workflows.loading import Ring, load, stored_base
 
@@ -61,6 +60,10 @@ It was trained on single questions with no system prompt of your own. A response
 - Anyone with these weights can make the model recite the documents.
 - The base model's licence applies to it, and so do the documents'.
 """
+_UNTAUGHT = """\
+- **This run was not taught the single pass.** Its routers choose the Basic Expert for every token, so here it answers
+  as its base model does. Only `ring ask` and the run can reach its documents.
+"""
 
 
 @explaining_a_full_disk()
@@ -89,13 +92,16 @@ def export(
     if name:
         corpora.require_known(ring.folder, ring.folder.manifest, name)
         held = {one: corpus for one, corpus in held.items() if corpus["experts"] == held[name]["experts"]}
-    if isinstance(ring.memory, Library):
-        if name:
-            stores = corpora.stores(ring.folder, ring.folder.manifest)
-            [memory] = [one for one, store in zip(ring.memory.memories, stores, strict=True) if name in store.names]
-            ring = dataclasses.replace(ring, memory=memory)
-        else:
-            warn("Behind one router, the experts of several corpora recall less well. --name exports one alone.")
+        stores = corpora.stores(ring.folder, ring.folder.manifest)
+        own = tuple(one for one, store in zip(ring.memories, stores, strict=True) if name in store.names)
+        ring = dataclasses.replace(ring, memories=own)
+    if not ring.memory.has_single_pass:
+        warn(
+            "This run was not taught the single pass, which is all that transformers can run, so THE EXPORT WILL "
+            "RECALL NOTHING. For one that does, train the corpus again with --gin_file runs/single_pass.gin."
+        )
+    elif len(ring.memories) > 1:
+        warn("Behind one router, the experts of several corpora recall less well. --name exports one alone.")
     try:
         if is_remote(target):
             with tempfile.TemporaryDirectory(prefix="ring-") as scratch:
@@ -144,4 +150,4 @@ def _write(ring: Ring, held: dict[str, Any], base: Base, folder: pathlib.Path) -
         ),
         lead_in=markup.LEAD_IN,
     )
-    (folder / "README.md").write_text(card, encoding="utf-8")
+    (folder / "README.md").write_text(card + _UNTAUGHT * (not memory.has_single_pass), encoding="utf-8")

@@ -25,6 +25,7 @@ SECTIONS: dict[str, tuple[str, ...]] = {
     "teacher/Endpoint": ("teacher", "endpoint"),
     "judge/Endpoint": ("judge",),
     "Experts": ("experts",),
+    "Addressing": ("addressing",),
     "CPT": ("cpt",),
     "SFT": ("sft",),
     "RL": ("rl",),

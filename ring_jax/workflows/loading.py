@@ -1,6 +1,7 @@
 """Opens a run, to ask it questions."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,22 +11,26 @@ from etils import epath
 from ring_jax import cluster, hosts
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
 from ring_jax.decode import likelihood
 from ring_jax.errors import require
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.evaluation.routing import trace_single_pass, trace_wide_search
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.merging import on_same_base
+from ring_jax.model.merging import on_same_base, start_the_rest
 from ring_jax.model.weights import load_decoder
 from ring_jax.run import corpora
 from ring_jax.run.checkpoints import restore_newest
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES
-from ring_jax.search.answering import Answer, Search, Watch, answer_all
+from ring_jax.search.answering import answer_all, passages
 from ring_jax.search.library import Library
-from ring_jax.search.recall import Memory
+from ring_jax.search.memory import Memory
+from ring_jax.search.records import Answer, Passage, Watch
+from ring_jax.search.settings import Search
+from ring_jax.workflows import recipe
 from ring_jax.workflows.gin_config import read_bindings
 from ring_jax.workflows.hardware import Hardware
 from ring_jax.workflows.settings import Settings
@@ -41,9 +46,15 @@ class Ring:
     folder: RunFolder
     stage: str
     settings: Settings
-    memory: Memory | Library
+    memories: tuple[Memory, ...]
+    """One for each set of experts that was trained together, the oldest first."""
     expert_names: tuple[str, ...]
     """The corpora in each Knowledge Expert."""
+
+    @functools.cached_property
+    def memory(self) -> Library:
+        """The memories as one."""
+        return Library(self.memories)
 
     def ask(self, question: str, *, watch: Watch | None = None, **search: Any) -> Answer:
         """`watch` is shown the answer as it grows. Other keywords change `Search` settings, such as `decline=True`."""
@@ -53,9 +64,16 @@ class Ring:
         """Answers in input order. Much quicker than asking one at a time."""
         return answer_all(self.memory, questions, self._search(search))
 
+    def search(self, question: str, top: int = 4, **search: Any) -> list[Passage]:
+        """The recalled passages alone, the best first. A question that matches no unit may get fewer than `top`."""
+        return self.search_all([question], top, **search)[0]
+
+    def search_all(self, questions: Sequence[str], top: int = 4, **search: Any) -> list[list[Passage]]:
+        return passages(self.memory, questions, self._search(search), top)
+
     def logits(self, token_ids: Sequence[int]) -> np.ndarray:
         """[length, vocabulary] for a flat list of token ids, with learned routing."""
-        ids, vocab = np.asarray(token_ids), self.memory.model.arch.vocab
+        ids, vocab = np.asarray(token_ids), self.memory.reader.arch.vocab
         require(
             ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" and ids.min() >= 0 and ids.max() < vocab,
             f"logits takes a flat list of one or more token ids, each from 0 to {vocab - 1}.",
@@ -65,17 +83,19 @@ class Ring:
     def routing(self, question: str) -> RoutingPicture:
         """Which expert each token of a single pass used, in each layer. A notebook draws it."""
         require(question.strip(), "The question is empty.")
-        answer = self.ask(question, single_pass=True) if isinstance(self.memory, Library) else Answer(question)
+        if not self.memory.has_single_pass:
+            return trace_wide_search(self.memory, self.ask(question, single_pass=True), self.expert_names)
+        answer = self.ask(question, single_pass=True) if len(self.memories) > 1 else Answer(question)
         return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
 
     def explain(self, answer: Answer) -> RoutingPicture:
         """The same for an answer that `ask` gave under the run's own `Search` settings."""
-        if self.settings.search.single_pass:
+        if self.settings.search.single_pass and self.memory.has_single_pass:
             return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
         return trace_wide_search(self.memory, answer, self.expert_names)
 
     def _search(self, changes: dict[str, Any]) -> Search:
-        return self.settings.updated({"search": changes}).search
+        return recipe.resolved(self.settings.updated({"search": changes})).search
 
     def __repr__(self) -> str:
         return f"Ring({str(self.folder.root)!r}, stage={self.stage!r})"
@@ -120,11 +140,10 @@ def opened(run: epath.PathLike, stage: str | None, base: epath.PathLike | None, 
     if stage == BASE_STAGE:
         shape = corpora.shape_of(manifest, manifest.corpora)
         untrained = Memory(model, chat, corpora.catalogs(folder, manifest), shape, placement.decode_batch)
-        return Ring(folder, BASE_STAGE, settings, untrained, ("untrained",) * settings.experts.count)
+        return Ring(folder, BASE_STAGE, settings, (untrained,), ("untrained",) * settings.experts.count)
     stages, memories = zip(*memories_of(folder, stores, model, chat, placement.decode_batch, stage), strict=True)
-    memory = Library(memories, [store.shared_rows for store in stores]) if len(stores) > 1 else memories[0]
     names = [[", ".join(store.names)] * one.model.experts.count for store, one in zip(stores, memories, strict=True)]
-    return Ring(folder, stages[0], settings, memory, tuple(name for some in names for name in some))
+    return Ring(folder, stages[0], settings, memories, tuple(name for some in names for name in some))
 
 
 def _require_saved(folder: RunFolder, stage: str | None) -> None:
@@ -143,11 +162,17 @@ def memories_of(
     manifest = folder.manifest
     catalogs = corpora.catalogs(folder, manifest)
     for store in stores:
-        own = on_same_base(model, Settings.from_stored(store.folder.manifest.settings).experts)
+        settings = Settings.from_stored(store.folder.manifest.settings)
+        own = on_same_base(model, settings.experts)
+        directory = Directory.load(store.folder.directory_file) if settings.addressing.enabled else None
+        own.index = directory.index(own.arch, own.execution.mesh) if directory else None
         name, progress = restore_newest(store.folder, [stage] if stage else STAGES, own)
+        start_the_rest(own)
+        index, own.index = own.index, None
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
-        yield name, Memory(own, chat, catalogs, corpora.shape_of(manifest, store.names), batch)
+        shape = corpora.shape_of(manifest, store.names)
+        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, store.shared_rows)
 
 
 def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:

@@ -23,7 +23,6 @@ from ring_jax.data.streams import Streams
 from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.run import checkpoints, corpora, lease
-from ring_jax.search.library import Library
 from ring_jax.storage import is_remote
 from ring_jax.training.events import seconds_trained
 from ring_jax.workflows import loading, preparing
@@ -122,12 +121,16 @@ def rivals_of(ring: Ring, request: Request, moved_base: epath.PathLike | None) -
         passages = prepared(dataclasses.replace(recut, teacher=Teacher()), None)
     _warn_if_unfair(ring, data, request.gold)
 
-    memory = ring.memory.memories[0] if isinstance(ring.memory, Library) else ring.memory
+    memory = ring.memories[0]
     # One limit, searched or not: a longer answer is likelier to hold the gold one.
     search = dataclasses.replace(settings.search, max_general_tokens=settings.search.max_answer_tokens)
     bonus = search.copy_bonus if retrieval.copy_bonus is None else retrieval.copy_bonus
     reading = Prompted(memory.model, memory.chat, memory.batch, search.max_answer_tokens, bonus)
-    cpt, device_tokens = settings.cpt, place(settings.hardware, settings.experts).device_tokens
+    # Rows of pieces are too short for the whole units that the rivals train on.
+    cpt, device_tokens = (
+        settings.sft if settings.addressing.alone else settings.cpt,
+        place(settings.hardware, settings.experts).device_tokens,
+    )
     assert cpt.rows and cpt.length
     return Rivals(
         ring=Method(memory.chat, Recalling(ring.memory, search, reading), None, *_cost(ring)),
@@ -161,8 +164,8 @@ def _cost(ring: Ring) -> tuple[float | None, int]:
     """Its training time is known only while it has its logs."""
     folder, manifest = ring.folder, ring.folder.manifest
     times = [seconds_trained(store.folder.logs) for store in corpora.stores(folder, manifest)]
-    memories = ring.memory.memories if isinstance(ring.memory, Library) else [ring.memory]
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves([checkpoints.learned(memory.model) for memory in memories]))
+    learned = [(checkpoints.learned(memory.model), memory.index) for memory in ring.memories]
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(learned))
     size += sum(corpora.catalog_file(folder, one["catalog"]).stat().length for one in manifest.corpora.values())
     return None if None in times else sum(filter(None, times)), size
 

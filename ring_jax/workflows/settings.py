@@ -11,14 +11,15 @@ from ring_jax.corpus.prepare import DataSettings
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Experts
 from ring_jax.scoring.endpoint import Endpoint
-from ring_jax.search.answering import Search
+from ring_jax.search.settings import Search
 from ring_jax.training.loop import Checkpointing
-from ring_jax.training.settings import CPT, RL, SFT
+from ring_jax.training.settings import CPT, RL, SFT, Addressing
 from ring_jax.workflows.hardware import Hardware
 
 # The sections that a resumed run may change.
 _NOT_THE_EXPERIMENT = ("hardware", "checkpointing", "search", "scorecard_questions")
 _WHEN_NOT_STORED = {
+    "addressing": {"enabled": False, "single_pass": True},
     "sft": {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0},
     "rl": {"hold_route": False},
     "search": {"hold_route": False, "copy_bonus": 0.0},
@@ -55,6 +56,7 @@ class Settings:
     checkpointing: Checkpointing = dataclasses.field(default_factory=Checkpointing)
     search: Search = dataclasses.field(default_factory=Search)
     scorecard_questions: int = 16
+    addressing: Addressing = dataclasses.field(default_factory=Addressing)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**24, f"Settings.seed must be from 0 to {2**24 - 1}.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from etils import epath
 
 from ring_jax import cluster, hosts
+from ring_jax.console import never_silent
 from ring_jax.errors import require
 from ring_jax.storage import explaining_a_full_disk
 from ring_jax.workflows import preparing
@@ -16,6 +17,7 @@ from ring_jax.workflows.settings import Settings
 
 
 @explaining_a_full_disk()
+@never_silent()
 def train(
     corpus: epath.PathLike | None = None,
     base: epath.PathLike | None = None,

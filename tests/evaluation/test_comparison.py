@@ -11,7 +11,7 @@ from ring_jax.evaluation.comparison import Results, distinct, scored
 from ring_jax.evaluation.page import WIDTH, page
 from ring_jax.evaluation.trials import Trial
 from ring_jax.scoring.intervals import paired_difference
-from ring_jax.search.answering import Answer, Evidence
+from ring_jax.search.records import Answer, Evidence
 
 MARKUP = '</div><script>alert(1)</script><img src=x onerror="y">'
 

@@ -1,6 +1,6 @@
 from ring_jax.corpus.records import Unit
 from ring_jax.search.choice import choose, relevance
-from ring_jax.search.recall import Recollection
+from ring_jax.search.records import Recollection
 
 SALT = Recollection(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0, True)
 FERRY = Recollection(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1, True)

@@ -1,0 +1,138 @@
+"""Where an addressed run keeps each unit: in which expert, and at which addresses. It holds no text.
+
+A unit's tokens are cut into pieces of one length. Each piece has an address of its own, and is learned and recited
+without the others. So a unit of any length is recited in the few steps that one piece takes.
+"""
+
+import dataclasses
+import functools
+import io
+import json
+import zipfile
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+from jaxtyping import Bool, Float, Int
+
+from ring_jax.corpus.markup import unescape
+from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.records import Unit
+from ring_jax.corpus.words import terms
+from ring_jax.data.chat import Chat
+from ring_jax.data.finding import word_codes
+from ring_jax.errors import RingError
+from ring_jax.model.config import Architecture
+from ring_jax.model.index import Index, features
+
+_TOPIC_BYTES = 32
+
+
+def unit_tokens(chat: Chat, unit: Unit) -> list[int]:
+    """The title on a line of its own, and then the content."""
+    return chat.encode(f"{json.dumps(unit.title, ensure_ascii=False)[1:-1]}\n{unit.content}")
+
+
+def unit_from(chat: Chat, tokens: Sequence[int]) -> Unit:
+    title, _, content = chat.decode(tokens).partition("\n")
+    return Unit(unescape(title), content)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Directory:
+    experts: Int[np.ndarray, " unit"]
+    """Counted from 1."""
+    lengths: Int[np.ndarray, " unit"]
+    """In tokens."""
+    opens: Bool[np.ndarray, " unit"]
+    """Whether it is the first of its document."""
+    vocabulary: Int[np.ndarray, " tokens"]
+    """The tokens that the corpus uses, sorted. Nothing else is recited, so training needs no other logits."""
+    prompt: Int[np.ndarray, " length"]
+    """The tokens that every piece follows."""
+    piece_tokens: int
+    by_row: bool
+    """Whether each row of a batch is one expert's, which then runs the prompt too."""
+
+    @classmethod
+    def plan(cls, data: Prepared, chat: Chat, experts: int, piece_tokens: int, *, single_pass: bool) -> Self:
+        """Pieces share their rows with a single pass's examples, if there are any, and so their opening."""
+        opening = chat.opening if single_pass else chat.opening[:1]  # Attention needs a first token to rest on.
+        lengths, used = np.zeros(len(data.units), np.int32), set[int]()
+        topics = np.zeros((len(data.documents) * (experts > 1), 8 * _TOPIC_BYTES), np.float32)
+        for number, unit in enumerate(data.units):
+            tokens = unit_tokens(chat, unit)
+            lengths[number] = len(tokens)
+            used.update(tokens)
+            if experts > 1:
+                words = [*dict.fromkeys(terms(unit.content)), *terms(unit.title)]
+                topics[data.document_of[number]] += features(word_codes(words)[:, :_TOPIC_BYTES]).sum(0)
+        topics /= np.linalg.norm(topics, axis=1, keepdims=True).clip(1e-9)
+        chosen = np.ones_like(lengths)
+        _divide(chosen, np.arange(len(lengths)), experts, topics, data.document_of, lengths)
+        prompt = np.array([*opening, chat.encode("\n")[-1]], np.int32)
+        opens = np.diff(data.document_of, prepend=-1) != 0
+        return cls(chosen, lengths, opens, np.array(sorted(used), np.int32), prompt, piece_tokens, not single_pass)
+
+    @functools.cached_property
+    def starts(self) -> Int[np.ndarray, " unit+1"]:
+        """The number of each unit's first piece, and then how many there are."""
+        return np.concatenate([[0], np.cumsum(-(-self.lengths // self.piece_tokens))])
+
+    @functools.cached_property
+    def owners(self) -> Int[np.ndarray, " piece"]:
+        return np.repeat(np.arange(len(self.lengths)), np.diff(self.starts))
+
+    def pieces_of(self, unit: int) -> range:
+        return range(self.starts[unit], self.starts[unit + 1])
+
+    def span(self, piece: int) -> range:
+        """Which of its unit's tokens a piece holds."""
+        unit = self.owners[piece]
+        first = (piece - self.starts[unit]) * self.piece_tokens
+        return range(first, min(first + self.piece_tokens, self.lengths[unit]))
+
+    def index(self, arch: Architecture, mesh: Mesh) -> Index:
+        """Its tables are shapes."""
+        return Index(len(self.lengths), len(self.owners), self.vocabulary, arch.embed, mesh)
+
+    def save(self, path: epath.Path) -> None:
+        np.savez(
+            buffer := io.BytesIO(), **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: epath.Path) -> Self:
+        try:
+            with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
+                return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise RingError(f"{path} is missing or damaged. Restore it from a copy.") from error
+
+
+def _divide(
+    chosen: Int[np.ndarray, " unit"],
+    units: np.ndarray,
+    experts: int,
+    topics: Float[np.ndarray, "document feature"],
+    document_of: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """Halves the units along the direction in which their documents differ most, until each part is one expert's.
+
+    The parts have like numbers of tokens. Like documents stay together, and share what their expert learns.
+    """
+    if experts == 1 or len(units) < 2:
+        return
+    documents, places = np.unique(document_of[units], return_inverse=True)
+    centred = topics[documents] - topics[documents].mean(0)
+    order = units[np.argsort((centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1])[places], kind="stable")]
+    left, middles = experts // 2, np.cumsum(lengths[order]) - lengths[order] / 2
+    first, second = np.split(order, [np.searchsorted(middles, lengths[order].sum() * left / experts)])
+    chosen[second] += left
+    _divide(chosen, first, left, topics, document_of, lengths)
+    _divide(chosen, second, experts - left, topics, document_of, lengths)

@@ -1,0 +1,77 @@
+"""Writes out pieces of units from their addresses, all at once."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ring_jax.data.directory import Directory
+from ring_jax.decode.prefill import Prompts, padded_rows
+from ring_jax.decode.sampler import Decoding, Rows, Rules
+from ring_jax.hosts import to_numpy
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
+from ring_jax.model.index import Index
+from ring_jax.sharding import put_rows
+
+_FEWEST_ROWS = 8
+
+
+@jax.jit
+def _take(table: Array, rows: Array) -> Array:
+    return table[rows]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cues:
+    """All that a recital is given of each piece."""
+
+    prompts: Int[np.ndarray, "piece length"]
+    routes: Int[np.ndarray, "piece length"]
+    addresses: Float[np.ndarray, "piece embed"]
+    lengths: Int[np.ndarray, " piece"]
+    allowed: Bool[np.ndarray, "piece vocab"]
+
+    @classmethod
+    def of(cls, index: Index, directory: Directory, pieces: Sequence[int], vocab: int, experts_before: int = 0) -> Self:
+        count, wanted = len(pieces), np.zeros(max(64, 1 << len(pieces).bit_length()), np.int32)
+        wanted[:count] = pieces
+        routes = np.repeat(directory.experts[directory.owners[wanted[:count]], None], len(directory.prompt), axis=1)
+        if not directory.by_row:  # The template's opening was learned with the first expert.
+            routes[:, :-1] = 1
+        allowed = np.zeros(vocab, bool)
+        allowed[directory.vocabulary] = True
+        return cls(
+            np.broadcast_to(directory.prompt, routes.shape),
+            routes + experts_before,
+            to_numpy(_take(index.addresses[...], wanted))[:count],
+            np.array([len(directory.span(piece)) for piece in pieces], np.int32),
+            np.broadcast_to(allowed, (count, vocab)),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Their prompts must be of one length."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def recite(model: Decoder, cues: Cues, piece_tokens: int) -> list[list[int]]:
+    """Greedy and free: each token follows from those that the model itself wrote before it."""
+    mesh, count = model.execution.mesh, len(cues.lengths)
+    batch = padded_rows(max(count, _FEWEST_ROWS), mesh)
+
+    def placed(array: np.ndarray) -> Array:
+        return put_rows(np.pad(array, [(0, batch - count)] + [(0, 0)] * (array.ndim - 1), "edge"), mesh)
+
+    rows = Rows(
+        Prompts(placed(cues.prompts), placed(np.ones(cues.prompts.shape, bool))),
+        route=placed(np.pad(cues.routes, ((0, 0), (0, piece_tokens)), "edge")),
+        limit=placed(cues.lengths),
+        allowed=placed(cues.allowed),
+        address=placed(cues.addresses),
+    )
+    *_, written = Decoding(model, rows, Rules(np.zeros(0, np.int32), routing=Routing.RECITE))
+    return written[:count]

@@ -1,0 +1,135 @@
+"""Searches addressed memories: the finder names units, their addresses recite them, and the base model weighs them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ring_jax.corpus.records import Unit
+from ring_jax.data.directory import Directory, unit_from
+from ring_jax.data.finding import question_codes, question_words
+from ring_jax.decode.likelihood import side_by_side_log_likelihoods
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.recital import Cues, recite
+from ring_jax.hosts import to_numpy
+from ring_jax.model.index import Index, unit_scores
+from ring_jax.search.library import Library
+from ring_jax.search.records import Lead, Recollection
+from ring_jax.search.settings import Search
+
+WIDTH = 4
+_FEWEST_WORDS, _WORDS_AT_ONCE = 16, 1024
+_WEIGHED_TOKENS = 64
+_LEAST_SCORE = 0.05
+
+# A request is about the documents if a unit holds a large share of its words' weight, or if a passage makes each of its
+# tokens likelier by some nats. Each pair is the value that gives even odds, and the change that multiplies them by e.
+_BY_SHARE, _BY_GAIN = (0.36, 0.03), (0.6, 0.1)
+_LEAST_SHARE = 0.1
+"""Below this, no passage is worth reciting in order to find out."""
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _best(finders: list[Array], codes: Array, count: int) -> tuple[Array, Array, Array]:
+    scores, whole = unit_scores(finders, codes)
+    return *jax.lax.top_k(scores, min(count, scores.shape[1])), whole
+
+
+def _confidence(value: float, even: float, scale: float) -> float:
+    return 0.5 + 0.5 * math.tanh((value - even) / scale / 2)
+
+
+class ByAddress:
+    """It serves one batch of questions. All the memories share one pass of the finders, and one recital."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._parts: list[tuple[Index, Directory, int]] = []
+        for memory, before in zip(library.memories, library.experts_before, strict=True):
+            assert memory.index is not None and memory.directory is not None
+            self._parts.append((memory.index, memory.directory, before))
+        self._shares: dict[str, float] = {}
+        self._openers: set[Unit] = set()
+
+    def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
+        finders = [index.finder[...] for index, _, _ in self._parts]
+        firsts, leads = np.cumsum([0, *map(len, finders)]), []
+        words = max(_FEWEST_WORDS, 1 << (max(len(question_words(one)) for one in questions) - 1).bit_length())
+        for some in chunked(questions, _WORDS_AT_ONCE // words):
+            codes = question_codes(some, 1 << (len(some) - 1).bit_length(), words)
+            found = map(to_numpy, _best(finders, codes, search.width or WIDTH))
+            for question, scores, rows, whole in zip(some, *found, strict=False):
+                share = self._shares[question] = float(scores[0] / max(whole, 1e-9))
+                least = (
+                    max(scores[0] - search.margin, _LEAST_SCORE) if search.drop_unrelated else scores[0] - search.margin
+                )
+                own = [
+                    self._lead(firsts, row, score) for row, score in zip(rows, scores, strict=True) if score >= least
+                ]
+                leads.append([*filter(None, own)] if share >= _LEAST_SHARE or not search.threshold else [])
+        return leads
+
+    def _lead(self, firsts: np.ndarray, row: int, score: float) -> Lead | None:
+        """None for a row that only pads its finder."""
+        part = int(np.searchsorted(firsts, row, "right")) - 1
+        (_, directory, before), unit = self._parts[part], int(row - firsts[part])
+        return (
+            Lead(before + int(directory.experts[unit]), unit, float(score)) if unit < len(directory.experts) else None
+        )
+
+    def recite(self, leads: Sequence[Lead]) -> list[tuple[Unit, bool] | None]:
+        library, wanted = self._library, []
+        for lead in sorted(leads, key=lambda lead: lead.expert):
+            part = library.memories.index(library.memory_of(lead.expert)[0])
+            assert isinstance(lead.cue, int)
+            wanted += [(part, piece, lead) for piece in self._parts[part][1].pieces_of(lead.cue)]
+        tokens: dict[Lead, list[int]] = {lead: [] for lead in leads}
+        # Memories that were trained with other prompts or pieces cannot share a batch.
+        for (_, length), alike in itertools.groupby(wanted, lambda one: self._form(one[0])):
+            for some in chunked([*alike], 2 * library.batch):
+                by_part = itertools.groupby(some, lambda one: one[0])
+                cues = Cues.joined([self._cues(part, [piece for _, piece, _ in own]) for part, own in by_part])
+                for (_, _, lead), written in zip(some, recite(library.model, cues, length), strict=True):
+                    tokens[lead] += written
+        units = {lead: unit_from(library.chat, tokens[lead]) for lead in leads}
+        self._openers.update(units[lead] for part, _, lead in wanted if self._parts[part][1].opens[lead.cue])
+        return [(units[lead], True) for lead in leads]
+
+    def _form(self, part: int) -> tuple[int, int]:
+        return len(self._parts[part][1].prompt), self._parts[part][1].piece_tokens
+
+    def _cues(self, part: int, pieces: Sequence[int]) -> Cues:
+        index, directory, before = self._parts[part]
+        return Cues.of(index, directory, pieces, self._library.reader.arch.vocab, before)
+
+    def weigh(
+        self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
+    ) -> list[list[float] | None]:
+        """A merit is the finder's score, plus how much likelier the base model finds the question after the passage."""
+        chat, nothing = self._library.chat, Unit("", "")
+        asked = {one: chat.encode(f" {' '.join(one.split())}")[:_WEIGHED_TOKENS] for one in questions}
+        sure = {one: _confidence(self._shares[one], *_BY_SHARE) >= search.threshold for one in questions}
+        pairs = dict.fromkeys(
+            (question, unit)
+            for question, found in zip(questions, recalled, strict=True)
+            if len(found) > sure[question]  # One candidate that is sure to be used needs no weighing.
+            for unit in (nothing, *(one.unit for one in found))
+        )
+        rows = [(chat.encode(f"{unit.title}. {unit.content}\nQuestion:"), asked[question]) for question, unit in pairs]
+        likelihoods = dict(zip(pairs, side_by_side_log_likelihoods(self._library.reader, rows), strict=True))
+
+        def merits(question: str, found: Sequence[Recollection]) -> list[float] | None:
+            gains = [
+                likelihoods.get((question, one.unit), 0) - likelihoods.get((question, nothing), 0) for one in found
+            ]
+            gain = max(gains, default=0) / len(asked[question])
+            if not sure[question] and _confidence(gain, *_BY_GAIN) < search.threshold:
+                return None
+            bonuses = (search.opening_bonus * (one.unit in self._openers) for one in found)
+            return [one.log_prob + gain + bonus for one, gain, bonus in zip(found, gains, bonuses, strict=True)]
+
+        return [*map(merits, questions, recalled)]

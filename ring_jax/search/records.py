@@ -1,0 +1,101 @@
+"""What the steps of a search hand to one another, and to the user."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from ring_jax.corpus.records import Unit
+from ring_jax.data.chat import Chat
+from ring_jax.errors import require
+from ring_jax.search.settings import Search
+
+MAX_QUESTION_TOKENS = 2048
+DECLINED = "I recall no passage that answers this."
+
+
+@dataclasses.dataclass(frozen=True)
+class Lead:
+    """A unit that has been found, and not yet recited."""
+
+    expert: int
+    cue: int | tuple[int, ...]
+    """Its number in that expert's memory, or the tokens that it opens with."""
+    score: float = dataclasses.field(compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recollection:
+    unit: Unit
+    source: str | None
+    """The unit's document, if its fingerprint is one of the corpus's."""
+    log_prob: float
+    """How well the search liked it: the finder's score, or the log-probability of its opening."""
+    complete: bool
+    expert: int = 1
+    edition: int = 0
+    """The place in time of the corpus that holds it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    title: str
+    content: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    question: str
+    answer: str = ""
+    evidence: Evidence | None = None
+    verified: bool = False
+    """The evidence is, to the letter, a unit of the corpus. That does not make it relevant, or the answer right."""
+    source: str | None = None
+    """The id of the verified evidence's document, after "NAME:" unless its corpus is the one named main."""
+    searched: bool = False
+    declined: bool = False
+    well_formed: bool = False
+    """A whole unit was recalled, and an answer followed."""
+    expert: int = dataclasses.field(default=0, compare=False, repr=False)
+    """The Knowledge Expert that recited the evidence. After a single pass, the first of its corpus's, or 0."""
+
+
+Watch = Callable[[Answer], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Passage:
+    """What `search` returns."""
+
+    title: str
+    content: str
+    verified: bool
+    source: str | None
+    score: float
+    """It compares the passages of one question, and means nothing beyond that."""
+
+
+class Way(Protocol):
+    """The steps that differ between finding units by their addresses and by their openings."""
+
+    def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
+        """Each question's leads, the best first. A request that plainly needs no documents gets none."""
+
+    def recite(self, leads: Sequence[Lead]) -> list[tuple[Unit, bool] | None]:
+        """Each lead's unit, and whether it was recited to its end."""
+
+    def weigh(
+        self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
+    ) -> list[list[float] | None]:
+        """The merit of each recollection, or None for a request that turns out to need no documents."""
+
+
+def checked_prompt(chat: Chat, question: str) -> list[int]:
+    require(isinstance(question, str), f"A question must be a string, not {question!r:.40}.")
+    require(question.strip(), "The question is empty.")
+    require(question.encode(errors="replace").decode() == question, "The question is not valid UTF-8. Retype it.")
+    prompt = chat.prompt(question[: 32 * MAX_QUESTION_TOKENS])
+    require(
+        len(prompt) <= MAX_QUESTION_TOKENS and len(question) <= 32 * MAX_QUESTION_TOKENS,
+        f"The question {question[:40]!r}... is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",
+    )
+    return prompt

@@ -1,0 +1,44 @@
+"""The settings of answering."""
+
+import dataclasses
+import math
+
+from ring_jax.errors import require
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """How a run answers. These settings can change at any time, with no training."""
+
+    single_pass: bool = False
+    """The paper's way: one greedy response that recalls and answers. A run with none reads its first candidate."""
+    hold_route: bool = True
+    """Once a single pass has written the lead-in, it stays with the Knowledge Experts, whatever the routers say."""
+    width: int | None = None
+    """The most candidates that are recited. Left alone, it is 4 in an addressed run and 16 in any other."""
+    margin: float = 3.0
+    """A unit that the finder scores this far below its best is not recited."""
+    opening_bonus: float = 3.0
+    """What a document's first unit gains in an addressed run's pick, in nats. It says what the rest are about."""
+    threshold: float = 0.3
+    """How sure the model must be that the documents bear on a request. At 0 it always uses them."""
+    decline: bool = False
+    """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""
+    min_relevance: float = 0.4
+    drop_unrelated: bool = True
+    """A search finds nothing if no recollection shares a content word with the question."""
+    later_wins: float = 0.8
+    """A later corpus's passage is preferred if it holds this share of the question's words that the best one holds."""
+    copy_bonus: float = 3.0
+    """In reading, what the logits of the passage's key sentence gain. At 0 the base model reads unaided."""
+    max_answer_tokens: int = 48
+    max_general_tokens: int = 256
+    """The limit for a response that needs no search."""
+
+    def __post_init__(self) -> None:
+        for name in ("width", "max_answer_tokens", "max_general_tokens"):
+            require(getattr(self, name) is None or getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
+        for name in ("copy_bonus", "margin", "opening_bonus"):
+            require(0 <= getattr(self, name) < math.inf, f"Search.{name} must be a number from 0 up.")
+        for name in ("threshold", "min_relevance", "later_wins"):
+            require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")

@@ -1,0 +1,79 @@
+"""The paper's way of answering: one greedy response that recalls a unit and then answers."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ring_jax.corpus import markup
+from ring_jax.corpus.records import Unit
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.sampler import generate
+from ring_jax.search.choice import merits_by_words, ranked, unsearched, with_evidence
+from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
+from ring_jax.search.records import Answer, Recollection, Watch
+from ring_jax.search.settings import Search
+
+
+def answer_all(library: Library, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:
+    """Each memory is asked apart, with the router that it was trained with, and the best of their answers is kept.
+
+    An expert learned to continue its own states, so a passage is garbled if a few of its tokens go to another.
+    """
+    lone = len(library.memories) == 1
+    each = [
+        [
+            answer
+            for some in chunked(questions, memory.batch)
+            for answer in _passes(memory, some, search, watch if lone else None)
+        ]
+        for memory in library.memories
+    ]
+    if lone:
+        return each[0]
+    answers = [_best(library, some, search) for some in zip(*each, strict=True)]
+    if watch:  # Nothing is settled until every expert has answered.
+        watch(answers[0])
+    return answers
+
+
+def _best(library: Library, answers: Sequence[Answer], search: Search) -> Answer:
+    given, question = {}, answers[0].question
+    for answer, before in zip(answers, library.experts_before, strict=True):
+        if answer.evidence:
+            unit = Unit(answer.evidence.title, answer.evidence.content)
+            found = Recollection(unit, answer.source, 0.0, True, before + 1, library.catalog.find(unit)[1])
+            given[found] = dataclasses.replace(answer, expert=found.expert)
+    merits = dict(zip(given, merits_by_words(question, [*given]), strict=True))
+    return given[ranked(question, merits, search.later_wins)[0]] if given else answers[0]
+
+
+def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:
+    chat, as_it_comes = memory.chat, dataclasses.replace(search, drop_unrelated=False)
+
+    def read(question: str, tokens: list[int]) -> Answer:
+        response = markup.parse(chat.decode(tokens))
+        if not response.searched:
+            return unsearched(question, chat.decode(tokens[: search.max_general_tokens]).strip(), search)
+        found = {}
+        if unit := response.evidence:
+            found[Recollection(unit, memory.catalog.source(unit), 0.0, response.well_formed)] = 0.0
+        answer = with_evidence(question, found, as_it_comes)
+        text = chat.decode(chat.encode(response.answer)[: search.max_answer_tokens])
+        return answer if answer.declined else dataclasses.replace(answer, answer=text)
+
+    def show(outputs: list[list[int]]) -> None:
+        for answer in map(read, questions, outputs):
+            # Until the block opens, the lead-in would pass for a general response.
+            opening = f"{markup.LEAD_IN} {markup.RETRIEVAL_START}".startswith(answer.answer) and not answer.searched
+            if watch and not opening:
+                watch(answer)
+
+    outputs = generate(
+        memory.model,
+        [*map(chat.prompt, questions)],
+        memory.shape.longest_response(search.max_answer_tokens),
+        chat.stop_ids,
+        hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else (),
+        watch=show if watch and not search.decline else None,  # Declining shows nothing that has not been checked.
+    )
+    return [*map(read, questions, outputs)]

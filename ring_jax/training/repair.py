@@ -1,0 +1,112 @@
+"""The end of an addressed CPT: recites every piece freely, and trains further on those that come out wrong.
+
+By then the experts have stopped changing, and a step moves only the addresses of the pieces in it. So mending one
+piece cannot break another, and a piece that has passed need not be checked again.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import grain
+import numpy as np
+
+from ring_jax.console import doing, say, warn
+from ring_jax.data.batch import Batch, Layout
+from ring_jax.data.packing import pack
+from ring_jax.data.streams import Streams
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.recital import Cues, recite
+from ring_jax.errors import require
+from ring_jax.model.decoder import Decoder
+from ring_jax.training.step import BatchSource
+
+_UPDATES_BETWEEN_CHECKS = 2
+_LEAST_CHECKED = 1024
+_NAMES_SHOWN, _NAMES_KEPT = 10, 1000
+
+
+class Repairing:
+    """Passes on `steps` batches of `source`, and then gives up to `repair_steps` of its own."""
+
+    def __init__(
+        self, source: BatchSource, streams: Streams, layout: Layout, steps: int, repair_steps: int, batch: int
+    ) -> None:
+        assert streams.directory is not None
+        self._source, self._streams, self._directory, self._layout = source, streams, streams.directory, layout
+        self._steps, self._batch = steps, batch
+        # The pieces are checked a part at a time, so that checkpoints can fall in between.
+        self._part = max(_LEAST_CHECKED, math.ceil(3 * _UPDATES_BETWEEN_CHECKS * len(streams.pieces) / repair_steps))
+        self._drawn, self._checked = 0, 0
+        self._waiting: list[int] = []
+        self._trained: list[int] = []
+
+    def get_state(self) -> dict[str, Any]:
+        own = {"drawn": self._drawn, "checked": self._checked, "waiting": self._waiting, "trained": self._trained}
+        return own | {"source": self._source.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._drawn, self._checked = state["drawn"], state["checked"]
+        self._waiting, self._trained = state["waiting"], state["trained"]
+        self._source.set_state(state["source"])
+
+    def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
+        if self._drawn < self._steps:
+            self._drawn += 1
+            return self._source.draw(model)
+        self._check(model, self._part)
+        logs = {"wrong_pieces": len(self._waiting)}
+        if not self._waiting and self._checked == len(self._streams.pieces):
+            return [], logs
+        return [self._next_batch()] * _UPDATES_BETWEEN_CHECKS, logs
+
+    def report(self, model: Decoder, least_share: float) -> dict[str, Any]:
+        """Checks whatever is still unchecked, and names the documents that have a unit left wrong."""
+        pieces, data = len(self._streams.pieces), self._streams.data
+        self._check(model, pieces)
+        require(
+            len(self._waiting) <= (1 - least_share) * pieces,
+            f"CPT memorised next to nothing: {len(self._waiting):,} of {pieces:,} pieces are recited wrongly. Train a "
+            "new run with more CPT.epochs, or with a lower CPT.learning_rate if the loss rose.",
+        )
+        wrong, units = np.unique(self._directory.owners[self._waiting]).tolist(), len(data.units)
+        names = [*dict.fromkeys(data.units[unit].source for unit in wrong[:_NAMES_KEPT])]
+        say(f"Recited word for word: {units - len(wrong):,} of {units:,} units ({1 - len(wrong) / units:.1%}).")
+        if wrong:
+            warn(
+                f"The rest will be recalled with errors, and shown as not verified. They are in: "
+                f"{', '.join(map(repr, names[:_NAMES_SHOWN]))}{', and more' * (len(names) > _NAMES_SHOWN)}. "
+                "`ring info --json` lists them. More CPT.epochs or Addressing.repair_steps would mend them."
+            )
+        return {"units": units, "recited": units - len(wrong), "documents_with_errors": names}
+
+    def _check(self, model: Decoder, more: int) -> None:
+        total = len(self._streams.pieces)
+        fresh = range(self._checked, min(self._checked + more, total))
+        self._waiting = self._waiting + self._wrong(model, [*self._trained, *fresh])
+        self._checked, self._trained = fresh.stop, []
+        if fresh:
+            say(f"Checked {self._checked:,} of {total:,} pieces by reciting them. {len(self._waiting):,} to mend.")
+
+    def _wrong(self, model: Decoder, pieces: Sequence[int]) -> list[int]:
+        assert model.index is not None
+        doing("reciting pieces, to check them")
+        directory, examples, wrong = self._directory, self._streams.pieces, []
+        for some in chunked(sorted(pieces, key=lambda piece: directory.experts[directory.owners[piece]]), self._batch):
+            written = recite(model, Cues.of(model.index, directory, some, model.arch.vocab), directory.piece_tokens)
+            wrong += [i for i, tokens in zip(some, written, strict=True) if tokens != examples[i]["targets"].tolist()]
+        return wrong
+
+    def _next_batch(self) -> Batch:
+        """Each row takes the pieces of one expert that have waited longest."""
+        directory, layout, rows = self._directory, self._layout, {}
+        for row in range(layout.rows):
+            experts = directory.experts[directory.owners[self._waiting]].tolist()
+            own = (piece for piece, expert in zip(self._waiting, experts, strict=True) if expert == experts[0])
+            if taken := [*itertools.islice(own, layout.room // directory.piece_tokens)]:
+                examples = grain.MapDataset.source([self._streams.pieces[piece] for piece in taken])
+                rows[row] = next(iter(pack(examples, layout)))
+                self._trained = self._trained + taken
+                self._waiting = [piece for piece in self._waiting if piece not in set(taken)]
+        return layout.assemble(rows)

@@ -1,0 +1,82 @@
+"""Chooses between the addressed recipe and the paper's, and fills in the settings that follow from that choice."""
+
+import dataclasses
+import math
+
+from ring_jax.console import warn
+from ring_jax.errors import require
+from ring_jax.model import costs
+from ring_jax.model.config import SINGLE_PASS_LAYER_SHARE, Architecture, Experts
+from ring_jax.run.manifest import Manifest, changes
+from ring_jax.search import by_address, by_opening
+from ring_jax.training.settings import CPT
+from ring_jax.workflows.settings import Settings
+
+_ALONE = {"layer_share": 1 / 8, "epochs": 6}
+_WITH_SINGLE_PASS = {"layer_share": SINGLE_PASS_LAYER_SHARE, "epochs": 12}
+_OF_DCA = ("trains", "views", "every_view", "by_length", "sealed", "documents")
+_FEWEST_TOKENS_AN_EXPERT = 2**15
+
+
+def bound_for_the_paper(settings: Settings) -> list[str]:
+    """The bindings that would have no effect without the paper's stages. Whoever sets one is asking for those."""
+    given, plain = settings.to_dict(), Settings().to_dict()
+    names = [f"CPT.{name}" for name in _OF_DCA if given["cpt"][name] != plain["cpt"][name]]
+    for stage in ("sft", "rl"):
+        names += [f"{stage.upper()}.{name}" for name, _, _ in changes(plain[stage], given[stage]) if name != "steps"]
+    return (
+        names
+        + ["Experts.routed"] * (not settings.experts.routed)
+        + ["Search.single_pass"] * settings.search.single_pass
+    )
+
+
+def resolved(settings: Settings) -> Settings:
+    """Resolving twice changes nothing."""
+    addressing, paper = settings.addressing, bool(bound_for_the_paper(settings))
+    enabled = (not paper or addressing.single_pass is False) if addressing.enabled is None else addressing.enabled
+    single_pass = addressing.single_pass
+    if single_pass is None:
+        single_pass = paper or not enabled or bool(settings.rl.steps)
+    usual = _WITH_SINGLE_PASS if single_pass else _ALONE
+    filled = {
+        "addressing": {"enabled": enabled, "single_pass": single_pass},
+        "experts": {"layer_share": settings.experts.layer_share or usual["layer_share"]},
+        "cpt": {"epochs": usual["epochs"] if settings.cpt.epochs is None else settings.cpt.epochs},
+        "search": {"width": settings.search.width or (by_address if enabled else by_opening).WIDTH},
+    }
+    return settings.updated(filled)
+
+
+def as_asked(manifest: Manifest) -> Settings:
+    """A run's settings for training more, with its recipe fixed. The hardware that trained it is left out."""
+    asked = Settings.from_stored(manifest.asked | {"hardware": {}})
+    return asked.updated({"addressing": vars(resolved(asked).addressing)})
+
+
+def check(settings: Settings) -> None:
+    """Of resolved settings."""
+    if settings.addressing.enabled:
+        later = {*settings.sft.trains, *settings.rl.trains} if settings.addressing.single_pass else set()
+        require(
+            settings.experts.routed and "search_gate" not in settings.cpt.trains and later.isdisjoint(CPT.trains),
+            "An addressed memory is written behind the base model's gate and must not change after CPT. Leave "
+            "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
+        )
+    if settings.addressing.alone and (idle := bound_for_the_paper(settings)):
+        warn(f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}.")
+    require(
+        settings.addressing.single_pass or not settings.rl.steps,
+        "RL trains the single pass. Set RL.steps = 0, or Addressing.single_pass = True.",
+    )
+
+
+def experts_for(settings: Settings, arch: Architecture, tokens: int) -> Experts:
+    """As many as the corpus needs. A single pass must choose among experts token by token, so it gets no more."""
+    experts, each = settings.experts, settings.addressing.parameters_per_token
+    if not (settings.addressing.alone and each):
+        return experts
+    capacity = costs.expert_parameters(arch, dataclasses.replace(experts, count=1), CPT.trains) / each
+    return dataclasses.replace(
+        experts, count=max(experts.count, math.ceil(tokens / max(capacity, _FEWEST_TOKENS_AN_EXPERT)))
+    )
