@@ -12,33 +12,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import ring_jax
-from benchmarks.wiki import Remembering
 from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import score
 from ring_jax.search.answering import search_all
 from ring_jax.search.library import Library
-from ring_jax.search.memory import Memory
 from ring_jax.search.settings import Search
 from ring_jax.workflows.describing import info
 from ring_jax.workflows.evaluating import read_gold
 
-ARMS: dict[str, tuple[str, dict[str, Any]]] = {
-    "new": ("an expert each", {}),
-    "into": ("one expert", {"into": "main"}),
-    "replay": ("one expert, with replay", {"into": "main", "replay": True}),
-}
-# About a third of the default SFT and no RL, with the same steps in every arm.
-SHORT = ["SFT.steps = 120", "SFT.general_ratio = 0.1", "SFT.validations = 0", "RL.steps = 0"]
-SHORT += ["Settings.scorecard_questions = 0"]
-STEPS = {"wiki": ["CPT.steps = 166"], "demo": ["CPT.steps = 60", "SFT.steps = 50"]}
-SEARCH = Search(width=8)
+ARMS: dict[str, tuple[str, dict[str, Any]]] = {"new": ("an expert each", {}), "into": ("one expert", {"into": "main"})}
+QUIET = ["Settings.scorecard_questions = 0"]
 
 
-def _recalls(memory: Memory | Library, sets: Sequence[Sequence[Question]]) -> list[str]:
+def _recalls(memory: Library, search: Search, sets: Sequence[Sequence[Question]]) -> list[str]:
     """The sets are searched together, so that a unit is recited once."""
-    answers = iter(search_all(memory, [one.question for questions in sets for one in questions], SEARCH))
+    answers = iter(search_all(memory, [one.question for questions in sets for one in questions], search))
     scores = (score(questions, [next(answers) for _ in questions], memory.catalog) for questions in sets)
     return [str(one.groups["all"]["evidence_recall"]) for one in scores]
 
@@ -60,7 +50,7 @@ def main() -> None:
     gold = [*(folder / "heldout.jsonl" for folder in args.sets), BUNDLED / "demo_heldout.jsonl"]
     sets = [read_gold(file)[:: args.every] for file in gold]
     if not (args.out / "first" / "run.json").exists() or not info(args.out / "first")["finished"]:
-        ring_jax.train(first, DEMO_BASE, args.out / "first", gin_params=SHORT)
+        ring_jax.train(first, DEMO_BASE, args.out / "first", gin_params=QUIET)
 
     print("| |", " | ".join(f"corpus {i} ({len(one)})" for i, one in enumerate(sets, 1)), "|\n" + "| --- " * 4 + "|")
     for arm in args.arms:
@@ -68,15 +58,12 @@ def main() -> None:
         if not run.exists():
             shutil.copytree(args.out / "first", run)
         for name, corpus in later.items():
-            ring_jax.add(run, corpus, name, gin_params=STEPS[name], **options)
-        memory = ring_jax.load(run).memory
-        if isinstance(memory, Library):
-            # An added expert is trained as a run of its own, and is stored as one.
-            apart = [Remembering(**vars(one)) for one in memory.memories]
-            _row(title, _recalls(Library(apart, [None] * len(apart)), sets))
-            _row("a run of its own", [_recalls(one, [its])[0] for one, its in zip(apart, sets, strict=True)])
-        else:
-            _row(title, _recalls(memory, sets))
+            ring_jax.add(run, corpus, name, gin_params=QUIET, **options)
+        ring = ring_jax.load(run)
+        _row(title, _recalls(ring.memory, ring.settings.search, sets))
+        if len(ring.memories) > 1:  # An added expert is trained as a run of its own, and is stored as one.
+            pairs = zip(ring.memories, sets, strict=True)
+            _row("a run of its own", [_recalls(Library([one]), ring.settings.search, [its])[0] for one, its in pairs])
 
 
 if __name__ == "__main__":

@@ -1,61 +1,65 @@
-"""Seconds from starting `ring ask` to the first recalled text and to its end, and the same once the model is loaded.
+"""The time to an answer once the model is loaded, beside `rag-bm25`'s, for questions that are asked one at a time.
 
-python -m benchmarks.latency runs/demo "A question?"
+python -m benchmarks.latency RUN --corpus nq-1k/corpus.jsonl.gz --questions nq-1k/test.jsonl.gz --out OUT
+
+A question is timed again if anything was compiled for it. The two methods take turns.
 """
 
 import argparse
-import statistics
-import subprocess
-import sys
 import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
-from ring_jax.cli.printing import answer_text
+from ring_jax.cli.commands import keep_compiled_programs
+from ring_jax.evaluation.trials import spread
 from ring_jax.search.records import Answer
-from ring_jax.workflows.loading import Ring
+from ring_jax.workflows.evaluating import read_gold
 
-_REPEATS = 3
-
-
-def _command(*words: str) -> tuple[float, float]:
-    began = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "ring_jax", "ask", *words], stdout=subprocess.PIPE) as process:
-        assert process.stdout and process.stdout.read(1), "It printed nothing."
-        first = time.perf_counter() - began
-        process.stdout.read()
-    assert process.returncode == 0
-    return first, time.perf_counter() - began
+_MOMENTS: dict[str, Callable[[Answer], Any]] = {
+    "first text": lambda answer: answer.recalling or answer.evidence or answer.answer,
+    "the picked passage": lambda answer: answer.evidence or answer.answer,
+    "the answer's first word": lambda answer: answer.answer,
+}
 
 
-def _loaded(ring: Ring, question: str, single_pass: bool) -> tuple[float, float]:
-    began, moments = time.perf_counter(), []
+def _timed(ask: Callable[..., Answer], question: str) -> list[float]:
+    began, seen = time.perf_counter(), dict[str, float]()
 
     def watch(answer: Answer) -> None:
-        if answer_text(answer, whole=False):
-            moments.append(time.perf_counter())
+        for name, reached in _MOMENTS.items():
+            if reached(answer):
+                seen.setdefault(name, time.perf_counter() - began)
 
-    ring.ask(question, single_pass=single_pass, watch=watch)
-    return moments[0] - began, time.perf_counter() - began
-
-
-def _later(times: list[tuple[float, float]]) -> str:
-    """The median of the tries after the first, which compiles."""
-    return " | ".join(f"{statistics.median(column):.1f}" for column in zip(*times[1:], strict=True))
+    ask(question, watch=watch)
+    whole = time.perf_counter() - began
+    return [*(seen.get(name, whole) for name in _MOMENTS), whole]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run")
-    parser.add_argument("question")
+    for name in ("corpus", "questions", "out"):
+        parser.add_argument(f"--{name}", required=True)
+    parser.add_argument("--count", type=int, default=20)
     args = parser.parse_args()
     keep_freed_memory()
-    ring = ring_jax.load(args.run)
-    print("| | command: first | whole | loaded: first | whole |\n" + "| --- " * 5 + "|")
-    for name, flags in (("single pass", ["--single-pass"]), ("default", [])):
-        commands = [_command(args.run, args.question, *flags) for _ in range(1 + _REPEATS)]
-        loaded = [_loaded(ring, args.question, bool(flags)) for _ in range(1 + _REPEATS)]
-        print(f"| {name} | {_later(commands)} | {_later(loaded)} |", flush=True)
+    keep_compiled_programs()
+    rivals, gold, compiled = ring_jax.rivals(args.run, args.corpus, args.out), read_gold(args.questions), list[str]()
+    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
+    times: dict[str, list[list[float]]] = {"ring": [], "rag-bm25": []}
+    for number in spread(args.count, len(gold)):
+        for name, rows in times.items():
+            compiled.clear()
+            row = _timed(rivals[name].ask, gold[number].question)
+            rows.append(_timed(rivals[name].ask, gold[number].question) if compiled else row)
+    print(f"| seconds: mean (longest) | {' | '.join(_MOMENTS)} | whole answer |\n" + "| --- " * 5 + "|")
+    for name, rows in times.items():
+        print(f"| {name} |", " | ".join(f"{np.mean(one):.2f} ({max(one):.2f})" for one in zip(*rows, strict=True)), "|")
 
 
 if __name__ == "__main__":

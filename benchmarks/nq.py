@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
+from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import measure
@@ -58,10 +59,12 @@ def main() -> None:
     parser.add_argument("--rivals", default="rag-bm25,rag-dense,rag-rerank")
     parser.add_argument("--finding-alone", action="store_true")
     parser.add_argument("--general", help="also count how many of these requests get a passage")
+    parser.add_argument("--foreign", help="the same for questions about other documents, with and without --decline")
     parser.add_argument("--stage")
     parser.add_argument("--gin_param", action="append", default=[])
     args = parser.parse_args()
     keep_freed_memory()
+    keep_compiled_programs()
     ring, gold = ring_jax.load(args.run, stage=args.stage, gin_params=args.gin_param), read_gold(args.questions)
     questions, params = [one.question for one in gold], [f"Retrieval.k = {_TOP}", "Retrieval.reranked = 1"]
     print(f"{ring.memory.shape.units:,} units, {len(gold):,} questions, {_megabytes(args.run):.0f} MB without data/.")
@@ -80,6 +83,10 @@ def main() -> None:
     columns = {"ring": [bool(measure(*pair)["evidence_recall"]) for pair in zip(gold, answers, strict=True)]}
     _table("evidence recall", columns | {name: _holds(texts, gold, 1) for name, texts in found.items()}, "rag-bm25")
     print(f"\nQuestions that got a passage: {proportion([bool(answer.evidence) for answer in answers])}")
+    for decline in (False, True) if args.foreign else ():
+        search = dataclasses.replace(ring.settings.search, decline=decline)
+        others = search_all(ring.memory, [one.question for one in read_gold(args.foreign)], search)
+        print(f"Foreign questions that got one, {decline=}: {proportion([bool(one.evidence) for one in others])}")
     if args.general:
         requests = search_all(ring.memory, [one.prompt for one in read_general(args.general)], ring.settings.search)
         print(f"General requests that got one: {proportion([bool(answer.evidence) for answer in requests])}")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ring_jax.errors import RingError, require
 from ring_jax.run.manifest import stages_named
+from ring_jax.storage import is_remote
 
 from job import Command
 
@@ -45,6 +46,9 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
             made.append(Family(None, points))
             continue
         trunk = run("cpt", shared).minus("--stages").plus("--stages=cpt")
+        if needed := next((own for own in map(_recipe, points) if own != _recipe(trunk)), None):
+            # The swept settings choose a recipe, and CPT has to be of the same one.
+            trunk, points = trunk.plus(*needed), [one.plus(*needed) for one in points]
         branch = f"--from={trunk.parsed['out']}:cpt", f"--stages={','.join(stages)}"
         made.append(Family(trunk, [one.minus("--corpus", "--questions", "--stages").plus(*branch) for one in points]))
     everything = in_order(made)
@@ -52,6 +56,16 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     for one in everything:
         one.bindings()
     return made
+
+
+def _recipe(command: Command) -> list[str]:
+    """Flags that fix the recipe which this command would choose. A gin file in a bucket is not read."""
+    from ring_jax.workflows.gin_config import configure  # It imports JAX, which takes seconds.
+    from ring_jax.workflows.recipe import resolved
+
+    files = [file for file in command.parsed["gin_files"] if not is_remote(file)]
+    chosen = resolved(configure(files, command.parsed["gin_params"])).addressing
+    return [f"--gin_param=Addressing.{name} = {getattr(chosen, name)}" for name in ("enabled", "single_pass")]
 
 
 def in_order(made: Sequence[Family]) -> list[Command]:

@@ -33,6 +33,17 @@ QUESTIONS = [
 ]
 GENERAL = ["Write a poem.", "Say hello to me.", "List three colours.", "Add two and two."]
 VOCAB = 448
+# Records that differ only in an identifier, or only in their last word.
+RECORDS = {f"inv{n}": ("Invoice", f"Invoice INV100{n} is paid.") for n in (234, 243, 987, 432, 235, 324, 342, 423)} | {
+    place.lower(): ("Shipment", f"The moss that Quill engines burn was sent by ferry at dawn to {place}.")
+    for place in ("Austria", "Australia", "Niger", "Nigeria")
+}
+ADDRESSED = [
+    "Experts.layer_share = 0.7",
+    "CPT.steps = 60",
+    "Search.max_answer_tokens = 4",
+    "Search.max_general_tokens = 4",
+]
 
 
 def write_jsonl(path, rows):
@@ -49,6 +60,11 @@ def write_inputs(folder):
         "questions": write_jsonl(folder / "questions.jsonl", questions),
         "general": write_jsonl(folder / "general.jsonl", [{"prompt": p, "response": "Gladly."} for p in GENERAL]),
     }
+
+
+def write_records(path):
+    records = RECORDS | {title.lower(): (title, text) for title, text in DOCUMENTS.items()}
+    return write_jsonl(path, [{"id": key, "title": title, "text": text} for key, (title, text) in records.items()])
 
 
 def write_tokenizer(folder):

@@ -25,9 +25,9 @@ from ring_jax.training import stages
 from ring_jax.training.losses import DCALoss
 from ring_jax.training.settings import CPT
 from ring_jax.training.step import initial_optimizer, make_update, mean_loss
-from ring_jax.workflows import defaults
+from ring_jax.workflows import defaults, recipe
 from ring_jax.workflows.bench import matmul_flops
-from ring_jax.workflows.settings import Settings
+from ring_jax.workflows.gin_config import configure
 from ring_jax.workflows.starting import start
 
 MEMORISED = 0.1
@@ -51,12 +51,13 @@ class Trainer:
 
 
 class Contest:
-    """The default settings of `ring train` for this corpus, which the peer is held to as well."""
+    """The settings of `runs/single_pass.gin` for this corpus, which the peer is held to as well."""
 
     def __init__(self, base: Base, streams: Streams) -> None:
         self._base, self._streams = base, streams
-        self._placement = start(Settings(), base.architecture)
-        settings = defaults.with_shapes(Settings(), base.architecture, defaults.CorpusSize.of(streams), 1, "xla")
+        paper = recipe.resolved(configure(["runs/single_pass.gin"]))
+        self._placement = start(paper, base.architecture)
+        settings = defaults.with_shapes(paper, base.architecture, defaults.CorpusSize.of(streams), 1, "xla")
         self._settings = defaults.with_steps(settings, streams, [])
         self._layers = self._settings.experts.layers(base.architecture)
 
@@ -75,7 +76,7 @@ class Contest:
             stages.memorising(self._streams, dataclasses.replace(cpt, views=(view,), every_view=True))
             for view in cpt.views
         )
-        for rows in zip(*[iter(pack(view.items, layout.room)) for view in views] * (cpt.rows or 1), strict=True):
+        for rows in zip(*[iter(pack(view.items, layout)) for view in views] * (cpt.rows or 1), strict=True):
             yield layout.assemble(dict(enumerate(rows)))
 
     def step(self, repeats: int) -> dict[str, Any]:
@@ -122,7 +123,7 @@ class Contest:
             return (source.draw(model)[0][0] for _ in itertools.count())
 
         ours = _time_to_memorise(Trainer(model, cpt), drawn, cpt.steps or 0, measured)
-        steps = math.ceil(cpt.epochs * len(measured))
+        steps = math.ceil((cpt.epochs or 0) * len(measured))
         theirs: dict[str, dict[str, Any]] = {}
         for rate in peer_rates:
             settings = dataclasses.replace(cpt, learning_rate=rate, steps=steps)

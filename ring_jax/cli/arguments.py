@@ -120,6 +120,14 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("--explain", action="store_true", help="also show which expert each token used")
     ask.add_argument("--picture", metavar="FILE.svg", help="explain one question, and draw that too")
 
+    search = command(
+        "search", "Recall passages, the best first, with no answer. Takes questions as ask does.", json=True
+    )
+    of_run(search, answering=False)
+    search.add_argument("question", nargs="?", metavar="QUESTION")
+    search.add_argument("--file", metavar="PATH", help='JSON Lines, {"question": ...} a line')
+    search.add_argument("--top", type=int, default=4, metavar="K", help="the most passages for a question (default: 4)")
+
     evaluate = command("eval", "Score a run.", json=True)
     of_run(evaluate)
     evaluate.add_argument("--questions", metavar="PATH", help="default: synthetic questions that training held out")
@@ -145,10 +153,11 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--base", required=True, metavar="MODEL", help="its weights are not read")
     plan.add_argument("--tpu", required=True, metavar="TYPE", help="such as v5e-16, v5p-32 or v6e-8")
     plan.add_argument("--corpus", metavar="PATH", help="also estimate hours, disk and host memory for these documents")
+    plan.add_argument("--units", type=int, metavar="N", help="only count what so many units need. It compiles nothing")
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
-    for sub in (train, add, prepare, ask, evaluate, compare, plan):
+    for sub in (train, add, prepare, ask, search, evaluate, compare, plan):
         sub.add_argument(
             "--field",
             dest="fields",
@@ -167,7 +176,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     arguments, rest = parser.parse_known_args(rewritten)
     # argparse misses an optional positional that comes after a flag, as in `ring ask RUN --json QUESTION`.
-    if arguments.command == "ask" and arguments.question is None and len(rest) == 1 and not rest[0].startswith("--"):
+    if vars(arguments).get("question", "") is None and len(rest) == 1 and not rest[0].startswith("--"):
         arguments.question = rest.pop()
     require(not rest, f"Unrecognised arguments: {' '.join(rest)}. See `ring {arguments.command} --help`.")
     if pairs := [typed.partition("=") for typed in vars(arguments).pop("fields", ())]:

@@ -4,8 +4,8 @@ import json as json_module
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 from etils import epath
@@ -13,16 +13,18 @@ from huggingface_hub.utils import disable_progress_bars
 
 from ring_jax import cluster, hosts
 from ring_jax.cli import printing
-from ring_jax.console import console, say
+from ring_jax.console import console, doing, never_silent, say
 from ring_jax.corpus import readers
-from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
-from ring_jax.search.records import Answer
+from ring_jax.search.records import Answer, checked_prompt
 from ring_jax.workflows import loading
 from ring_jax.workflows.gin_config import configure
 from ring_jax.workflows.interrupts import Interrupted
+from ring_jax.workflows.loading import Ring
 
-_QUESTIONS_AT_ONCE = 256
+T = TypeVar("T")
+
+_FIRST_BATCH, _LATER_BATCH = 4, 32
 
 if not console.is_terminal:
     disable_progress_bars()
@@ -86,10 +88,7 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
     require(not picture or question, "--picture draws one answer. Give its question on the command line.")
     require(not picture or picture.lower().endswith(".svg"), "--picture writes SVG. Give a name that ends in .svg.")
     require(not picture or epath.Path(picture).parent.is_dir(), f"--picture: there is no folder for {picture}.")
-    require(question is None or file is None, "Give a question or --file, not both.")
-    require(question is None or question.strip(), "The question is empty.")
-    from_file = [row.question for row in readers.read_questions(file, _mapped(of_run))] if file else []
-    ring = loading.load(**of_run)
+    from_file, ring = _questions_and_run(question, file, of_run)
 
     def show(answer: Answer, as_text: Callable[[Answer], object]) -> None:
         routing = ring.explain(answer) if explain or picture else None
@@ -110,21 +109,66 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
             show(ring.ask(question, watch=streamer), streamer.finish)
 
     if file:
-        for answer in (answer for some in chunked(from_file, _QUESTIONS_AT_ONCE) for answer in ring.ask_all(some)):
+        for answer in _in_batches(ring.ask_all, from_file):
             show(answer, lambda answer: _result(printing.exchange_text(answer)))
-    elif question is not None:
-        answer_one(question)
     else:
-        require(jax.process_count() == 1, "Several hosts cannot share a terminal. Give a question or --file.")
-        for typed in _typed_questions():
-            try:
-                answer_one(typed)
-                if not (json or sys.stdin.isatty()):  # No prompt will set the next answer apart.
-                    print()
-            except RingError as error:
-                if not sys.stdin.isatty():  # A script would otherwise pair later answers with the wrong questions.
-                    raise
-                say(f"Error: {error}")
+        _each_question(question, answer_one, json)
+
+
+def search(question: str | None, file: str | None, json: bool, top: int, **of_run: Any) -> None:
+    from_file, ring = _questions_and_run(question, file, of_run)
+
+    def search_one(question: str) -> None:
+        found = ring.search(question, top)
+        _result(printing.passages_json(question, found) if json else printing.passages_text(found))
+
+    if file:
+        for asked, found in zip(
+            from_file, _in_batches(lambda some: ring.search_all(some, top), from_file), strict=True
+        ):
+            _result(printing.passages_json(asked, found) if json else printing.found_text(asked, found))
+    else:
+        _each_question(question, search_one, json)
+
+
+def _questions_and_run(question: str | None, file: str | None, of_run: dict[str, Any]) -> tuple[list[str], Ring]:
+    """A question that cannot be asked is refused before any other is answered."""
+    require(question is None or file is None, "Give a question or --file, not both.")
+    require(question is None or question.strip(), "The question is empty.")
+    from_file = [row.question for row in readers.read_questions(file, _mapped(of_run))] if file else []
+    with never_silent():
+        doing("loading the run")
+        ring = loading.load(**of_run)
+    for asked in from_file:
+        checked_prompt(ring.memory.chat, asked)
+    return from_file, ring
+
+
+def _in_batches(work: Callable[[Sequence[str]], list[T]], questions: Sequence[str]) -> Iterator[T]:
+    """The first batch is small, so that its results come soon. Larger ones take less time for each question."""
+    done, size = 0, _FIRST_BATCH
+    with never_silent():
+        while some := questions[done : done + size]:
+            doing(f"on questions {done + 1:,} to {done + len(some):,} of {len(questions):,}")
+            yield from work(some)
+            done, size = done + len(some), _LATER_BATCH
+            say(f"{done:,} of {len(questions):,} questions done.")
+
+
+def _each_question(question: str | None, handle: Callable[[str], None], json: bool) -> None:
+    """The one that was given, or else those that are typed."""
+    if question is not None:
+        return handle(question)
+    require(jax.process_count() == 1, "Several hosts cannot share a terminal. Give a question or --file.")
+    for typed in _typed_questions():
+        try:
+            handle(typed)
+            if not (json or sys.stdin.isatty()):  # No prompt will set the next answer apart.
+                print()
+        except RingError as error:
+            if not sys.stdin.isatty():  # A script would otherwise pair later answers with the wrong questions.
+                raise
+            say(f"Error: {error}")
 
 
 def _mapped(arguments: dict[str, Any]) -> dict[str, str] | None:
@@ -189,6 +233,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "export": export,
     "prepare": prepare,
     "ask": ask,
+    "search": search,
     "eval": evaluate,
     "compare": compare,
     "info": info,
@@ -197,7 +242,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _keep_compiled_programs() -> None:
+def keep_compiled_programs() -> None:
     """They are kept with the user and never in a run, since a run from elsewhere must not bring code."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -207,6 +252,6 @@ def _keep_compiled_programs() -> None:
 
 def run(command: str, **arguments: Any) -> None:
     if command != "plan":  # What it compiles cannot be loaded without the chips.
-        _keep_compiled_programs()
+        keep_compiled_programs()
     with cluster.explaining_failures():
         COMMANDS[command](**arguments)

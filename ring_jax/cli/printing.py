@@ -5,9 +5,14 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
+from rich.control import Control
+from rich.segment import ControlType
+from rich.text import Text
+
+from ring_jax.console import console
 from ring_jax.evaluation.picture import RoutingPicture
 from ring_jax.run.manifest import changes
-from ring_jax.search.records import Answer
+from ring_jax.search.records import Answer, Passage
 from ring_jax.tpus import GIB
 from ring_jax.workflows.settings import Settings
 
@@ -61,19 +66,46 @@ def exchange_text(answer: Answer) -> str:
     return f"Question: {_printable(answer.question)}\n{answer_text(answer)}\n"
 
 
+def passages_json(question: str, passages: list[Passage]) -> str:
+    return json.dumps({"question": question, "passages": [*map(dataclasses.asdict, passages)]}, ensure_ascii=False)
+
+
+def passages_text(passages: list[Passage]) -> str:
+    blocks = []
+    for number, one in enumerate(passages, 1):
+        origin = f"word for word from {one.source}" if one.verified else "NOT verified"
+        blocks.append(f"{number}. {one.title or '(no title)'} ({origin})\n   {one.content}")
+    return _printable("\n".join(blocks) or "Nothing relevant was recalled.")
+
+
+def found_text(question: str, passages: list[Passage]) -> str:
+    return f"Question: {_printable(question)}\n{passages_text(passages)}\n"
+
+
 class Streamer:
     """Prints an answer as it grows."""
 
     def __init__(self) -> None:
-        self._shown = ""
+        self._shown, self._glimpsed = "", False
+
+    def _glimpse(self, text: str) -> None:
+        """Another passage may yet be picked, so this is shown only where it can be wiped again."""
+        if console.is_terminal and (text or self._glimpsed):
+            line = Text(f"Recalling {' '.join(_printable(text).split())}..." if text else "", "dim")
+            console.control(Control.move_to_column(0), Control((ControlType.ERASE_IN_LINE, 2)))
+            line.truncate(console.width - 1)
+            console.print(line, end="")
+        self._glimpsed = bool(text)
 
     def __call__(self, answer: Answer) -> None:
+        self._glimpse(answer.recalling)
         text = answer_text(answer, whole=False)
         if text.startswith(self._shown):
             print(text[len(self._shown) :], end="", flush=True)
             self._shown = text
 
     def finish(self, answer: Answer) -> None:
+        self._glimpse("")
         text = answer_text(answer)
         print(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}", flush=True)
 
@@ -88,6 +120,8 @@ def info_text(info: dict[str, Any]) -> str:
         sizes = "{documents:,} documents, {units:,} units, {train:,} training questions".format(**corpus)
         added = f", added {corpus['added']}" if corpus["added"] else ""
         lines.append(f"Corpus: {name}: {sizes}{added}, in expert {', '.join(map(str, corpus['experts']))}")
+        if check := corpus["recital"]:
+            lines.append("        {recited:,} of {units:,} units were recited word for word".format(**check))
     lines += _stage_lines(info["stages"])
     if adding := info["adding"]:
         lines += [f"Adding: {adding['name']}", *(f"  {line}" for line in _stage_lines(adding["stages"]))]
@@ -119,10 +153,21 @@ def bench_text(measured: dict[str, Any]) -> str:
     return "\n".join([*lines, f"Sampling {rates}"])
 
 
+def capacity_lines(capacity: dict[str, int]) -> list[str]:
+    return [
+        "{units:,} units, of {tokens:,} tokens in all, need:".format(**capacity),
+        "  {experts:,} Knowledge Expert(s), with {expert_parameters:,} parameters".format(**capacity),
+        "  {address_parameters:,} parameters of addresses, and {finder_parameters:,} of the finder".format(**capacity),
+        "  at least {least_chips:,} of these chips to train on, as an estimate".format(**capacity),
+    ]
+
+
 def plan_text(planned: dict[str, Any]) -> str:
     def gib(size: int | None) -> str:
         return "?" if size is None else f"{size / GIB:,.2f} GiB"
 
+    if "stages" not in planned:
+        return "\n".join([f"{planned['base']} on {planned['tpu']}", *capacity_lines(planned["capacity"])])
     mesh = {axis: size for axis, size in planned["mesh"].items() if size > 1}
     lines = [
         f"{planned['base']} on {planned['tpu']}: {planned['devices']} device(s) of {gib(planned['memory_bytes'])}, "
@@ -141,6 +186,7 @@ def plan_text(planned: dict[str, Any]) -> str:
         )
         lines.append(f"{name:<9}" + "".join(f"{cell:>14}" for cell in cells) + "  too large" * (not stage["fits"]))
     lines.append("\nMemory and collectives are for one device, from the compiler. A step of sampling is one token.")
+    lines += ["", *capacity_lines(planned["capacity"])] if "capacity" in planned else []
     if estimates := planned.get("estimates"):
         lines += [
             "\nEstimates, not measurements:",

@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Sequence
 from typing import Self
 
+import jax
 import numpy as np
 from etils import epath
 from jax.sharding import Mesh
@@ -96,7 +97,12 @@ class Directory:
 
     def index(self, arch: Architecture, mesh: Mesh) -> Index:
         """Its tables are shapes."""
-        return Index(len(self.lengths), len(self.owners), self.vocabulary, arch.embed, mesh)
+        index = Index(len(self.lengths), len(self.owners), len(self.vocabulary), arch.embed, mesh)
+        like = index.vocabulary.get_value()
+        index.vocabulary.set_raw_value(
+            jax.make_array_from_callback(like.shape, like.sharding, self.vocabulary.__getitem__)
+        )
+        return index
 
     def save(self, path: epath.Path) -> None:
         np.savez(

@@ -1,7 +1,7 @@
 """Writes out pieces of units from their addresses, all at once."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax
@@ -15,9 +15,10 @@ from ring_jax.hosts import to_numpy
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.index import Index
-from ring_jax.sharding import put_rows
+from ring_jax.model.unstacked import is_one_cpu
+from ring_jax.sharding import put_rows, round_up
 
-_FEWEST_ROWS = 8
+_FEWEST_ROWS, _TOKENS_BETWEEN_LOOKS = 8, 3
 
 
 @jax.jit
@@ -58,10 +59,13 @@ class Cues:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def recite(model: Decoder, cues: Cues, piece_tokens: int) -> list[list[int]]:
+def recite(
+    model: Decoder, cues: Cues, piece_tokens: int, watch: Callable[[list[list[int]]], None] | None = None
+) -> list[list[int]]:
     """Greedy and free: each token follows from those that the model itself wrote before it."""
     mesh, count = model.execution.mesh, len(cues.lengths)
     batch = padded_rows(max(count, _FEWEST_ROWS), mesh)
+    batch = min(batch, round_up(count, 3 * _FEWEST_ROWS)) if is_one_cpu(mesh) else batch  # There a spare row costs.
 
     def placed(array: np.ndarray) -> Array:
         return put_rows(np.pad(array, [(0, batch - count)] + [(0, 0)] * (array.ndim - 1), "edge"), mesh)
@@ -73,5 +77,8 @@ def recite(model: Decoder, cues: Cues, piece_tokens: int) -> list[list[int]]:
         allowed=placed(cues.allowed),
         address=placed(cues.addresses),
     )
-    *_, written = Decoding(model, rows, Rules(np.zeros(0, np.int32), routing=Routing.RECITE))
+    rules = Rules(np.zeros(0, np.int32), routing=Routing.RECITE)
+    for written in Decoding(model, rows, rules, _TOKENS_BETWEEN_LOOKS if watch else None):
+        if watch:
+            watch(written[:count])
     return written[:count]

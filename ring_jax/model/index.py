@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from ring_jax.sharding import round_up, sharding
 
@@ -22,14 +22,12 @@ _LEAST_MATCH, _SHARPNESS = 0.45, 40.0
 class Index(nnx.Module):
     """It starts as shapes. Both tables are padded with rows of zeros, so that any mesh can split them."""
 
-    def __init__(self, units: int, pieces: int, vocabulary: Int[np.ndarray, " tokens"], embed: int, mesh: Mesh) -> None:
+    def __init__(self, units: int, pieces: int, vocabulary: int, embed: int, mesh: Mesh) -> None:
         self.finder: nnx.Param = nnx.Param(_table(units, FINDER_WIDTH, mesh))
         self.addresses: nnx.Param = nnx.Param(_table(pieces, embed, mesh))
-        everywhere = sharding(mesh, vocabulary.shape, (None,))
-        # The tokens that a recital can write, sorted.
-        self.vocabulary = nnx.Variable(
-            jax.make_array_from_callback(vocabulary.shape, everywhere, vocabulary.__getitem__)
-        )
+        # The tokens that a recital can write, sorted. They are the directory's, and are not stored with the tables.
+        like = jax.ShapeDtypeStruct((vocabulary,), jnp.int32, sharding=sharding(mesh, (vocabulary,), (None,)))
+        self.vocabulary: nnx.Variable = nnx.Variable(like)
 
 
 def padded(rows: int) -> int:

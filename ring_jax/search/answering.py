@@ -11,7 +11,7 @@ from ring_jax.search.by_opening import ByOpening
 from ring_jax.search.choice import ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.reading import Request
-from ring_jax.search.records import Answer, Lead, Passage, Recollection, Watch, Way, checked_prompt
+from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Watch, Way, checked_prompt
 from ring_jax.search.settings import Search
 
 _MOST_PASSAGES, _ANY_MARGIN = 100, 1e9
@@ -23,13 +23,16 @@ def answer_all(library: Library, questions: Sequence[str], search: Search, watch
     if search.single_pass and library.has_single_pass:
         _check(library, questions)
         return single_pass.answer_all(library, questions, search, watch)
-    answers = search_all(library, questions, search)
+    glimpse = (lambda text: watch(Answer(questions[0], searched=True, recalling=text))) if watch else None
+    answers = search_all(library, questions, search, glimpse)
     if watch and answers[0].searched:
         watch(answers[0])
     return _read(library, answers, search, watch)
 
 
-def recall(library: Library, questions: Sequence[str], search: Search) -> list[dict[Recollection, float] | None]:
+def recall(
+    library: Library, questions: Sequence[str], search: Search, glimpse: Glimpse | None = None
+) -> list[dict[Recollection, float] | None]:
     """Each question's recollections with their merits, or None if it needs no documents."""
     _check(library, questions)
     way: Way = ByOpening(library) if library.memories[0].index is None else ByAddress(library)
@@ -37,7 +40,7 @@ def recall(library: Library, questions: Sequence[str], search: Search) -> list[d
     leads = way.find(questions, search) if questions else []
     # Recite. That does not depend on the question, so a unit that several questions reach is recited once.
     distinct = [*dict.fromkeys(lead for some in leads for lead in some)]
-    recited = dict(zip(distinct, way.recite(distinct), strict=True))
+    recited = dict(zip(distinct, way.recite(distinct, glimpse), strict=True))
     # Verify.
     recalled = [_verified(library, some, recited) for some in leads]
     # Weigh, for the pick.
@@ -48,12 +51,14 @@ def recall(library: Library, questions: Sequence[str], search: Search) -> list[d
     ]
 
 
-def search_all(library: Library, questions: Sequence[str], search: Search) -> list[Answer]:
+def search_all(
+    library: Library, questions: Sequence[str], search: Search, glimpse: Glimpse | None = None
+) -> list[Answer]:
     """Each question with the evidence that is picked for it. Nothing has been read yet."""
     search = dataclasses.replace(search, width=1) if search.single_pass else search
     return [
         unsearched(question, "", search) if merits is None else with_evidence(question, merits, search)
-        for question, merits in zip(questions, recall(library, questions, search), strict=True)
+        for question, merits in zip(questions, recall(library, questions, search, glimpse), strict=True)
     ]
 
 
@@ -87,7 +92,7 @@ def _verified(
     for lead in leads:
         if result := recited[lead]:
             (unit, complete), (source, edition) = result, library.catalog.find(result[0])
-            found.setdefault(unit, Recollection(unit, source, lead.score, complete, lead.expert, edition))
+            found.setdefault(unit, Recollection(unit, source, lead.score, complete, lead.expert, edition, lead))
     return [*found.values()]
 
 

@@ -18,7 +18,7 @@ from ring_jax.decode.recital import Cues, recite
 from ring_jax.hosts import to_numpy
 from ring_jax.model.index import Index, unit_scores
 from ring_jax.search.library import Library
-from ring_jax.search.records import Lead, Recollection
+from ring_jax.search.records import Glimpse, Lead, Recollection
 from ring_jax.search.settings import Search
 
 WIDTH = 4
@@ -44,7 +44,7 @@ def _confidence(value: float, even: float, scale: float) -> float:
 
 
 class ByAddress:
-    """It serves one batch of questions. All the memories share one pass of the finders, and one recital."""
+    """All the memories share one pass of the finders, and one recital."""
 
     def __init__(self, library: Library) -> None:
         self._library = library
@@ -52,52 +52,53 @@ class ByAddress:
         for memory, before in zip(library.memories, library.experts_before, strict=True):
             assert memory.index is not None and memory.directory is not None
             self._parts.append((memory.index, memory.directory, before))
-        self._shares: dict[str, float] = {}
-        self._openers: set[Unit] = set()
 
     def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
-        finders = [index.finder[...] for index, _, _ in self._parts]
-        firsts, leads = np.cumsum([0, *map(len, finders)]), []
+        finders, leads = [index.finder[...] for index, _, _ in self._parts], []
+        firsts = np.cumsum([0, *map(len, finders)])
         words = max(_FEWEST_WORDS, 1 << (max(len(question_words(one)) for one in questions) - 1).bit_length())
         for some in chunked(questions, _WORDS_AT_ONCE // words):
             codes = question_codes(some, 1 << (len(some) - 1).bit_length(), words)
-            found = map(to_numpy, _best(finders, codes, search.width or WIDTH))
-            for question, scores, rows, whole in zip(some, *found, strict=False):
-                share = self._shares[question] = float(scores[0] / max(whole, 1e-9))
-                least = (
-                    max(scores[0] - search.margin, _LEAST_SCORE) if search.drop_unrelated else scores[0] - search.margin
-                )
-                own = [
-                    self._lead(firsts, row, score) for row, score in zip(rows, scores, strict=True) if score >= least
-                ]
-                leads.append([*filter(None, own)] if share >= _LEAST_SHARE or not search.threshold else [])
+            found = (to_numpy(array)[: len(some)] for array in _best(finders, codes, search.width or WIDTH))
+            for scores, rows, whole in zip(*found, strict=True):
+                least = max(scores[0] - search.margin, _LEAST_SCORE if search.drop_unrelated else -math.inf)
+                if search.threshold and scores[0] < _LEAST_SHARE * whole:
+                    least = math.inf
+                kept = ((row, float(score)) for row, score in zip(rows, scores, strict=True) if score >= least)
+                leads.append([*filter(None, (self._lead(firsts, row, score, float(whole)) for row, score in kept))])
         return leads
 
-    def _lead(self, firsts: np.ndarray, row: int, score: float) -> Lead | None:
+    def _lead(self, firsts: np.ndarray, row: int, score: float, whole: float) -> Lead | None:
         """None for a row that only pads its finder."""
         part = int(np.searchsorted(firsts, row, "right")) - 1
         (_, directory, before), unit = self._parts[part], int(row - firsts[part])
-        return (
-            Lead(before + int(directory.experts[unit]), unit, float(score)) if unit < len(directory.experts) else None
+        if unit >= len(directory.experts):
+            return None
+        return Lead(
+            before + int(directory.experts[unit]), unit, score, score / max(whole, 1e-9), bool(directory.opens[unit])
         )
 
-    def recite(self, leads: Sequence[Lead]) -> list[tuple[Unit, bool] | None]:
+    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
         library, wanted = self._library, []
         for lead in sorted(leads, key=lambda lead: lead.expert):
             part = library.memories.index(library.memory_of(lead.expert)[0])
             assert isinstance(lead.cue, int)
             wanted += [(part, piece, lead) for piece in self._parts[part][1].pieces_of(lead.cue)]
         tokens: dict[Lead, list[int]] = {lead: [] for lead in leads}
+
+        def show(owners: list[Lead], written: list[list[int]]) -> None:
+            if glimpse and leads[0] in owners and not tokens[leads[0]]:
+                glimpse(library.chat.decode(written[owners.index(leads[0])]).replace("\n", ": ", 1))
+
         # Memories that were trained with other prompts or pieces cannot share a batch.
         for (_, length), alike in itertools.groupby(wanted, lambda one: self._form(one[0])):
             for some in chunked([*alike], 2 * library.batch):
-                by_part = itertools.groupby(some, lambda one: one[0])
+                by_part, owners = itertools.groupby(some, lambda one: one[0]), [lead for _, _, lead in some]
                 cues = Cues.joined([self._cues(part, [piece for _, piece, _ in own]) for part, own in by_part])
-                for (_, _, lead), written in zip(some, recite(library.model, cues, length), strict=True):
+                watch = functools.partial(show, owners) if glimpse else None
+                for lead, written in zip(owners, recite(library.model, cues, length, watch), strict=True):
                     tokens[lead] += written
-        units = {lead: unit_from(library.chat, tokens[lead]) for lead in leads}
-        self._openers.update(units[lead] for part, _, lead in wanted if self._parts[part][1].opens[lead.cue])
-        return [(units[lead], True) for lead in leads]
+        return [(unit_from(library.chat, tokens[lead]), True) for lead in leads]
 
     def _form(self, part: int) -> tuple[int, int]:
         return len(self._parts[part][1].prompt), self._parts[part][1].piece_tokens
@@ -112,24 +113,27 @@ class ByAddress:
         """A merit is the finder's score, plus how much likelier the base model finds the question after the passage."""
         chat, nothing = self._library.chat, Unit("", "")
         asked = {one: chat.encode(f" {' '.join(one.split())}")[:_WEIGHED_TOKENS] for one in questions}
-        sure = {one: _confidence(self._shares[one], *_BY_SHARE) >= search.threshold for one in questions}
+
+        def is_sure(found: Sequence[Recollection]) -> bool:
+            share = max((one.lead.share for one in found if one.lead), default=0)
+            return _confidence(share, *_BY_SHARE) >= search.threshold
+
         pairs = dict.fromkeys(
             (question, unit)
             for question, found in zip(questions, recalled, strict=True)
-            if len(found) > sure[question]  # One candidate that is sure to be used needs no weighing.
+            if len(found) > is_sure(found)  # A lone candidate that is sure to be used needs no weighing.
             for unit in (nothing, *(one.unit for one in found))
         )
         rows = [(chat.encode(f"{unit.title}. {unit.content}\nQuestion:"), asked[question]) for question, unit in pairs]
         likelihoods = dict(zip(pairs, side_by_side_log_likelihoods(self._library.reader, rows), strict=True))
 
         def merits(question: str, found: Sequence[Recollection]) -> list[float] | None:
-            gains = [
-                likelihoods.get((question, one.unit), 0) - likelihoods.get((question, nothing), 0) for one in found
-            ]
-            gain = max(gains, default=0) / len(asked[question])
-            if not sure[question] and _confidence(gain, *_BY_GAIN) < search.threshold:
+            unaided = likelihoods.get((question, nothing), 0)
+            gains = [likelihoods.get((question, one.unit), 0) - unaided for one in found]
+            for_a_token = max(gains, default=0) / max(len(asked[question]), 1)
+            if not is_sure(found) and _confidence(for_a_token, *_BY_GAIN) < search.threshold:
                 return None
-            bonuses = (search.opening_bonus * (one.unit in self._openers) for one in found)
+            bonuses = (search.opening_bonus * bool(one.lead and one.lead.opens) for one in found)
             return [one.log_prob + gain + bonus for one, gain, bonus in zip(found, gains, bonuses, strict=True)]
 
         return [*map(merits, questions, recalled)]

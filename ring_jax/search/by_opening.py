@@ -19,7 +19,7 @@ from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.search.choice import merits_by_words
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import Lead, Recollection
+from ring_jax.search.records import Glimpse, Lead, Recollection
 from ring_jax.search.settings import Search
 
 WIDTH = 16
@@ -99,7 +99,7 @@ class ByOpening:
                     leads[i] += [Lead(before + beam.expert, beam.tokens, beam.search_log_prob) for beam in plausible]
         return leads
 
-    def recite(self, leads: Sequence[Lead]) -> list[tuple[Unit, bool] | None]:
+    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
         library, texts = self._library, dict[Lead, str]()
         for memory, before in zip(library.memories, library.experts_before, strict=True):
             own = [lead for lead in leads if library.memory_of(lead.expert)[0] is memory]

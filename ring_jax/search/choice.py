@@ -32,7 +32,7 @@ def merits_by_words(question: str, recollections: Sequence[Recollection]) -> lis
 
 
 def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recollection]:
-    """The best first. A verified one comes before any that is not, unless that one holds twice as much of the question.
+    """The best first. Verified ones come before the rest, unless one of those holds twice as much of the question.
 
     The best gives way to one from a later corpus that holds at least `later_wins` of the question's words that it
     holds, and that the search did not find hopeless.
@@ -42,10 +42,9 @@ def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recol
     shares = {found: relevance(question, found.unit) for found in merits}
     most = max((share for found, share in shares.items() if found.source is None), default=0)
     trusted = [found for found in merits if found.source is not None and (2 * shares[found] > most or not most)]
-    order = sorted(
-        merits, key=lambda found: (found in trusted, bool(shares[found]) or bool(trusted), merits[found]), reverse=True
-    )
-    best, pool = order[0], trusted or order
+    pool = trusted or [found for found in merits if shares[found]] or [*merits]
+    order = sorted(merits, key=lambda found: (found in pool, merits[found]), reverse=True)
+    best = order[0]
     rivals = [
         found
         for found, share in zip(pool, echoes(question, best.unit, [found.unit for found in pool]), strict=True)

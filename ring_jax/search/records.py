@@ -21,6 +21,10 @@ class Lead:
     cue: int | tuple[int, ...]
     """Its number in that expert's memory, or the tokens that it opens with."""
     score: float = dataclasses.field(compare=False)
+    share: float = dataclasses.field(default=0.0, compare=False)
+    """The finder's score, over the whole weight of the question's words."""
+    opens: bool = False
+    """It is known to be the first unit of its document."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Recollection:
     expert: int = 1
     edition: int = 0
     """The place in time of the corpus that holds it."""
+    lead: Lead | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +62,12 @@ class Answer:
     """A whole unit was recalled, and an answer followed."""
     expert: int = dataclasses.field(default=0, compare=False, repr=False)
     """The Knowledge Expert that recited the evidence. After a single pass, the first of its corpus's, or 0."""
+    recalling: str = dataclasses.field(default="", compare=False, repr=False)
+    """Only for a watcher, before the pick: how the leading candidate starts. Another may yet be picked."""
 
 
 Watch = Callable[[Answer], None]
+Glimpse = Callable[[str], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +88,8 @@ class Way(Protocol):
     def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
         """Each question's leads, the best first. A request that plainly needs no documents gets none."""
 
-    def recite(self, leads: Sequence[Lead]) -> list[tuple[Unit, bool] | None]:
-        """Each lead's unit, and whether it was recited to its end."""
+    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
+        """Each lead's unit, and whether it was recited to its end. `glimpse` may be shown the first one's start."""
 
     def weigh(
         self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.finding import Queries, question_codes, starting_row
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.index import Index
+from ring_jax.model.index import FINDER_WIDTH, Index
 from ring_jax.sharding import sharding
 from ring_jax.training.step import BatchSource
 
@@ -34,6 +34,16 @@ def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:
 
     index.finder.set_raw_value(jax.make_array_from_callback(finder.shape, finder.sharding, fitted))
     index.addresses.set_raw_value(jnp.zeros(addresses.shape, addresses.dtype, device=addresses.sharding))
+
+
+def abstract_queries(size: int, microbatches: int, mesh: Mesh) -> Queries:
+    """A batch of shapes, for compiling."""
+
+    def like(dtype: type, *more: int) -> Any:
+        shape = microbatches, math.ceil(size / microbatches), *more
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding(mesh, shape, (None,) * len(shape)))
+
+    return Queries(like(np.uint8, WORDS, FINDER_WIDTH // 8), like(np.int32), like(np.float32))
 
 
 class QueryBatches:

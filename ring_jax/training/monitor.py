@@ -56,7 +56,7 @@ class Monitor(contextlib.ExitStack):
         if self._writer is None:
             return
         now = time.monotonic()
-        self._seconds = [*self._seconds[-19:], now - self._last_step]
+        self._seconds = [*self._seconds[-20:], now - self._last_step]
         self._last_step = now
         doing(f"in {self._name}, after step {step:,} of {self._steps:,}")
         self.log(step, {**metrics, "tokens_per_second": metrics["tokens"] / max(self._seconds[-1], 1e-6)})
@@ -66,6 +66,7 @@ class Monitor(contextlib.ExitStack):
         if not self._bar.disable:
             shown()
         if step == self._steps or (self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES):
-            left = datetime.timedelta(seconds=round(np.mean(self._seconds) * (self._steps - step)))
-            say(f"{self._name} step {step}/{self._steps}: {figure}, {left} left")
+            later = self._seconds[1:]  # The first step compiles, and says nothing of the others.
+            left = f", {datetime.timedelta(seconds=round(np.mean(later) * (self._steps - step)))} left" if later else ""
+            say(f"{self._name} step {step}/{self._steps}: {figure}{left}")
             self._last_line = now

@@ -15,7 +15,7 @@ class Addressing:
     enabled: bool | None = None
     """Left alone it is on, unless a setting is bound that only the paper's recipe reads."""
     single_pass: bool | None = None
-    """Also teaches the paper's single pass, which an export needs. That takes about twenty times as long."""
+    """Also teaches the paper's single pass, which an export needs. That takes many times as long."""
     piece_tokens: int = 16
     """The tokens at one address. A recital takes this many steps."""
     parameters_per_token: float = 64

@@ -1,6 +1,7 @@
 """`ring bench`: the speed of each stage's update, and of sampling, on the hardware at hand.
 
-The weights and tokens are random, so that only a model's config is needed.
+The steps are those of the paper's recipe, which need no corpus. The weights and tokens are random, so that
+only a model's config is needed.
 """
 
 import dataclasses
@@ -30,7 +31,7 @@ from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
 from ring_jax.training.step import initial_optimizer, make_update
-from ring_jax.workflows import defaults
+from ring_jax.workflows import defaults, recipe
 from ring_jax.workflows.settings import Settings
 from ring_jax.workflows.starting import start
 
@@ -51,6 +52,7 @@ def bench(base: epath.PathLike, settings: Settings, profile: epath.PathLike | No
                 jax.block_until_ready(work())
         return seconds
 
+    settings = recipe.resolved(settings.updated({"addressing": {"enabled": False, "single_pass": True}}))
     cluster.join(settings.hardware.host_timeout)
     arch = Base.find(base, weights=False).architecture
     placement = start(settings, arch)

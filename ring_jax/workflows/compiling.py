@@ -19,11 +19,11 @@ from ring_jax.decode import sampler
 from ring_jax.decode.prefill import Prompts, bucket, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import Routing
 from ring_jax.sharding import sharding
 from ring_jax.tpus import Slice
-from ring_jax.training.settings import CPT, RL, SFT
-from ring_jax.training.stages import objective
+from ring_jax.training.finder import abstract_queries
+from ring_jax.training.settings import CPT, RL, SFT, Addressing
+from ring_jax.training.stages import UNADDRESSED, objective
 from ring_jax.training.step import make_update, optimizer_shapes
 from ring_jax.workflows.collectives import collective_bytes
 
@@ -61,12 +61,15 @@ def device_bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> Needs:
-    goal = objective(stage)
+def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing = UNADDRESSED) -> Needs:
+    goal = objective(stage, addressing)
     params, frozen = nnx.state(model, goal.trainable, ...)
-    batch = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
+    batch: Any = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
+    if isinstance(stage, SFT) and addressing.enabled:
+        queries = abstract_queries(addressing.questions, 1 if addressing.alone else layout.shape[0], layout.mesh)
+        batch = queries if addressing.alone else batch.replace(for_finder=queries)
     arguments = params, optimizer_shapes(model, goal), frozen, batch
-    best = params if isinstance(stage, SFT) and stage.validations else ()
+    best = params if isinstance(stage, SFT) and stage.validations and not addressing.alone else ()
     return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, best))[0]
 
 
@@ -78,19 +81,17 @@ def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: in
         return jax.ShapeDtypeStruct((rows, length), dtype, sharding=sharding(mesh, (rows, length), ("batch", None)))
 
     prompts = Prompts(by_rows(bucket(prompt), np.int32), by_rows(bucket(prompt), np.bool_))
-    route, resident = (
-        by_rows(bucket(prompt) + bucket(response), np.int32),
-        (model, optimizer_shapes(model, objective(rl))),
-    )
-    prefilling, compiled = _compiled(sampler.start.lower(model, prompts, route, Routing.LEARNED), resident)
+    limit = jax.ShapeDtypeStruct((rows,), np.int32, sharding=sharding(mesh, (rows,), ("batch",)))
+    given = sampler.Rows(prompts, by_rows(bucket(prompt) + bucket(response), np.int32), limit)
+    hold = np.zeros(len(LEAD_IN.split()) * rl.hold_route, np.int32)
+    rules = sampler.Rules(np.zeros(2, np.int32), hold, temperature=rl.temperature)
+    resident = model, optimizer_shapes(model, objective(rl))
+    prefilling, compiled = _compiled(sampler.start.lower(model, given, rules), resident)
     if compiled is None:
         return prefilling
-    state, stop_ids = compiled.out_info, np.zeros(2, np.int32)
-    hold = np.zeros(len(LEAD_IN.split()) * rl.hold_route, np.int32)
-    lowered = sampler.advance.lower(
-        model, state, np.int32(0), stop_ids, hold, np.uint32(0), Routing.LEARNED, rl.temperature
+    decoding, _ = _compiled(
+        sampler.advance.lower(model, compiled.out_info, rules, np.int32(0)), (resident, compiled.out_info)
     )
-    decoding, _ = _compiled(lowered, (resident, state))
     return Needs(max(prefilling.peak_bytes, decoding.peak_bytes), decoding.collective_bytes)
 
 

@@ -148,10 +148,7 @@ def with_steps(settings: Settings, streams: Streams, general: Sequence[Instructi
         addressing = dataclasses.replace(addressing, repair_steps=repair)
     if addressing.alone:
         questions = streams.questions(addressing.probes_per_unit).epoch
-        sft, rl = (
-            _filled(settings.sft, steps=math.ceil(questions / addressing.questions)),
-            _filled(settings.rl, steps=0),
-        )
+        sft, rl = _filled(settings.sft, steps=math.ceil(questions / addressing.questions)), settings.rl
     else:
         searching = [stages.searching(streams, general, settings.sft)]
         sft = _filled(settings.sft, steps=steps(settings.sft, settings.sft.epochs, searching, _FEWEST_STEPS["sft"]))

@@ -20,6 +20,7 @@ def info(run: epath.PathLike) -> dict[str, Any]:
         for name in store.names:
             corpus = manifest.corpora[name]
             held[name] = corpus["counts"] | {
+                "recital": store.folder.progress("cpt").get("report"),
                 "added": corpus["added"],
                 "experts": [*range(experts + 1, experts + count + 1)],
             }
@@ -44,7 +45,12 @@ def info(run: epath.PathLike) -> dict[str, Any]:
 
 def _stages(folder: RunFolder) -> dict[str, dict[str, Any]]:
     settings, progress = folder.manifest.settings, {name: folder.progress(name) for name in STAGES}
+    repair = {"cpt": settings.get("addressing", {}).get("repair_steps") or 0}
     return {
-        name: {"steps": settings[name]["steps"], "saved": so_far["step"], "finished": so_far["finished"]}
+        name: {
+            "steps": settings[name]["steps"] + repair.get(name, 0),
+            "saved": so_far["step"],
+            "finished": so_far["finished"],
+        }
         for name, so_far in progress.items()
     }

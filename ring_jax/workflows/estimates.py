@@ -9,14 +9,17 @@ from etils import epath
 from ring_jax.console import say, warn
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.model import costs
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture
+from ring_jax.model.index import FINDER_WIDTH
 from ring_jax.tpus import GIB, Generation, Slice
-from ring_jax.workflows import preparing
-from ring_jax.workflows.defaults import CHARACTERS_PER_TOKEN
+from ring_jax.workflows import preparing, recipe
+from ring_jax.workflows.capacity import pieces_of
+from ring_jax.workflows.defaults import CHARACTERS_PER_TOKEN, corpus_tokens
 from ring_jax.workflows.settings import Settings
 
 UTILISATION = 0.35
@@ -69,11 +72,20 @@ def streams_of(
         untaught = Settings(data=settings.data)
         preparing.prepare(corpus, folder, questions=questions, base=base if exact else None, settings=untaught)
     data, chat = Prepared(folder), Chat(base) if exact else _RoughChat()
-    return Streams(data, chat, UnitShape.measure(chat, data.units), settings.experts.count, settings.seed)
+    addressing, experts = (
+        settings.addressing,
+        recipe.experts_for(settings, base.architecture, corpus_tokens(data)).count,
+    )
+    shape, directory = UnitShape.measure(chat, data.units, by_openings=not addressing.enabled), None
+    if addressing.enabled:
+        directory = Directory.plan(data, chat, experts, addressing.piece_tokens, single_pass=not addressing.alone)
+    return Streams(data, chat, shape, experts, settings.seed, directory)
 
 
 def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) -> dict[str, int]:
-    learned = 4 * costs.expert_parameters(arch, settings.experts)
+    units, pieces = len(data.units), pieces_of(settings, len(data.units), corpus_tokens(data))
+    index = bool(settings.addressing.enabled) * (units * FINDER_WIDTH + pieces * arch.embed)
+    learned = 4 * (costs.expert_parameters(arch, settings.experts) + index)
     # An unfinished stage also stores two moments, and SFT its best parameters.
     unfinished = learned + max(
         4 * copies * costs.expert_parameters(arch, settings.experts, stage.trains)

@@ -151,7 +151,7 @@ class Experiment:
                 [*changed, *differences(stored.experiment(), recipe.resolved(settings).experiment())],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
-        recipe.check(recipe.resolved(settings))
+        recipe.check(settings)
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
         data = RunFolder.at(data).root if data else None
         return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
+from ring_jax.data.directory import Directory
 from ring_jax.data.streams import Streams
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture, Execution
@@ -13,38 +14,31 @@ from ring_jax.model.index import FINDER_WIDTH
 from ring_jax.training.finder import WORDS
 from ring_jax.workflows.settings import Settings
 
-# Of the rate of one large product, the share that a step reaches; and the seconds that compiling a stage takes.
-_EFFICIENCY = {"cpu": 0.55}
-_ACCELERATOR_EFFICIENCY, _COMPILING, _LEAST_STEP = 0.3, 20, 0.02
-_DECODING_COST = 2.0
-"""Beside the same arithmetic in a step."""
+_CPU_EFFICIENCY, _CHIP_EFFICIENCY = 0.75, 0.3
+"""The share of one large product's rate that a step reaches."""
+_COMPILING, _LEAST_STEP = 10, 0.02  # In seconds.
+_DECODING_COST, _ROLLOUT_COST = 1.5, 5  # Beside the same arithmetic in an update.
 
 
-def stage_flops(
-    settings: Settings, arch: Architecture, tokens: int, units: int, vocabulary: int, cached: bool
-) -> dict[str, float]:
-    """For settings that have been filled in, and a corpus of this many tokens, of `vocabulary` kinds."""
-    addressing, experts, flops = settings.addressing, settings.experts, {}
-    for name in ("cpt", "sft", "rl"):
-        stage = getattr(settings, name)
-        flops[name] = (
-            stage.steps * stage.rows * stage.length * costs.update_flops(arch, experts, stage.length, stage.trains)
-        )
-    cpt, forward = settings.cpt, costs.forward_flops(arch, 0)
-    assert cpt.steps is not None and cpt.rows and cpt.length and settings.rl.length
-    trained = cpt.steps * cpt.rows * cpt.length
-    below = 2 * experts.layers(arch).start * costs.layer_parameters(arch)
-    flops["cpt"] -= cached * below * (trained - tokens) + addressing.alone * trained * 4 * arch.embed * (
-        arch.vocab - vocabulary
-    )
-    flops["rl"] *= 1 + _DECODING_COST
-    if addressing.enabled:
-        finder = (settings.sft.steps or 0) * addressing.questions * WORDS * 4 * FINDER_WIDTH * units
-        flops["sft"] = finder + flops["sft"] * bool(addressing.single_pass)
-        if cpt.steps and addressing.repair_steps:  # About half of those steps are used.
-            flops["cpt"] *= 1 + addressing.repair_steps / 2 / cpt.steps
-            flops["cpt"] += _DECODING_COST * forward * tokens
-    return flops
+def step_flops(settings: Settings, arch: Architecture, name: str, units: int) -> int:
+    """Of one update of a stage whose shapes have been filled in."""
+    stage, addressing = getattr(settings, name), settings.addressing
+    through_model = stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains)
+    if name != "sft" or not addressing.enabled:
+        return through_model
+    return 4 * addressing.questions * WORDS * FINDER_WIDTH * units + through_model * (not addressing.alone)
+
+
+def _cpt_flops(settings: Settings, arch: Architecture, directory: Directory, cache_tokens: int) -> float:
+    """With addresses. About a third of the steps for repairs are used."""
+    cpt, tokens, repair = settings.cpt, int(directory.lengths.sum()), settings.addressing.repair_steps or 0
+    assert cpt.steps is not None and cpt.rows and cpt.length
+    steps, each = cpt.steps + repair / 3, step_flops(settings, arch, "cpt", 0) / (cpt.rows * cpt.length)
+    once = bool(repair) * _DECODING_COST * costs.forward_flops(arch, 0)
+    if settings.addressing.alone:
+        below = 2 * settings.experts.layers(arch).start * costs.layer_parameters(arch) * (tokens <= cache_tokens)
+        each, once = each - below - 4 * arch.embed * (arch.vocab - len(directory.vocabulary)), once + below
+    return steps * cpt.rows * cpt.length * each + tokens * once
 
 
 def seconds_left(
@@ -56,19 +50,18 @@ def seconds_left(
     done: Mapping[str, int],
 ) -> dict[str, float]:
     """`done` has the stages that are left, with the steps that each has taken."""
-    directory, units = streams.directory, streams.shape.units
-    tokens = units * streams.shape.longest_block if directory is None else int(directory.lengths.sum())
-    vocabulary = arch.vocab if directory is None else len(directory.vocabulary)
-    flops = stage_flops(settings, arch, tokens, units, vocabulary, cached=tokens <= cache_tokens)
     platform = execution.mesh.devices.flat[0].platform
     devices = 1 if platform == "cpu" else execution.mesh.size  # CPU devices share their cores.
-    rate = _product_rate(execution.dtype) * devices * _EFFICIENCY.get(platform, _ACCELERATOR_EFFICIENCY)
-    steps = {name: getattr(settings, name).steps for name in done}
-    return {
-        name: _COMPILING + max(flops[name] / rate, _LEAST_STEP * steps[name]) * max(1 - done[name] / steps[name], 0.1)
-        for name in done
-        if steps[name]
-    }
+    rate = _product_rate(execution.dtype) * devices * (_CPU_EFFICIENCY if platform == "cpu" else _CHIP_EFFICIENCY)
+    seconds = {}
+    for name, taken in done.items():
+        if steps := getattr(settings, name).steps:
+            flops: float = steps * step_flops(settings, arch, name, streams.shape.units)
+            flops *= _ROLLOUT_COST if name == "rl" else 1
+            if name == "cpt" and streams.directory is not None:
+                flops = _cpt_flops(settings, arch, streams.directory, cache_tokens)
+            seconds[name] = _COMPILING + max(flops / rate, _LEAST_STEP * steps) * max(1 - taken / steps, 0.1)
+    return seconds
 
 
 def in_words(seconds: float) -> str:

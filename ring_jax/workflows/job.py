@@ -16,9 +16,7 @@ from ring_jax.console import doing, say
 from ring_jax.corpus.catalogs import MAIN, Catalogs
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction
-from ring_jax.corpus.store import Records, is_written, write_records
 from ring_jax.data.chat import Chat
-from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.errors import Damaged, require
@@ -27,16 +25,16 @@ from ring_jax.model.experts import Routing
 from ring_jax.model.merging import experts_of
 from ring_jax.model.weights import load_decoder
 from ring_jax.run import checkpoints, lease
-from ring_jax.run.checkpoints import CheckpointWriter, Held, restore_learned
+from ring_jax.run.checkpoints import restore_learned
 from ring_jax.run.folder import RunFolder, record
-from ring_jax.run.manifest import STAGES, Manifest, today
+from ring_jax.run.manifest import STAGES
 from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.search.memory import Memory
 from ring_jax.sharding import batch_shards
 from ring_jax.training.finder import start_index
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
-from ring_jax.workflows import defaults, evaluating, forecast, preparing, recipe
+from ring_jax.workflows import defaults, evaluating, forecast, recipe, recording
 from ring_jax.workflows.experiment import Experiment
 from ring_jax.workflows.hardware import Placement
 from ring_jax.workflows.interrupts import Interrupted, saving_on_signals
@@ -80,19 +78,16 @@ class Job:
     def run(self) -> Ring:
         with writing(self.experiment.folder):
             doing("preparing the corpus")
-            prepared = _prepared_data(self.experiment, self.replayed)
+            prepared = recording.prepared_data(self.experiment, self.replayed)
             return self._sized_for(prepared)._run(prepared)
 
     def _sized_for(self, prepared: Prepared) -> Self:
         """With the experts that the corpus needs, and a mesh for them. Those that were trained before are kept."""
         experiment, arch = self.experiment, self.experiment.base.architecture
-        earlier = (
-            experiment.folder
-            if experiment.folder.manifest_file.exists()
-            else experiment.parent and experiment.parent.folder
-        )
-        if earlier:
-            experts = Settings.from_stored(earlier.manifest.settings).experts
+        if experiment.folder.manifest_file.exists():
+            experts = Settings.from_stored(experiment.folder.manifest.settings).experts
+        elif experiment.parent:
+            experts = Settings.from_stored(experiment.parent.folder.manifest.settings).experts
         elif self.continued:
             experts = self.continued.model.experts
         else:
@@ -107,14 +102,13 @@ class Job:
         folder = experiment.folder
         say(f"Training {experiment.base.name} on {self.placement}.")
         doing("measuring the units")
-        shape = UnitShape(**hosts.on_primary(lambda: vars(_unit_shape(folder, chat, prepared, asked))))
-        streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed, self._directory(prepared))
-        if streams.directory is not None:
-            model.index = streams.directory.index(model.arch, model.execution.mesh)
-        size = float(jnp.sqrt(jnp.mean(experts_of(model).memory_up[...] ** 2))) if asked.addressing.alone else None
-        filled = Settings.from_stored(hosts.on_primary(lambda: _record(self, streams, size)))
-        filled = dataclasses.replace(asked, cpt=filled.cpt, sft=filled.sft, rl=filled.rl, addressing=filled.addressing)
-        _inherit(experiment, model)
+        shape = UnitShape(**hosts.on_primary(lambda: vars(recording.unit_shape(folder, chat, prepared, asked))))
+        directory = recording.directory(experiment, asked, prepared, chat)
+        streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed, directory)
+        if directory is not None:
+            model.index = directory.index(model.arch, model.execution.mesh)
+        filled = self._filled(streams)
+        recording.inherit(experiment, model)
         self._forecast(streams, filled)
         while True:
             try:
@@ -127,26 +121,27 @@ class Job:
         hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))
         index, model.index = model.index, None
         catalogs = Catalogs({MAIN: prepared.catalog})
-        memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, streams.directory)
+        memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, directory)
         return Ring(folder, finished[-1], filled, (memory,), (MAIN,) * model.experts.count)
 
-    def _directory(self, prepared: Prepared) -> Directory | None:
-        """It is planned once, and stored, since the addresses mean nothing without it."""
-        folder, parent, addressing = self.experiment.folder, self.experiment.parent, self.settings.addressing
-        if not addressing.enabled:
-            return None
+    def _filled(self, streams: Streams) -> Settings:
+        """The first launch fills the settings in, and every later one reads them."""
+        arch, execution, size = self.model.arch, self.placement.execution, defaults.CorpusSize.of(streams)
+        up = experts_of(self.model).memory_up[...]
+        weight_size = float(jnp.sqrt(jnp.mean(up**2))) if self.settings.addressing.alone else None
 
-        def plan() -> None:
-            if parent:
-                Directory.load(parent.folder.directory_file).save(folder.directory_file)
-            else:
-                sizes = self.settings.experts.count, addressing.piece_tokens
-                Directory.plan(prepared, self.chat, *sizes, single_pass=not addressing.alone).save(
-                    folder.directory_file
-                )
+        def fill() -> Settings:
+            shaped = defaults.with_shapes(
+                self.settings, arch, size, batch_shards(execution.mesh), execution.attention, weight_size
+            )
+            return defaults.with_steps(shaped, streams, self.requests)
 
-        hosts.on_primary(lambda: None if folder.manifest_file.exists() else plan())
-        return Directory.load(folder.directory_file)
+        stored = Settings.from_stored(
+            hosts.on_primary(lambda: recording.record(self.experiment, streams, fill, self.gin_text))
+        )
+        return dataclasses.replace(
+            self.settings, cpt=stored.cpt, sft=stored.sft, rl=stored.rl, addressing=stored.addressing
+        )
 
     def _forecast(self, streams: Streams, settings: Settings) -> None:
         folder, model = self.experiment.folder, self.model
@@ -192,7 +187,7 @@ class Job:
         stage = {
             "cpt": lambda: build.cpt(settings.cpt),
             "sft": lambda: build.sft(
-                settings.sft, _answered(folder, self.requests, model, streams, settings, placement)
+                settings.sft, recording.answered(folder, self.requests, model, streams, settings, placement)
             ),
             "rl": lambda: build.rl(settings.rl, self.judge),
         }[name]()
@@ -215,110 +210,3 @@ def writing(folder: RunFolder) -> Iterator[None]:
                 folder.lease_file.exists(), f"{folder.root} is not shared by the hosts. Give a gs:// path as --out."
             )
         yield
-
-
-def _prepared_data(experiment: Experiment, replayed: Sequence[Document]) -> Prepared:
-    folder = experiment.folder
-
-    def make() -> None:
-        # Data with no manifest is from a launch that died early, perhaps with other inputs.
-        if not (folder.manifest_file.exists() and (folder.data / "report.json").exists()):
-            assert experiment.corpus is not None
-            preparing.prepare(
-                experiment.corpus,
-                folder.data,
-                questions=experiment.questions,
-                base=experiment.base,
-                settings=experiment.settings,
-                replayed=replayed,
-            )
-
-    if not experiment.data:
-        hosts.on_primary(make)
-    data = Prepared(experiment.data or folder.data)
-    say(data.summary())
-    return data
-
-
-def _unit_shape(folder: RunFolder, chat: Chat, data: Prepared, settings: Settings) -> UnitShape:
-    if folder.manifest_file.exists():
-        return folder.unit_shape
-    return UnitShape.measure(chat, data.units, by_openings=not settings.addressing.enabled)
-
-
-def _record(job: Job, streams: Streams, weight_size: float | None) -> dict:
-    """Writes the manifest, which fixes the experiment, and returns the filled-in settings."""
-    experiment, execution = job.experiment, job.placement.execution
-    folder, data, base, parent = experiment.folder, streams.data, experiment.base, experiment.parent
-    place_of_data = str(experiment.data) if experiment.data else None
-    if folder.manifest_file.exists():
-        require(
-            folder.manifest.corpora[MAIN]["checksum"] == data.report["checksum"],
-            f"The data in {data.folder} is not what {folder.root} was trained on. Restore it, or choose another --out.",
-        )
-        stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
-        manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
-    else:
-        size, shards = defaults.CorpusSize.of(streams), batch_shards(execution.mesh)
-        settings = defaults.with_shapes(job.settings, base.architecture, size, shards, execution.attention, weight_size)
-        filled = defaults.with_steps(settings, streams, job.requests).to_dict()
-        if parent:
-            require(
-                parent.folder.catalog.unit_fingerprints.tobytes() == data.catalog.unit_fingerprints.tobytes(),
-                f"{parent.folder.root} memorised other units than these. Branch with its corpus and DataSettings.",
-            )
-            filled |= {name: parent.folder.manifest.settings[name] for name in parent.inherited}
-            filled["addressing"]["repair_steps"] = (
-                Settings.from_stored(parent.folder.manifest.settings).addressing.repair_steps or 0
-            )
-        corpus = {"checksum": data.report["checksum"], "counts": data.report["counts"], "shape": vars(streams.shape)}
-        manifest = Manifest(
-            base={"name": base.name, "revision": base.revision, "checksum": base.checksum},
-            inputs=experiment.inputs,
-            asked=experiment.settings.to_dict(),
-            settings=filled,
-            corpora={MAIN: corpus | {"added": today(), "experts": MAIN, "catalog": MAIN}},
-            data=place_of_data,
-            stages=list(experiment.stages),
-        )
-        data.catalog.save(folder.catalog_file)
-        (folder.root / "config.gin").write_text(job.gin_text)
-    manifest.write(folder.manifest_file)
-    say(
-        "Steps: "
-        + ", ".join(f"{name.upper()} {manifest.settings[name]['steps']:,}" for name in experiment.stages)
-        + "."
-    )
-    return manifest.settings
-
-
-def _inherit(experiment: Experiment, model: Decoder) -> None:
-    """Copies the parent's stages, so that the branch stands alone."""
-    parent, folder = experiment.parent, experiment.folder
-    finished = folder.finished_stages()
-    for name in parent.inherited if parent else ():
-        if parent and name not in finished:
-            restore_learned(checkpoint := parent.folder.last_checkpoint(name), model)
-            with contextlib.closing(CheckpointWriter(folder.checkpoints(name), Held.by(checkpoint))) as writer:
-                writer.save(model, parent.folder.progress(name))
-
-
-def _answered(
-    folder: RunFolder,
-    requests: Sequence[Instruction],
-    model: Decoder,
-    streams: Streams,
-    settings: Settings,
-    placement: Placement,
-) -> Sequence[Instruction]:
-    """General requests with their responses. They are stored, so that a resumed run trains on the same ones."""
-    store = folder.data / "general"
-    if not settings.sft.steps or settings.addressing.alone:
-        return requests
-    if not hosts.on_primary(lambda: is_written(store)):
-        used = defaults.general_in_use(settings, streams, requests)
-        answered = preparing.with_responses(
-            used, model, streams.chat, settings.sft.general_tokens, 2 * placement.decode_batch, settings.sft.length or 0
-        )
-        hosts.on_primary(lambda: write_records(store, answered))
-    return Records(store, Instruction)

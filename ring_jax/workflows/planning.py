@@ -14,12 +14,15 @@ from ring_jax.data.batch import Layout
 from ring_jax.errors import require
 from ring_jax.model import costs
 from ring_jax.model.base import Base
+from ring_jax.model.index import Index
 from ring_jax.model.weights import abstract_decoder
 from ring_jax.sharding import batch_shards
 from ring_jax.tpus import Slice
 from ring_jax.training.rollouts import QUESTION_TOKENS
-from ring_jax.workflows import compiling, defaults, estimates, preparing
+from ring_jax.workflows import compiling, defaults, estimates, preparing, recipe
+from ring_jax.workflows.capacity import TOKENS_A_UNIT, capacity
 from ring_jax.workflows.fitting import fitted
+from ring_jax.workflows.forecast import step_flops
 from ring_jax.workflows.hardware import place
 from ring_jax.workflows.settings import Settings
 
@@ -34,28 +37,47 @@ def plan(
     corpus: epath.PathLike | None = None,
     questions: epath.PathLike | None = None,
     data: epath.PathLike | None = None,
+    units: int | None = None,
 ) -> dict[str, Any]:
-    """Bytes are for one device, and FLOPs for the whole slice. Both are for a step: in sampling, a token a row."""
+    """Bytes are for one device, and FLOPs for the whole slice. Both are for a step: in sampling, a token a row.
+
+    Given `units`, it counts what a corpus of so many needs, and compiles nothing.
+    """
     require(not (corpus and data), "Give --corpus or --data, not both.")
     require(corpus or not questions, "--questions needs --corpus.")
     target, found = Slice.named(tpu), Base.find(base, weights=False)
-    arch, devices = found.architecture, compiling.devices_of(target)
-    placement = place(fitted(settings, arch, devices), settings.experts, devices)
-    mesh, estimate = placement.execution.mesh, None
+    recipe.check(settings)
+    arch, settings = found.architecture, recipe.resolved(settings)
+    if units is not None:
+        require(units >= 1 and not (corpus or data), "--units takes a number from 1 up, in place of a corpus.")
+        counted = capacity(settings, arch, units, units * TOKENS_A_UNIT, target.generation)
+        return {"base": str(base), "tpu": str(target), "capacity": counted}
+    devices, more = compiling.devices_of(target), dict[str, Any]()
     with contextlib.ExitStack() as stack:
         if corpus or data:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ring-plan-"))
             streams = estimates.streams_of(found, settings, corpus, questions, data or scratch)
-            size = defaults.CorpusSize.of(streams)
-            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
-            settings = defaults.with_steps(settings, streams, preparing.read_general(None))
-            estimate = estimates.storage(arch, settings, streams.data, target)
+            size, directory = defaults.CorpusSize.of(streams), streams.directory
+            more["capacity"] = capacity(settings, arch, streams.shape.units, size.total, target.generation)
+            settings = dataclasses.replace(settings, experts=recipe.experts_for(settings, arch, size.total))
         else:  # The largest batch and the longest unit that the settings allow.
             longest = (settings.data.max_unit_length or MAX_UNIT_TOKENS) + TAG_TOKENS // 2
-            size = defaults.CorpusSize(2**40, longest, _TYPICAL_OPENING)
-            settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
+            size, streams, directory = defaults.CorpusSize(2**40, longest, _TYPICAL_OPENING), None, None
+        placement = place(fitted(settings, arch, devices), settings.experts, devices)
+        mesh, estimate = placement.execution.mesh, None
+        settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
+        if streams:
+            settings = defaults.with_steps(settings, streams, preparing.read_general(None))
+            estimate = estimates.storage(arch, settings, streams.data, target)
 
     model, stages = abstract_decoder(arch, settings.experts, placement.execution), {}
+    if settings.addressing.enabled:
+        sizes = (
+            (len(directory.lengths), len(directory.owners), len(directory.vocabulary))
+            if directory
+            else (1, 1, arch.vocab)
+        )
+        model.index = Index(*sizes, arch.embed, mesh)
 
     def described(needs: compiling.Needs, **more: int) -> dict[str, Any]:
         fits = needs.collective_bytes is not None and needs.peak_bytes <= target.generation.memory
@@ -66,12 +88,13 @@ def plan(
         name = type(stage).__name__.lower()
         say(f"Compiling {name.upper()} for {target}.")
         layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
+        layout = dataclasses.replace(layout, addressed=name == "cpt" and model.index is not None)
         stages[name] = described(
-            compiling.update_needs(model, stage, layout),
+            compiling.update_needs(model, stage, layout, settings.addressing),
             rows=stage.rows,
             length=stage.length,
             microbatches=layout.shape[0],
-            flops=stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains),
+            flops=step_flops(settings, arch, name, len(directory.lengths) if directory else 0),
         )
     say(f"Compiling the sampler for {target}.")
     rows, prompt = placement.decode_batch, size.opening + QUESTION_TOKENS
@@ -96,6 +119,7 @@ def plan(
         "expert_bytes": compiling.device_bytes(model.upper.experts),
         "stages": stages,
         "fits": all(stage["fits"] for stage in stages.values()),
+        **more,
     }
     if estimate is not None:
         planned["estimates"] = estimates.time(planned, settings, target.generation, response) | estimate

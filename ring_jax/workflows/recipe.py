@@ -31,10 +31,22 @@ def bound_for_the_paper(settings: Settings) -> list[str]:
     )
 
 
+def _rules_out_addresses(settings: Settings) -> bool:
+    """An addressed memory is written behind the base model's gate, and must not change after CPT."""
+    later = {*settings.sft.trains, *settings.rl.trains}
+    return not settings.experts.routed or "search_gate" in settings.cpt.trains or not later.isdisjoint(CPT.trains)
+
+
 def resolved(settings: Settings) -> Settings:
     """Resolving twice changes nothing."""
     addressing, paper = settings.addressing, bool(bound_for_the_paper(settings))
-    enabled = (not paper or addressing.single_pass is False) if addressing.enabled is None else addressing.enabled
+    enabled = addressing.enabled
+    if enabled is None:
+        enabled = (
+            not paper
+            if addressing.single_pass is None
+            else not (addressing.single_pass and _rules_out_addresses(settings))
+        )
     single_pass = addressing.single_pass
     if single_pass is None:
         single_pass = paper or not enabled or bool(settings.rl.steps)
@@ -45,7 +57,7 @@ def resolved(settings: Settings) -> Settings:
         "cpt": {"epochs": usual["epochs"] if settings.cpt.epochs is None else settings.cpt.epochs},
         "search": {"width": settings.search.width or (by_address if enabled else by_opening).WIDTH},
     }
-    return settings.updated(filled)
+    return settings.updated(filled if single_pass else filled | {"rl": {"steps": 0}})  # RL trains the single pass.
 
 
 def as_asked(manifest: Manifest) -> Settings:
@@ -54,21 +66,18 @@ def as_asked(manifest: Manifest) -> Settings:
     return asked.updated({"addressing": vars(resolved(asked).addressing)})
 
 
-def check(settings: Settings) -> None:
-    """Of resolved settings."""
-    if settings.addressing.enabled:
-        later = {*settings.sft.trains, *settings.rl.trains} if settings.addressing.single_pass else set()
-        require(
-            settings.experts.routed and "search_gate" not in settings.cpt.trains and later.isdisjoint(CPT.trains),
-            "An addressed memory is written behind the base model's gate and must not change after CPT. Leave "
-            "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
-        )
-    if settings.addressing.alone and (idle := bound_for_the_paper(settings)):
-        warn(f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}.")
+def check(asked: Settings) -> None:
+    settings = resolved(asked)
     require(
-        settings.addressing.single_pass or not settings.rl.steps,
-        "RL trains the single pass. Set RL.steps = 0, or Addressing.single_pass = True.",
+        not (settings.addressing.enabled and _rules_out_addresses(settings)),
+        "An addressed memory is written behind the base model's gate and must not change after CPT. Leave "
+        "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
     )
+    if settings.addressing.alone and (idle := bound_for_the_paper(asked) + ["RL.steps"] * bool(asked.rl.steps)):
+        warn(
+            f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}. "
+            "They are for runs that start with --gin_file runs/single_pass.gin."
+        )
 
 
 def experts_for(settings: Settings, arch: Architecture, tokens: int) -> Experts:

@@ -25,7 +25,7 @@ from ring_jax.workflows.settings import Settings
 def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]:
     """Registers PREFIX_cpt, PREFIX_sft and PREFIX_rl, in place of any with those names, and returns the names.
 
-    The split "train" of each is one epoch of what that stage of the run reads, in the base model's tokens.
+    The split "train" of each is one epoch of that stage's examples in the paper's recipe, in the base model's tokens.
     General requests are among SFT's once the run has reached that stage, since the base model answers them there.
     """
     folder = stores(root := RunFolder.at(run), root.manifest)[0].folder

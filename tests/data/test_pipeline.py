@@ -105,7 +105,7 @@ def test_the_memorisation_check_scores_the_content_alone(chat):
 def test_packing_keeps_each_example_once_whole_and_apart(lengths):
     made = [examples.dca_view([100 * i + j for j in range(n)], 0.5, 1.0, route=1) for i, n in enumerate(lengths)]
     found = []
-    for row in pack(grain.MapDataset.source(made), room=20):
+    for row in pack(grain.MapDataset.source(made), Layout(1, 20, tiny.on().mesh, 20)):
         for segment in set(row["segment_ids"]) - {0}:
             own = row["segment_ids"] == segment
             assert row["positions"][own].tolist() == list(range(own.sum()))

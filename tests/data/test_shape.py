@@ -17,3 +17,9 @@ def test_the_last_unit_of_a_large_corpus_counts_too(chat):
     assert shape.longest_block == len(chat.encode(markup.retrieval_block(last)))
     assert shape.longest_opening > len(chat.encode(last.title)) + shape.opening_tokens
     assert shape.opening_tokens > len(chat.encode("Line 899"))
+
+
+def test_a_large_corpus_keeps_an_opening_that_tells_its_units_apart(chat):
+    start = "Invoice from the harbour office, number"
+    units = [Unit("Invoices", f"{start} {number}.") for number in range(10_000, 15_000)]
+    assert UnitShape.measure(chat, units).opening_tokens >= len(chat.encode(f"{start} 10000"))

@@ -5,10 +5,13 @@ import functools
 import jax
 import numpy as np
 import pytest
+from hypothesis import given, strategies
 
 from ring_jax.decode.beams import find_openings
-from ring_jax.decode.likelihood import log_likelihoods, logits
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.likelihood import log_likelihoods, logits, side_by_side_log_likelihoods
+from ring_jax.decode.prefill import Prompts
+from ring_jax.decode.sampler import Decoding, Rows, Rules, generate
+from ring_jax.decode.stops import Endings
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
@@ -17,6 +20,7 @@ from tests import tiny
 
 PROMPTS = [[5, 6, 7], list(range(10, 50)), [9]]
 NEVER = [tiny.VOCAB]
+AFTER_THREE = Endings.of(["a"] * tiny.VOCAB, {"a": 2})
 
 
 @functools.partial(jax.jit, static_argnames="routing")
@@ -43,6 +47,52 @@ def test_a_row_ends_with_its_stop_token_and_streaming_changes_nothing(model):
     stopped = generate(model, PROMPTS, 10, [stop], watch=seen.append)
     assert stopped == [row[: row.index(stop) + 1] if stop in row else row for row in free]
     assert len(seen) > 1
+
+
+def test_a_row_that_enters_a_batch_in_progress_writes_what_it_would_alone(model):
+    def rows(prompts):
+        padded = Prompts.pad(prompts, model.execution.mesh, 64)
+        return Rows(padded, np.full((2, 64 + 32), NO_ROUTE), np.array([10, 3], np.int32))
+
+    decoding = Decoding(model, rows(PROMPTS[:2]), Rules(np.array(NEVER)), every=1)
+    for step, outputs in enumerate(decoding):  # noqa: B007
+        if step == 4:
+            assert decoding.done.tolist() == [False, True]
+            decoding.admit(rows(PROMPTS[1:]), np.array([False, True]))
+    alone = generate(model, PROMPTS, 10, NEVER)
+    assert outputs == [alone[0], alone[2][:3]]
+
+
+SPELLINGS = ["", "a", "b", "ab", "aab", "ba", "c", "abac"]
+
+
+@given(strategies.lists(strategies.integers(0, len(SPELLINGS) - 1), max_size=8))
+def test_an_ending_is_reached_however_tokens_spell_it(tokens):
+    wanted = {"aaba": 0, "bb": 2}
+    endings = Endings.of(SPELLINGS, wanted)
+    states = endings.start()
+    for count, token in enumerate(tokens, 1):
+        states = endings.step(states, np.array(token))
+        written = {
+            text: "".join(SPELLINGS[t] for t in tokens[: max(count - after, 0)]) for text, after in wanted.items()
+        }
+        assert bool(endings.reached(states)) == any(text in so_far for text, so_far in written.items())
+
+
+def test_a_row_stops_on_the_device_at_a_text(model):
+    free = generate(model, PROMPTS, 10, NEVER)
+    spellings = [f"<{token}>" for token in range(tiny.VOCAB)]
+    text = f"{free[0][2]}><{free[0][3]}>"
+    stopped = generate(model, PROMPTS, 10, NEVER, endings=Endings.of(spellings, {text: 0}))
+    assert stopped == [free[0][:4], *free[1:]]
+
+
+@pytest.mark.parametrize("mesh", [{}, {"fsdp": 2}], ids=str)
+def test_pairs_that_share_rows_get_the_likelihoods_that_they_have_apart(base, model, mesh):
+    rng = np.random.default_rng(0)
+    pairs = [tuple(rng.integers(2, tiny.VOCAB, size).tolist() for size in sizes) for sizes in [(150, 9), (3, 70)] * 2]
+    together = side_by_side_log_likelihoods(load_decoder(base, Experts(), tiny.on(mesh)), pairs)
+    np.testing.assert_allclose(together, log_likelihoods(model, pairs, Routing.BASIC), rtol=1e-4)
 
 
 def test_a_route_overrides_the_router(model):
@@ -85,7 +135,7 @@ def test_samples_follow_the_tempered_distribution(model):
 def test_beams_match_a_beam_search_with_no_cache(model):
     opening, start, width = [3, 4], [8], 4
     prompts = [prompt + start for prompt in PROMPTS]
-    found = find_openings(model, prompts, opening, start, width=width, steps=5, is_complete=lambda t: len(t) == 3)
+    found = find_openings(model, prompts, opening, start, width=width, steps=5, endings=AFTER_THREE)
 
     def next_log_probs(tokens, routing):
         return np.asarray(last_log_probs(model, np.array([tokens]), routing))
@@ -109,7 +159,7 @@ def test_beams_match_a_beam_search_with_no_cache(model):
 def test_beams_read_the_expert_that_the_routers_vote_for(base):
     one, many = (tiny.perturb(load_decoder(base, Experts(count=2), tiny.on(m))) for m in ({}, {"expert": 2, "fsdp": 2}))
     prompts = [[token, 8] for token in range(10, 18)]
-    found = find_openings(many, prompts, [], [8], width=2, steps=1, is_complete=lambda tokens: True)
+    found = find_openings(many, prompts, [], [8], width=2, steps=1, endings=AFTER_THREE)
     assert {best.expert for best, _ in found} == {1, 2}
     tokens, start = np.array(prompts), np.array([[8]])
     votes = jax.jit(lambda model: model(tokens, *causal(tokens))[1].log_probs.mean(0))(one)[:, -1, 1:]

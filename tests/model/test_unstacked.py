@@ -8,7 +8,7 @@ import pytest
 
 from ring_jax.decode.likelihood import logits
 from ring_jax.decode.prefill import Prompts
-from ring_jax.decode.sampler import generate, start
+from ring_jax.decode.sampler import Rows, Rules, generate, start
 from ring_jax.model import unstacked
 from ring_jax.model.config import Experts
 from ring_jax.model.experts import NO_ROUTE, Routing
@@ -50,7 +50,8 @@ def test_a_copy_is_made_once_and_goes_with_the_weights_that_it_is_of(model):
 
 def test_a_prefill_does_not_copy_the_whole_cache_in_each_layer(base):
     model = load_decoder(base, Experts(layer_share=1.0), tiny.on()).for_decoding()
-    arguments = model, Prompts.pad([[5, 6]] * 2, model.execution.mesh), np.full((2, 128), NO_ROUTE), Routing.BASIC
+    rows = Rows(Prompts.pad([[5, 6]] * 2, model.execution.mesh), np.full((2, 128), NO_ROUTE), np.full(2, 8))
+    arguments = model, rows, Rules(np.zeros(0, np.int32), routing=Routing.BASIC)
     cache = start(*arguments).cache
     shapes = "|".join(",".join(map(str, half.shape)) for half in (cache.keys, cache.values))
     loops = start.lower(*arguments).compile().as_text().partition("\nENTRY")[0]

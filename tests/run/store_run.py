@@ -15,6 +15,8 @@ from tests import tiny
 
 STORED = pathlib.Path(__file__).parent / "stored"
 ADDED = {"title": "Ash", "content": "Ash wells hum."}
+DEFAULT = ["Experts.layer_share = 1", "Experts.count = 2", "CPT.steps = 200", "Addressing.piece_tokens = 4"]
+FOUND = {"Who eats copper?": "brindle", "What do Quill engines burn?": "quill", "Which wells hum?": "more:ash"}
 TOKENS = [5, 60, 70, 300, 400]
 
 
@@ -31,10 +33,15 @@ def main():
         ring_jax.add(run, more, "more", general=inputs["general"])
         np.savez(root / "logits.npz", **{stage: ring_jax.load(run, stage=stage).logits(TOKENS) for stage in STAGES})
 
+        default = root / "default"
+        ring_jax.train(inputs["corpus"], base, default, gin_params=DEFAULT)
+        grown = ring_jax.add(default, more, "more")
+        assert [grown.ask(question, width=1).source for question in FOUND] == [*FOUND.values()]
+
         # What names this machine is left out.
-        for file in (*run.rglob("run.json"), *run.rglob("report.json"), *run.rglob("commit_success.txt")):
+        for file in (*root.rglob("run.json"), *root.rglob("report.json"), *root.rglob("commit_success.txt")):
             file.write_text(file.read_text().replace(f"{root}/", ""))
-        for logs in [*run.rglob("logs")]:
+        for logs in [*root.rglob("logs")]:
             shutil.rmtree(logs)
         shutil.make_archive(str(archive), "zip", root)
 

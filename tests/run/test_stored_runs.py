@@ -11,7 +11,7 @@ from ring_jax.corpus.records import Unit
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
 from ring_jax.workflows.describing import info
 from tests import tiny
-from tests.run.store_run import ADDED, STORED, TOKENS
+from tests.run.store_run import ADDED, FOUND, STORED, TOKENS
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -28,3 +28,18 @@ def test_a_stored_run_gives_the_same_logits_and_knows_its_units(version, tmp_pat
         title.lower(): text for title, text in tiny.DOCUMENTS.items()
     }
     assert ring.memory.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")
+
+
+def test_a_stored_addressed_run_finds_and_recites_its_units(tmp_path):
+    shutil.unpack_archive(STORED / "format3.zip", tmp_path)
+    ring = ring_jax.load(tmp_path / "default", base=tmp_path / "base")
+    assert [ring.search(question, top=1, width=1)[0].source for question in FOUND] == [*FOUND.values()]
+
+
+def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, capsys):
+    shutil.unpack_archive(STORED / "format2.zip", tmp_path)
+    params = [f"{stage}.{binding}" for stage in ("CPT", "SFT", "RL") for binding in ("length = 128", "steps = 8")]
+    given = tiny.write_inputs(tmp_path / "inputs") | {"base": tmp_path / "base", "out": tmp_path / "run"}
+    ring = ring_jax.train(**given, gin_files=["runs/smoke.gin"], gin_params=params)
+    assert "Already finished: CPT, SFT, RL" in capsys.readouterr().err
+    assert (ring.memories[0].index, ring.settings.search.width) == (None, 16)

@@ -1,9 +1,14 @@
 from ring_jax.corpus.records import Unit
-from ring_jax.search.choice import choose, relevance
+from ring_jax.search.choice import merits_by_words, ranked, relevance
 from ring_jax.search.records import Recollection
 
 SALT = Recollection(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0, True)
 FERRY = Recollection(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1, True)
+
+
+def choose(question, recollections, later_wins=1.0):
+    merits = dict(zip(recollections, merits_by_words(question, recollections), strict=True))
+    return ranked(question, merits, later_wins)[0]
 
 
 def test_shared_words_outweigh_the_models_preference_which_breaks_ties():
@@ -13,8 +18,13 @@ def test_shared_words_outweigh_the_models_preference_which_breaks_ties():
 
 def test_a_verified_recollection_beats_a_closer_invented_one():
     invented = Recollection(Unit("Orvale", "Orvale mines red gold."), None, 0.0, True)
-    assert choose("Who mines red gold?", [invented, FERRY]) is FERRY
+    assert choose("What gold does Orvale mine?", [invented, SALT]) is SALT
     assert choose("Who mines red gold?", [invented]) is invented
+
+
+def test_a_verified_recollection_that_is_unrelated_does_not():
+    garbled = Recollection(Unit("Orvale", "Orvale mines red goldd and gold."), None, -1.0, True)
+    assert choose("Who mines red gold?", [garbled, FERRY]) is garbled
 
 
 def test_relevance_counts_content_words_in_chinese_too():
@@ -35,3 +45,8 @@ def test_a_later_corpus_wins_only_where_it_speaks_of_the_same_thing():
     )
     assert choose("When does the Orvale ferry leave?", [FERRY, SALT, noon], later_wins=0.8) is noon
     assert choose("Which salt does Orvale mine?", [FERRY, SALT, noon], later_wins=0.8) is SALT
+
+
+def test_a_later_passage_that_the_search_found_hopeless_does_not_win():
+    stray = Recollection(Unit("Orvale", "No ferry leaves this page of the index."), "new:b", -30.0, True, edition=1)
+    assert choose("When does the Orvale ferry leave?", [FERRY, stray], later_wins=0.8) is FERRY

@@ -1,5 +1,6 @@
 """A second corpus is added to a trained run, asked about, exported and forgotten."""
 
+import dataclasses
 import json
 import pathlib
 import shutil
@@ -78,7 +79,9 @@ def test_the_fitted_row_leaves_an_earlier_passage_to_its_own_expert(grown):
         return np.mean(routing._routed(library.model, prompt + block, 0)[:, len(prompt) :] == 2)
 
     old, new = (OLD, Unit("Brindle", tiny.DOCUMENTS["Brindle"])), (NEW, Unit("Wexmoor", NEWS["Wexmoor"]))
-    assert share(grown.memory, *old) < share(Library(grown.memory.memories, [None, None]), *old)
+    assert share(grown.memory, *old) < share(
+        Library([dataclasses.replace(one, shared_rows=None) for one in grown.memories]), *old
+    )
     assert share(grown.memory, *old) < share(grown.memory, *new) / 2
 
 
@@ -91,7 +94,7 @@ def test_the_earlier_expert_and_its_router_rows_are_untouched(trained, grown):
 
 
 def test_a_memory_writes_out_its_own_units(trained):
-    assert set(rehearse(trained.memory, 10, seed=0)) == {Unit(*item) for item in tiny.DOCUMENTS.items()}
+    assert set(rehearse(trained.memories[0], 10, seed=0)) == {Unit(*item) for item in tiny.DOCUMENTS.items()}
 
 
 def test_info_lists_the_corpora(grown, ring):
@@ -139,8 +142,8 @@ def test_forgetting_the_first_leaves_none_of_it(grown, copy, ring, inputs, base_
     }
     assert not any(b"copper" in content for content in files(run).values())
     left = ring_jax.load(run)
-    recalled = left.memory.recall([left.memory.chat.prompt(question) for question, *_ in tiny.QUESTIONS], 4)
-    assert {found.unit.content for some in recalled for found in some} & {*NEWS.values(), *tiny.DOCUMENTS.values()} == {
+    recalled = left.search_all([question for question, *_ in tiny.QUESTIONS])
+    assert {found.content for some in recalled for found in some} & {*NEWS.values(), *tiny.DOCUMENTS.values()} == {
         *NEWS.values()
     }
     assert "no longer holds" in ring("train", "--corpus", inputs["corpus"], "--base", base_folder, "--out", run)[2]

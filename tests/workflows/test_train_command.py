@@ -32,7 +32,9 @@ def snapshot(folder):
 
 
 def weights(run, stage=None):
-    return [np.asarray(x).tobytes() for x in jax.tree.leaves(learned(ring_jax.load(run, stage=stage).memory.model))]
+    [memory] = ring_jax.load(run, stage=stage).memories
+    memory.model.index = memory.index
+    return [np.asarray(x).tobytes() for x in jax.tree.leaves(learned(memory.model))]
 
 
 @pytest.fixture
@@ -263,7 +265,7 @@ def test_training_that_is_never_finite_stops_and_keeps_its_weights(train, tmp_pa
     monkeypatch.setattr(Layout, "assemble", lambda *x: (one := assemble(*x)).replace(weights=one.weights * np.nan))
     status, _, err = train(tmp_path)
     assert (status, "3 updates in a row that were not finite" in err) == (2, True), err
-    assert weights(tmp_path) == weights(tmp_path, "base")
+    assert set(weights(tmp_path, "base")) <= set(weights(tmp_path))  # A run has an index too.
 
 
 def test_a_download_that_breaks_off_writes_nothing(train, tmp_path, monkeypatch, base_folder):

@@ -16,7 +16,7 @@ from ring_jax.corpus import markup
 from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Unit
 from ring_jax.model.weights import LEARNED
-from ring_jax.search import answering
+from ring_jax.search import single_pass
 from ring_jax.search.reading import Request
 from tests import tiny
 from tests.workflows.conftest import LEARNING
@@ -30,7 +30,8 @@ def parameters(ring):
 
 
 def test_it_recalls_the_right_unit_for_questions_it_never_saw(trained):
-    for title, answer in zip(UNSEEN, trained.ask_all(list(UNSEEN.values())), strict=True):
+    """With one candidate of four units, the search must heed the question."""
+    for title, answer in zip(UNSEEN, trained.ask_all(list(UNSEEN.values()), width=1), strict=True):
         assert (answer.evidence.title, answer.evidence.content) == (title, tiny.DOCUMENTS[title])
         assert (answer.verified, answer.source) == (True, title.lower())
 
@@ -79,8 +80,8 @@ def test_a_large_copy_bonus_starts_the_answer_with_a_token_of_the_key_sentence(t
 
 @pytest.mark.parametrize("hold", [True, False])
 def test_a_single_pass_holds_its_route_after_the_lead_in(trained, chat, monkeypatch, hold):
-    sampler = mock.Mock(wraps=answering.generate)
-    monkeypatch.setattr(answering, "generate", sampler)
+    sampler = mock.Mock(wraps=single_pass.generate)
+    monkeypatch.setattr(single_pass, "generate", sampler)
     trained.ask(QUESTION, single_pass=True, hold_route=hold)
     assert chat.decode(sampler.call_args.kwargs["hold_after"]) == markup.LEAD_IN * hold
 
@@ -98,7 +99,8 @@ def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(train
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
     others = Catalogs({"main": trained.folder.catalog.of_first(0)})
-    answer = dataclasses.replace(trained, memory=dataclasses.replace(trained.memory, catalog=others)).ask(QUESTION)
+    memory = dataclasses.replace(trained.memories[0], catalog=others)
+    answer = dataclasses.replace(trained, memories=(memory,)).ask(QUESTION)
     assert (answer.evidence.title, answer.verified, answer.source) == ("Brindle", False, None)
 
 
