@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import pathlib
 from collections.abc import Mapping, Sequence
+from unittest import mock
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
@@ -58,6 +59,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--rivals", default="rag-bm25,rag-dense,rag-rerank")
     parser.add_argument("--finding-alone", action="store_true")
+    parser.add_argument("--unrecited", action="store_true", help="an estimate: look units up, and do not recite them")
     parser.add_argument("--general", help="also count how many of these requests get a passage")
     parser.add_argument("--foreign", help="the same for questions about other documents, with and without --decline")
     parser.add_argument("--stage")
@@ -79,6 +81,9 @@ def main() -> None:
     if args.finding_alone:
         return
 
+    if args.unrecited:
+        units = Prepared(ring.folder.prepared).units
+        mock.patch.object(ByAddress, "recite", lambda _, leads, __: [(units[one.cue], True) for one in leads]).start()
     answers = search_all(ring.memory, questions, ring.settings.search)
     columns = {"ring": [bool(measure(*pair)["evidence_recall"]) for pair in zip(gold, answers, strict=True)]}
     _table("evidence recall", columns | {name: _holds(texts, gold, 1) for name, texts in found.items()}, "rag-bm25")

@@ -1,5 +1,6 @@
 """Each command: calls a workflow, and prints its result. It imports only its own, so that `ask` starts sooner."""
 
+import contextlib
 import json as json_module
 import os
 import shlex
@@ -102,11 +103,19 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
             epath.Path(picture).write_text(routing.svg())
 
     def answer_one(question: str) -> None:
-        if json or jax.process_count() > 1:
-            show(ring.ask(question), lambda answer: _result(printing.answer_text(answer)))
-        else:
-            streamer = printing.Streamer()
-            show(ring.ask(question, watch=streamer), streamer.finish)
+        streamer = None if json or jax.process_count() > 1 else printing.Streamer()
+        with contextlib.ExitStack() as waiting:
+            waiting.enter_context(never_silent())
+            doing("searching. The first questions are slow, while their programs compile")
+
+            def watch(answer: Answer) -> None:
+                if answer.evidence or answer.answer:  # From here on, a note would land in the middle of the text.
+                    waiting.close()
+                assert streamer
+                streamer(answer)
+
+            answer = ring.ask(question, watch=watch if streamer else None)
+        show(answer, streamer.finish if streamer else lambda answer: _result(printing.answer_text(answer)))
 
     if file:
         for answer in _in_batches(ring.ask_all, from_file):

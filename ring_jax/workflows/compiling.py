@@ -81,7 +81,7 @@ def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: in
         return jax.ShapeDtypeStruct((rows, length), dtype, sharding=sharding(mesh, (rows, length), ("batch", None)))
 
     prompts = Prompts(by_rows(bucket(prompt), np.int32), by_rows(bucket(prompt), np.bool_))
-    limit = jax.ShapeDtypeStruct((rows,), np.int32, sharding=sharding(mesh, (rows,), ("batch",)))
+    limit: Any = jax.ShapeDtypeStruct((rows,), np.int32, sharding=sharding(mesh, (rows,), ("batch",)))
     given = sampler.Rows(prompts, by_rows(bucket(prompt) + bucket(response), np.int32), limit)
     hold = np.zeros(len(LEAD_IN.split()) * rl.hold_route, np.int32)
     rules = sampler.Rules(np.zeros(2, np.int32), hold, temperature=rl.temperature)
