@@ -47,8 +47,7 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
             continue
         trunk = run("cpt", shared).minus("--stages").plus("--stages=cpt")
         if needed := next((own for own in map(_recipe, points) if own != _recipe(trunk)), None):
-            # The swept settings choose a recipe, and CPT has to be of the same one.
-            trunk, points = trunk.plus(*needed), [one.plus(*needed) for one in points]
+            trunk = trunk.plus(*needed)  # The swept settings choose a recipe, and a branch keeps its parent's.
         branch = f"--from={trunk.parsed['out']}:cpt", f"--stages={','.join(stages)}"
         made.append(Family(trunk, [one.minus("--corpus", "--questions", "--stages").plus(*branch) for one in points]))
     everything = in_order(made)
