@@ -37,7 +37,7 @@ setup(
         "optax",
         "orbax-checkpoint",
         "pyarrow",
-        "pystemmer",
+        "pystemmer>=3.1,<3.2",  # A stored finder holds its stems, and each Snowball release changes a few.
         "pyyaml",
         "rich",
         "safetensors",

@@ -35,6 +35,8 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     stages = [name for name in stages_named(parsed["stages"]) if name != "cpt"]
     require(stages or not late, "With --stages cpt, only settings that change CPT can be swept.")
 
+    command = command.plus(*_one_recipe(command, axes))
+
     def run(label: str, bindings: Sequence[str]) -> Command:
         out = f"{parsed['out'].rstrip('/')}/{'_'.join(filter(None, [label, *map(_slug, bindings)]))}"
         return command.minus("--out").plus(f"--out={out}", *(f"--gin_param={binding}" for binding in bindings))
@@ -46,8 +48,6 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
             made.append(Family(None, points))
             continue
         trunk = run("cpt", shared).minus("--stages").plus("--stages=cpt")
-        if needed := next((own for own in map(_recipe, points) if own != _recipe(trunk)), None):
-            trunk = trunk.plus(*needed)  # The swept settings choose a recipe, and a branch keeps its parent's.
         branch = f"--from={trunk.parsed['out']}:cpt", f"--stages={','.join(stages)}"
         made.append(Family(trunk, [one.minus("--corpus", "--questions", "--stages").plus(*branch) for one in points]))
     everything = in_order(made)
@@ -57,14 +57,21 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     return made
 
 
-def _recipe(command: Command) -> list[str]:
-    """Flags that fix the recipe which this command would choose. A gin file in a bucket is not read."""
+def _one_recipe(command: Command, axes: Sequence[Sequence[str]]) -> list[str]:
+    """A swept value can choose the paper's recipe. The other points and the shared CPT must then have it too."""
     from ring_jax.workflows.gin_config import configure  # It imports JAX, which takes seconds.
     from ring_jax.workflows.recipe import resolved
 
-    files = [file for file in command.parsed["gin_files"] if not is_remote(file)]
-    chosen = resolved(configure(files, command.parsed["gin_params"])).addressing
-    return [f"--gin_param=Addressing.{name} = {getattr(chosen, name)}" for name in ("enabled", "single_pass")]
+    files, params = command.parsed["gin_files"], command.parsed["gin_params"]
+    if (
+        command.parsed["start_from"]
+        or any(map(is_remote, files))
+        or any(one[0].startswith("Addressing.") for one in axes)
+    ):
+        return []
+    own, *swept = (resolved(configure(files, [*params, *more])).addressing for more in [(), *itertools.product(*axes)])
+    needed = next((one for one in swept if one != own), None)
+    return [f"--gin_param=Addressing.{name} = {getattr(needed, name)}" for name in ("enabled", "single_pass") if needed]
 
 
 def in_order(made: Sequence[Family]) -> list[Command]:

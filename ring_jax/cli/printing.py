@@ -132,8 +132,8 @@ def info_text(info: dict[str, Any]) -> str:
 
 def _stage_lines(stages: dict[str, Any]) -> list[str]:
     return [
-        f"{name.upper() + ':':<7} {stage['saved']:,} of {stage['steps']:,} steps saved"
-        + ", finished" * stage["finished"]
+        f"{name.upper() + ':':<7} {stage['saved']:,} "
+        + ("steps saved, finished" if stage["finished"] else f"of {stage['steps']:,} steps saved")
         for name, stage in stages.items()
     ]
 

@@ -33,16 +33,23 @@ def is_unspaced(text: str) -> bool:
     return sum(map(len, _UNSPACED_RUN.findall(text))) > len(_PLAIN.findall(text))
 
 
-def terms(text: str) -> list[str]:
+def terms(text: str, whole: bool = True) -> list[str]:
     """The stems of content words, without case or accents, and pairs of characters for unspaced scripts.
 
     An identifier such as `AB-12-7` counts whole as well as in parts, which tells it from `AB-7-12`.
+    Without `whole`, a word with no digit is cut to five letters in place of being stemmed.
     """
+    if not whole:
+        words = (word.removesuffix("s") for word in _PLAIN.findall(text.casefold()) if word not in STOP_WORDS)
+        return [word if any(map(str.isdigit, word)) else word[:5] for word in words] + _pairs(text)
     if not hasattr(_STEMMERS, "english"):
         _STEMMERS.english = Stemmer.Stemmer("english")
     folded = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold()))
     found = _STEMMERS.english.stemWords([word for word in _PLAIN.findall(folded) if word not in STOP_WORDS])
     found += [name for name in _IDENTIFIER.findall(folded) if any(map(str.isdigit, name))]
-    for run in _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text)):
-        found += [run[i : i + 2] for i in range(max(1, len(run) - 1))]
-    return found
+    return found + _pairs(text)
+
+
+def _pairs(text: str) -> list[str]:
+    runs = _UNSPACED_RUN.findall(_UNSPACED_STOP.sub(" ", text))
+    return [run[i : i + 2] for run in runs for i in range(max(1, len(run) - 1))]

@@ -74,7 +74,8 @@ class Directory:
         chosen = np.ones_like(lengths)
         _divide(chosen, np.arange(len(lengths)), experts, topics, data.document_of, lengths)
         prompt = np.array([*opening, chat.encode("\n")[-1]], np.int32)
-        opens = np.diff(data.document_of, prepend=-1) != 0
+        # Units that were replayed have lost their places in their documents, so then none is favoured.
+        opens = (np.diff(data.document_of, prepend=-1) != 0) & (not data.report["provenance"].get("replayed"))
         return cls(chosen, lengths, opens, np.array(sorted(used), np.int32), prompt, piece_tokens, not single_pass)
 
     @functools.cached_property

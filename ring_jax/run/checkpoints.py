@@ -70,7 +70,8 @@ def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | Non
     stored = stored or Held.by(checkpoint)
     if isinstance(stored, Held) and stored.over:
         earlier = RunFolder(checkpoint.parents[2]).written(stored.over)
-        require(earlier, f"{checkpoint} builds on {stored.over}'s checkpoint, which is gone. Restore it from a copy.")
+        if not earlier:
+            raise Damaged(checkpoint, f"it builds on {stored.over}'s checkpoint, which is gone")
         restore_learned(earlier[0], model)
     params = stored(model)
     like = jax.tree.map(_like, learned(model, stored))

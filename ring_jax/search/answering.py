@@ -71,7 +71,7 @@ def passages(library: Library, questions: Sequence[str], search: Search, top: in
     return [
         [
             Passage(found.unit.title, found.unit.content, found.source is not None, found.source, merits[found])
-            for found in ranked(question, merits, search.later_wins)[:top]
+            for found in ranked(question, merits, search.later_wins, search.whole_words)[:top]
         ]
         if merits
         else []
@@ -102,7 +102,7 @@ def _read(library: Library, answers: Sequence[Answer], search: Search, watch: Wa
 
     def request(answer: Answer) -> Request:
         passage = Unit(answer.evidence.title, answer.evidence.content) if answer.evidence else None
-        return Request(answer.question, passage, search.copy_bonus)
+        return Request(answer.question, passage, search.copy_bonus, search.whole_words)
 
     read, show = [*answers], (lambda texts: watch(filled(answers[0], texts[0]))) if watch else None
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):

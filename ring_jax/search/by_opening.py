@@ -114,4 +114,4 @@ class ByOpening:
     def weigh(
         self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
     ) -> list[list[float] | None]:
-        return [*map(merits_by_words, questions, recalled)]
+        return [merits_by_words(*pair, search.whole_words) for pair in zip(questions, recalled, strict=True)]

@@ -15,23 +15,23 @@ _HOPELESS = 10.0
 Merits = Mapping[Recollection, float]
 
 
-def relevance(question: str, unit: Unit) -> float:
+def relevance(question: str, unit: Unit, whole: bool = True) -> float:
     """The share of the question's content words that the unit holds."""
-    asked = set(terms(question))
-    return len(asked & set(terms(f"{unit.title} {unit.content}"))) / max(len(asked), 1)
+    asked = set(terms(question, whole))
+    return len(asked & set(terms(f"{unit.title} {unit.content}", whole))) / max(len(asked), 1)
 
 
-def merits_by_words(question: str, recollections: Sequence[Recollection]) -> list[float]:
+def merits_by_words(question: str, recollections: Sequence[Recollection], whole: bool = True) -> list[float]:
     """The words shared with the question, and the model's own preference. Words are weighed among verified units."""
 
     def shared(some: Sequence[Recollection]) -> dict[Recollection, float]:
-        return dict(zip(some, overlaps(question, [found.unit for found in some]), strict=True)) if some else {}
+        return dict(zip(some, overlaps(question, [found.unit for found in some], whole), strict=True)) if some else {}
 
     words = shared(recollections) | shared([found for found in recollections if found.source is not None])
     return [words[found] + _SEARCH_WEIGHT * found.log_prob for found in recollections]
 
 
-def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recollection]:
+def ranked(question: str, merits: Merits, later_wins: float = 1.0, whole: bool = True) -> list[Recollection]:
     """The best first. Verified ones come before the rest, unless one of those holds twice as much of the question.
 
     The best gives way to one from a later corpus that holds at least `later_wins` of the question's words that it
@@ -39,7 +39,7 @@ def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recol
     """
     if not merits:
         return []
-    shares = {found: relevance(question, found.unit) for found in merits}
+    shares = {found: relevance(question, found.unit, whole) for found in merits}
     most = max((share for found, share in shares.items() if found.source is None), default=0)
     trusted = [found for found in merits if found.source is not None and (2 * shares[found] > most or not most)]
     pool = trusted or [found for found in merits if shares[found]] or [*merits]
@@ -47,7 +47,7 @@ def ranked(question: str, merits: Merits, later_wins: float = 1.0) -> list[Recol
     best = order[0]
     rivals = [
         found
-        for found, share in zip(pool, echoes(question, best.unit, [found.unit for found in pool]), strict=True)
+        for found, share in zip(pool, echoes(question, best.unit, [found.unit for found in pool], whole), strict=True)
         if found.edition > best.edition and share >= later_wins and found.log_prob > best.log_prob - _HOPELESS
     ]
     first = max(rivals, key=lambda found: (found.edition, merits[found]), default=best)
@@ -60,13 +60,13 @@ def unsearched(question: str, response: str, search: Search) -> Answer:
 
 def with_evidence(question: str, merits: Merits, search: Search) -> Answer:
     """The answer before it is read."""
-    shares = {found: relevance(question, found.unit) for found in merits}
+    shares = {found: relevance(question, found.unit, search.whole_words) for found in merits}
     if search.decline:
         kept = [found for found in merits if found.source is not None and shares[found] >= search.min_relevance]
     else:
         kept = [*merits] if any(shares.values()) or not search.drop_unrelated else []
     if not kept:
         return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
-    best = ranked(question, {found: merits[found] for found in kept}, search.later_wins)[0]
+    best = ranked(question, {found: merits[found] for found in kept}, search.later_wins, search.whole_words)[0]
     evidence, verified = Evidence(best.unit.title, best.unit.content), best.source is not None
     return Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)

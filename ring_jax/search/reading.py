@@ -24,6 +24,7 @@ class Request:
     question: str
     passage: Unit | None = None
     copy_bonus: float = 0.0
+    whole_words: bool = True
 
     @property
     def text(self) -> str:
@@ -36,7 +37,8 @@ class Request:
         """
         if not (self.passage and self.copy_bonus):
             return {}
-        new = set(chat.encode(f" {key_sentence(self.question, self.passage)}")) - set(chat.encode(f" {self.question}"))
+        sentence = key_sentence(self.question, self.passage, self.whole_words)
+        new = set(chat.encode(f" {sentence}")) - set(chat.encode(f" {self.question}"))
         return {token: self.copy_bonus for token in new if chat.decode([token]).strip().isalpha()}
 
 

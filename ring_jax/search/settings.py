@@ -34,6 +34,8 @@ class Search:
     max_answer_tokens: int = 48
     max_general_tokens: int = 256
     """The limit for a response that needs no search."""
+    whole_words: bool = True
+    """False compares a question with a recollection by their words' first five letters, as runs of format 2 do."""
 
     def __post_init__(self) -> None:
         for name in ("width", "max_answer_tokens", "max_general_tokens"):

@@ -43,8 +43,8 @@ def _best(library: Library, answers: Sequence[Answer], search: Search) -> Answer
             unit = Unit(answer.evidence.title, answer.evidence.content)
             found = Recollection(unit, answer.source, 0.0, True, before + 1, library.catalog.find(unit)[1])
             given[found] = dataclasses.replace(answer, expert=found.expert)
-    merits = dict(zip(given, merits_by_words(question, [*given]), strict=True))
-    return given[ranked(question, merits, search.later_wins)[0]] if given else answers[0]
+    merits = dict(zip(given, merits_by_words(question, [*given], search.whole_words), strict=True))
+    return given[ranked(question, merits, search.later_wins, search.whole_words)[0]] if given else answers[0]
 
 
 def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:

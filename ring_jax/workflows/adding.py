@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 
 from ring_jax import cluster, hosts
-from ring_jax.console import never_silent, say
+from ring_jax.console import never_silent, say, warn
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written
@@ -86,10 +86,13 @@ def add(
     require(not (replace and into), "Give --replace or --into, not both: more training takes nothing out.")
     require(into or not replay, "--replay needs --into. A new expert leaves the earlier ones as they are.")
     bindings, folder = read_bindings(gin_files, gin_params), RunFolder.at(run)
-    settings = _inherited(folder, into).updated(bindings.changes)
+    settings = recipe.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
     cluster.join(settings.hardware.host_timeout)
     inputs = hosts.on_primary(lambda: preparing.checksums(run, corpus=corpus, questions=questions, general=general))
-    request = _Request(name, replace, into, replay, inputs, settings.experiment() | {"experts": None})
+    fixed = settings.experiment() | {"experts": None}
+    if not settings.addressing.enabled:  # So that an addition that was begun in format 2 has the digest that it had.
+        del fixed["addressing"]
+    request = _Request(name, replace, into, replay, inputs, fixed)
 
     with writing(folder):
         hosts.on_primary(lambda: corpora.sweep(folder))
@@ -160,16 +163,10 @@ def _checked(folder: RunFolder, manifest: Manifest, request: _Request, settings:
     resuming = manifest.pending and manifest.pending["request"] == request.digest
     if request.replace and not resuming:  # It may have been forgotten since.
         corpora.require_removable(folder, manifest, [request.replace])
-    fixed = _inherited(folder, request.into)
-    own = fixed.experts
+    own = _inherited(folder, request.into).experts
     require(
         dataclasses.replace(settings.experts, count=settings.experts.count if request.into else 1) == own,
         "The Experts settings are fixed by the run. Only a new expert's Experts.count may be set.",
-    )
-    require(
-        (settings.addressing.enabled, settings.addressing.single_pass)
-        == (fixed.addressing.enabled, fixed.addressing.single_pass),
-        "Addressing.enabled and Addressing.single_pass are fixed by the run.",
     )
     require("sft" in _stages(manifest), f"{folder.root} was trained without SFT. Add it with `ring train` first.")
     require(
@@ -206,6 +203,8 @@ def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:
             memory, _MOST_REPLAYED if memory.index is None else memory.shape.units, job.experiment.settings.seed
         )
         say(f"Replaying {len(units):,} of their {memory.shape.units:,} units.")
+        if memory.index is not None and (lost := memory.shape.units - len(units)) > 0:
+            warn(f"{lost:,} units are not recited word for word, and will be lost. Leave out --into to keep them.")
         replayed = [Document(f"(replayed {index})", unit.title, unit.content) for index, unit in enumerate(units)]
     return dataclasses.replace(job, continued=memory, replayed=replayed)
 

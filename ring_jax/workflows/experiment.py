@@ -18,7 +18,7 @@ from ring_jax.corpus.prepared import Prepared
 from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES, differences, stages_named
+from ring_jax.run.manifest import STAGES, Manifest, differences, stages_named
 from ring_jax.workflows import recipe
 from ring_jax.workflows.loading import stored_base
 from ring_jax.workflows.preparing import checksums
@@ -55,11 +55,9 @@ class Parent:
 
     def passed_on(self, settings: Settings, general: epath.PathLike | None) -> Settings:
         """A branch's settings, with the parent's in place for the stages that it inherits."""
-        filled = self.settings
-        if settings.addressing.enabled is None:  # Settings that were given whole, and not built on the parent's.
-            settings = dataclasses.replace(settings, addressing=filled.addressing)
-        own, given = (recipe.resolved(one).to_dict() for one in (filled, settings))
-        fixed = ("enabled", "single_pass", "piece_tokens", "parameters_per_token")
+        settings = recipe.kept(settings, self.folder.manifest)
+        own, given = (recipe.resolved(one).to_dict() for one in (self.settings, settings))
+        fixed = "piece_tokens", "parameters_per_token"
         old, new = ({name: one["addressing"][name] for name in fixed} for one in (own, given))
         _refuse(differences(old, new, "addressing."), "A branch needs its parent's addresses.")
         _refuse(differences(own["experts"], given["experts"], "experts."), "A branch needs its parent's experts.")
@@ -140,21 +138,24 @@ class Experiment:
             changed = [
                 f"--{name} is not the run's" for name in {*first, *inputs} if first.get(name) != inputs.get(name)
             ]
-            # A setting that is newer than the run cannot conflict.
-            asked = folder.manifest.asked
-            if "addressing" not in asked and settings.addressing.enabled is None:
-                settings = dataclasses.replace(settings, addressing=Settings.from_stored(asked).addressing)
-            stored = recipe.resolved(
-                settings.updated({"addressing": vars(Settings.from_stored(asked).addressing), **asked})
-            )
             _refuse(
-                [*changed, *differences(stored.experiment(), recipe.resolved(settings).experiment())],
+                [*changed, *_conflicts(folder.manifest, settings)],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
             )
+            settings = recipe.kept(settings, folder.manifest)
         recipe.check(settings)
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
         data = RunFolder.at(data).root if data else None
         return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)
+
+
+def _conflicts(manifest: Manifest, settings: Settings) -> list[str]:
+    """A setting that is newer than the run cannot conflict. Nor can `Search`, which may choose a new run's recipe."""
+    stored = settings.updated(manifest.asked)
+    settings = dataclasses.replace(settings, search=stored.search)
+    if "addressing" not in manifest.asked:
+        stored, settings = (recipe.kept(one, manifest) for one in (stored, settings))
+    return differences(recipe.resolved(stored).experiment(), recipe.resolved(settings).experiment())
 
 
 def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None, mapped: Mapped) -> None:

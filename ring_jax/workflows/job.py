@@ -88,8 +88,6 @@ class Job:
             experts = Settings.from_stored(experiment.folder.manifest.settings).experts
         elif experiment.parent:
             experts = Settings.from_stored(experiment.parent.folder.manifest.settings).experts
-        elif self.continued:
-            experts = self.continued.model.experts
         else:
             experts = recipe.experts_for(self.settings, arch, defaults.corpus_tokens(prepared))
         if experts == self.settings.experts:
@@ -172,7 +170,7 @@ class Job:
 
     def _begin(self, streams: Streams) -> None:
         model = self.model
-        if self.continued:
+        if self.continued and self.continued.model.experts.count == model.experts.count:  # Or it has outgrown them.
             model.upper.experts = jax.tree.map(jnp.copy, experts_of(self.continued.model))
         if model.index is not None:
             doing("fitting the finder")

@@ -66,6 +66,15 @@ def as_asked(manifest: Manifest) -> Settings:
     return asked.updated({"addressing": vars(resolved(asked).addressing)})
 
 
+def kept(settings: Settings, manifest: Manifest) -> Settings:
+    """These settings, in the recipe of a run that they are to train further."""
+    own, given = as_asked(manifest).addressing, settings.addressing
+    if given.enabled not in (None, own.enabled):
+        warn(f"Addressing.enabled is fixed by the run, and stays {own.enabled}.")
+    addressing = dataclasses.replace(given, enabled=own.enabled, single_pass=own.single_pass)
+    return dataclasses.replace(settings, addressing=addressing if own.enabled else own)
+
+
 def check(asked: Settings) -> None:
     settings = resolved(asked)
     require(
@@ -73,7 +82,8 @@ def check(asked: Settings) -> None:
         "An addressed memory is written behind the base model's gate and must not change after CPT. Leave "
         "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
     )
-    if settings.addressing.alone and (idle := bound_for_the_paper(asked) + ["RL.steps"] * bool(asked.rl.steps)):
+    bound = bound_for_the_paper(asked) + ["RL.steps"] * bool(asked.rl.steps)
+    if settings.addressing.alone and (idle := [name for name in bound if name != "Search.single_pass"]):
         warn(
             f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}. "
             "They are for runs that start with --gin_file runs/single_pass.gin."

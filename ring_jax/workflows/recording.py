@@ -106,10 +106,12 @@ def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings
         data.catalog.save(folder.catalog_file)
         (folder.root / "config.gin").write_text(gin_text)
     manifest.write(folder.manifest_file)
+    more = manifest.settings.get("addressing", {}).get("repair_steps") if "cpt" in experiment.stages else 0
     say(
         "Steps: "
         + ", ".join(f"{name.upper()} {manifest.settings[name]['steps']:,}" for name in experiment.stages)
         + "."
+        + (f" CPT may take {more:,} more, to mend what it recites wrongly." if more else "")
     )
     return manifest.settings
 

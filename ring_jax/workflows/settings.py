@@ -22,7 +22,7 @@ _WHEN_NOT_STORED = {
     "addressing": {"enabled": False, "single_pass": True},
     "sft": {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0},
     "rl": {"hold_route": False},
-    "search": {"hold_route": False, "copy_bonus": 0.0},
+    "search": {"hold_route": False, "copy_bonus": 0.0, "whole_words": False},
 }
 
 

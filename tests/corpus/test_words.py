@@ -15,3 +15,7 @@ def test_words_that_only_look_alike_differ(pair):
 )
 def test_endings_case_and_accents_do_not_matter(pair):
     assert terms(pair[0]) == terms(pair[1])
+
+
+def test_the_cut_words_of_stored_runs_still_tell_identifiers_apart():
+    assert terms("inventors INV100234", whole=False) == ["inven", "inv100234"]

@@ -20,8 +20,8 @@ def test_points_share_a_cpt_unless_they_differ_in_it(launch):
     assert (len({run.out for run in runs}), len(trunks)) == (6, 2)
     for point in (run for run in runs if run.stages != "cpt"):
         assert runs.index(trunks[point.start_from]) < runs.index(point)
-        assert trunks[point.start_from].gin_params[0] == point.gin_params[0]
-        assert "Addressing.enabled = False" in trunks[point.start_from].gin_params  # Or SFT.epochs would do nothing.
+        assert trunks[point.start_from].gin_params == point.gin_params[:-1]
+        assert "Addressing.enabled = False" in point.gin_params  # Or SFT.epochs would do nothing.
         assert point.corpus is None
 
 

@@ -42,4 +42,7 @@ def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, ca
     given = tiny.write_inputs(tmp_path / "inputs") | {"base": tmp_path / "base", "out": tmp_path / "run"}
     ring = ring_jax.train(**given, gin_files=["runs/smoke.gin"], gin_params=params)
     assert "Already finished: CPT, SFT, RL" in capsys.readouterr().err
-    assert (ring.memories[0].index, ring.settings.search.width) == (None, 16)
+    assert (ring.memories[0].index, ring.settings.search.width, ring.settings.search.whole_words) == (None, 16, False)
+    more = tiny.write_jsonl(tmp_path / "more.jsonl", [{"id": "ash", **ADDED}])
+    ring_jax.add(given["out"], more, "more", general=given["general"], base=given["base"])
+    assert "has been added already" in capsys.readouterr().err

@@ -187,6 +187,13 @@ def test_a_branch_stands_alone_and_keeps_its_parents_recipe(addressed, copy, tmp
     assert bits(ring_jax.load(tmp_path / "branch")) == bits(branch) == bits(addressed)
 
 
+def test_a_damaged_later_stage_is_trained_again_whatever_search_is_bound(addressed, copy, base_folder, corpus):
+    [checkpoint] = (copy / "checkpoints" / "sft").iterdir()
+    shutil.rmtree(checkpoint / "learned")
+    again = ring_jax.train(corpus, base_folder, copy, gin_params=[*SETTINGS, "Search.single_pass = True"])
+    assert bits(again) == bits(ring_jax.load(copy)) == bits(addressed)
+
+
 def test_a_lost_part_is_named(copy, ring):
     shutil.move(copy / "checkpoints" / "cpt", copy / "aside")
     assert "builds on cpt's checkpoint" in ring("ask", copy, "Why?")[2]
