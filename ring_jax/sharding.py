@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -64,6 +65,17 @@ def sharding(mesh: Mesh, shape: Sequence[int], axes: Axes) -> NamedSharding:
 
 def constrain(x: jax.Array, mesh: Mesh, *axes: str | None) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, sharding(mesh, x.shape, axes))
+
+
+def after(earlier: jax.Array, x: jax.Array, mesh: Mesh) -> jax.Array:
+    """`x`, which CPU hosts may not use until they have `earlier`.
+
+    They can deadlock on a collective that does not depend on a loop of others, since each host runs the two in its own
+    order. XLA on CPU drops an optimization_barrier, so the dependence has to be a real one.
+    """
+    if mesh.devices.flat[0].platform != "cpu" or not mesh.is_multi_process:
+        return x
+    return jnp.where(jnp.isnan(earlier).any(), 0, x)
 
 
 def batch_shards(mesh: Mesh) -> int:

@@ -11,7 +11,6 @@ from flax import struct
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.data.finding import Queries
 from ring_jax.model.experts import BASIC, NO_ROUTE
 from ring_jax.sharding import batch_shards, sharding
 
@@ -35,7 +34,6 @@ class Batch(struct.PyTreeNode):
     """The states that reach the first layer with experts, where they have been cached."""
     address: Int[Array, "*microbatch row length"] | None = None
     """The number of each token's piece plus one, or 0."""
-    for_finder: Queries | None = None
     shared_prefix: int = struct.field(pytree_node=False, default=0)
     """How many tokens at the start of each row are the template's opening, which all its examples see."""
 
@@ -44,7 +42,6 @@ class Batch(struct.PyTreeNode):
         return self.replace(
             weights=self.weights / self.weights.sum().clip(1e-9),
             route_weights=self.route_weights / self.route_weights.sum().clip(1e-9),
-            for_finder=self.for_finder and self.for_finder.normalised(),
         )
 
     @property

@@ -1,6 +1,5 @@
 """Starts the finder in closed form, and gives SFT the questions that train it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from ring_jax.data.finding import Queries, question_codes, starting_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import FINDER_WIDTH, Index
 from ring_jax.sharding import sharding
-from ring_jax.training.step import BatchSource
 
 WORDS = 16
 
@@ -36,47 +34,34 @@ def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:
     index.addresses.set_raw_value(jnp.zeros(addresses.shape, addresses.dtype, device=addresses.sharding))
 
 
-def abstract_queries(size: int, microbatches: int, mesh: Mesh) -> Queries:
-    """A batch of shapes, for compiling."""
+def _everywhere(shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding(mesh, shape, (None,) * len(shape)))
 
-    def like(dtype: type, *more: int) -> Any:
-        shape = microbatches, math.ceil(size / microbatches), *more
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding(mesh, shape, (None,) * len(shape)))
 
-    return Queries(like(np.uint8, WORDS, FINDER_WIDTH // 8), like(np.int32), like(np.float32))
+def abstract_queries(size: int, mesh: Mesh) -> Queries:
+    """A batch of shapes, in one microbatch. Every device has all the questions, and its own share of the units."""
+    codes = _everywhere((1, size, WORDS, FINDER_WIDTH // 8), np.uint8, mesh)
+    return Queries(codes, _everywhere((1, size), np.int32, mesh), _everywhere((1, size), np.float32, mesh))
 
 
 class QueryBatches:
-    """Batches of `size` questions: by themselves, or inside the batches of a source that teaches the single pass."""
-
-    def __init__(self, triples: grain.MapDataset[Triple], size: int, mesh: Mesh, beside: BatchSource | None) -> None:
-        self._triples, self._size, self._mesh, self._beside = triples, size, mesh, beside
+    def __init__(self, triples: grain.MapDataset[Triple], size: int, mesh: Mesh) -> None:
+        self._triples, self._size, self._like = triples, size, abstract_queries(size, mesh)
         self._drawn = 0
 
-    def get_state(self) -> list[Any]:
-        return [self._drawn, self._beside and self._beside.get_state()]
+    def get_state(self) -> int:
+        return self._drawn
 
-    def set_state(self, state: list[Any]) -> None:
-        self._drawn = state[0]
-        if self._beside:
-            self._beside.set_state(state[1])
+    def set_state(self, state: int) -> None:
+        self._drawn = state
 
-    def draw(self, model: Decoder) -> tuple[list[Any], dict[str, Any]]:
-        if self._beside is None:
-            return [self._queries(1)], {}
-        batches, logs = self._beside.draw(model)
-        return [batch.replace(for_finder=self._queries(len(batch.tokens))) for batch in batches], logs
-
-    def _queries(self, microbatches: int) -> Queries:
+    def draw(self, model: Decoder) -> tuple[list[Queries], dict[str, Any]]:
         triples = [self._triples[number] for number in range(self._drawn, self._drawn + self._size)]
         self._drawn += self._size
-        rows = microbatches * math.ceil(self._size / microbatches)
-        units, weights = np.zeros(rows, np.int32), np.zeros(rows, np.float32)
-        units[: self._size], weights[: self._size] = [triple.unit for triple in triples], 1
+        codes = question_codes([triple.question for triple in triples], self._size, WORDS)
+        arrays: Any = codes, np.array([triple.unit for triple in triples]), np.ones(self._size)
 
-        def placed(array: Any) -> jax.Array:
-            array = array.reshape(microbatches, -1, *array.shape[1:])
-            everywhere = sharding(self._mesh, array.shape, (None,) * array.ndim)
-            return jax.make_array_from_callback(array.shape, everywhere, array.__getitem__)
+        def placed(array: np.ndarray, like: Any) -> jax.Array:
+            return jax.make_array_from_callback(like.shape, like.sharding, array[None].astype(like.dtype).__getitem__)
 
-        return Queries(*map(placed, (question_codes([one.question for one in triples], rows, WORDS), units, weights)))
+        return [jax.tree.map(placed, Queries(*arrays), self._like)], {}

@@ -15,6 +15,7 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
 from ring_jax.model.index import unit_scores
 from ring_jax.model.layers import Hidden
+from ring_jax.sharding import after
 from ring_jax.training import gspo
 
 Metrics = dict[str, Array]
@@ -23,13 +24,14 @@ LossFn = Callable[[Decoder, Any, Routing], tuple[Float[Array, ""], Metrics]]
 
 def _forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True) -> tuple[Hidden, Routed]:
     view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
-    route, address = batch.route, None
+    tokens, route, address = batch.tokens, batch.route, None
     if batch.address is not None:
         assert model.index is not None
         address = jnp.where(batch.address[..., None] > 0, model.index.addresses[...][batch.address - 1], 0)
+        tokens = after(address, tokens, model.execution.mesh)
     if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
         route = jnp.where(route >= BASIC, NO_ROUTE, route)
-    return model(batch.tokens, batch.positions, view, routing, route, batch.below_experts, address)[:2]
+    return model(tokens, batch.positions, view, routing, route, batch.below_experts, address)[:2]
 
 
 def target_log_probs(
@@ -93,7 +95,7 @@ def finder_loss(model: Decoder, queries: Queries, routing: Routing) -> tuple[Arr
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedLoss:
-    """Cross-entropy on the response and on each layer's router, and the finder's if the batch has questions for it."""
+    """Cross-entropy on the response and on each layer's router."""
 
     router_weight: float
     margin: float = 0.0
@@ -104,8 +106,7 @@ class SupervisedLoss:
         response = -jnp.sum(batch.weights * log_probs)
         router = router_loss(routed, batch, self.margin, self.decision_margin) * model.experts.routed
         metrics = {"response_loss": response, "router_loss": router, **_routing_metrics(routed, batch)}
-        finder, found = (0.0, {}) if batch.for_finder is None else finder_loss(model, batch.for_finder, routing)
-        return response + self.router_weight * router + finder, metrics | found
+        return response + self.router_weight * router, metrics
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,16 +48,18 @@ def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) ->
         case CPT():
             routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
         case SFT() if addressing.alone:
-            routing, loss, trains = Routing.BASIC, finder_loss, ()
+            routing, loss, trains = Routing.BASIC, finder_loss, ("finder",)
         case SFT():
             margins = settings.router_margin or 0, settings.decision_margin or 0
             routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, *margins)
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
-    if not addressing.enabled or isinstance(settings, RL):
-        return Objective(named(*trains), routing, loss, make_optimizer(settings))
-    table = "addresses" if isinstance(settings, CPT) else "finder"
-    return Objective(named(*trains, table), routing, loss, with_index(settings, addressing))
+    if addressing.enabled and isinstance(settings, CPT):
+        trains = (*trains, "addresses")
+    indexed = not {"addresses", "finder"}.isdisjoint(trains)
+    return Objective(
+        named(*trains), routing, loss, with_index(settings, addressing) if indexed else make_optimizer(settings)
+    )
 
 
 def held(stage: str, addressing: Addressing) -> Held:
@@ -162,8 +164,9 @@ class Stages:
     def sft(self, settings: SFT, general: Sequence[Instruction]) -> Stage:
         streams, steps = self.streams, settings.steps or 0
         if self.addressing.alone:
-            goal, stored = objective(settings, self.addressing), held("sft", self.addressing)
-            return Stage("sft", goal, self._queries(beside=None), steps, stored=stored)
+            addressing = self.addressing
+            queries = QueryBatches(streams.questions(addressing.probes_per_unit).items, addressing.questions, self.mesh)
+            return Stage("sft", objective(settings, addressing), queries, steps, stored=held("sft", addressing))
         layout = self._layout(settings, BASIC if settings.label_opening else NO_ROUTE)
         validation = [streams.search_example(triple) for triple in streams.data.validation]
         if settings.probes_per_unit:
@@ -176,13 +179,8 @@ class Stages:
             every = math.ceil(steps / settings.validations)
             held_out = fixed_batches([_labelled(example, settings) for example in validation], layout)
             stopping = EarlyStopping(list(held_out), every, settings.patience)
-        batches: BatchSource = PackedBatches(searching(streams, general, settings).items, layout)
-        batches = self._queries(beside=batches) if self.addressing.enabled else batches
-        return Stage("sft", objective(settings, self.addressing), batches, steps, stopping)
-
-    def _queries(self, beside: BatchSource | None) -> BatchSource:
-        triples = self.streams.questions(self.addressing.probes_per_unit).items
-        return QueryBatches(triples, self.addressing.questions, self.mesh, beside)
+        batches = PackedBatches(searching(streams, general, settings).items, layout)
+        return Stage("sft", objective(settings), batches, steps, stopping)
 
     def rl(self, settings: RL, judge: Judge) -> Stage:
         return Stage(

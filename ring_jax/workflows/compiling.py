@@ -65,9 +65,8 @@ def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressi
     goal = objective(stage, addressing)
     params, frozen = nnx.state(model, goal.trainable, ...)
     batch: Any = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
-    if isinstance(stage, SFT) and addressing.enabled:
-        queries = abstract_queries(addressing.questions, 1 if addressing.alone else layout.shape[0], layout.mesh)
-        batch = queries if addressing.alone else batch.replace(for_finder=queries)
+    if isinstance(stage, SFT) and addressing.alone:
+        batch = abstract_queries(addressing.questions, layout.mesh)
     arguments = params, optimizer_shapes(model, goal), frozen, batch
     best = params if isinstance(stage, SFT) and stage.validations and not addressing.alone else ()
     return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, best))[0]

@@ -23,10 +23,9 @@ _DECODING_COST, _ROLLOUT_COST = 1.5, 5  # Beside the same arithmetic in an updat
 def step_flops(settings: Settings, arch: Architecture, name: str, units: int) -> int:
     """Of one update of a stage whose shapes have been filled in."""
     stage, addressing = getattr(settings, name), settings.addressing
-    through_model = stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains)
-    if name != "sft" or not addressing.enabled:
-        return through_model
-    return 4 * addressing.questions * WORDS * FINDER_WIDTH * units + through_model * (not addressing.alone)
+    if name == "sft" and addressing.alone:
+        return 4 * addressing.questions * WORDS * FINDER_WIDTH * units
+    return stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains)
 
 
 def _cpt_flops(settings: Settings, arch: Architecture, directory: Directory, cache_tokens: int) -> float:
