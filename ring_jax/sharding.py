@@ -93,5 +93,11 @@ def replicated(tree: Any, mesh: Mesh) -> Any:
     return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
 
+def everywhere(tree: Any, mesh: Mesh) -> Any:
+    """The same for NumPy arrays that every host holds, with nothing sent between hosts."""
+    target = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, target, x.__getitem__), tree)
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple

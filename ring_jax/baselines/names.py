@@ -10,6 +10,7 @@ METHODS = {
     "base": "the base model, closed book",
     "oracle": "the gold unit in the prompt",
     "rag-bm25": "BM25's passages in the prompt",
+    "rag-reader": "BM25's passages, read by the run's own reader",
     "rag-dense": "a dense retriever's passages in the prompt",
     "rag-rerank": "dense retrieval, and then a cross-encoder",
     "rag-hyde": "dense retrieval for a likely answer that the base model writes",

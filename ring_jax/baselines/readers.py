@@ -22,8 +22,9 @@ from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.search.answering import answer_all, search_all
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.library import Library
+from ring_jax.search.quoting import verdicts
 from ring_jax.search.reading import Request, ShowTexts, respond, write
-from ring_jax.search.records import Answer, Evidence, Watch
+from ring_jax.search.records import Answer, Evidence, Lead, Watch
 from ring_jax.search.settings import Search
 
 
@@ -113,6 +114,25 @@ class Prompted:
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         prompt = self.chat.prompt(self.request(answer.question, hits).text)
         return Trace(self.model, prompt, self.chat.encode(answer.answer))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Quoting:
+    """RING's reader quotes from the passages. It never abstains."""
+
+    memory: Library
+    search: Search
+    prompted: Prompted
+
+    def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
+        units = [*map(joined, found)]
+        cases = [(question, unit, Lead(0, 0, 0.0)) for question, unit in zip(questions, units, strict=True) if unit]
+        spans = (verdict.quotation or (0, 0) for verdict in verdicts(self.memory, cases, self.search))
+        texts = (unit.content[slice(*next(spans))] if unit else "" for unit in units)
+        return [*map(answered, questions, texts, found)]
+
+    def trace(self, answer: Answer, hits: Hits) -> Trace:
+        return self.prompted.trace(answer, hits)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

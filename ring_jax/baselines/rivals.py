@@ -17,7 +17,7 @@ from ring_jax.baselines.marginal import Marginalising
 from ring_jax.baselines.method import Method
 from ring_jax.baselines.names import METHODS
 from ring_jax.baselines.parametric import Adapting, Helpers, PassageAdapters
-from ring_jax.baselines.readers import Prompted
+from ring_jax.baselines.readers import Prompted, Quoting, Recalling
 from ring_jax.baselines.retrieval import Retriever
 from ring_jax.baselines.settings import Comparison, Tuning
 from ring_jax.corpus.prepared import Prepared
@@ -73,6 +73,11 @@ class Rivals:
                 return dataclasses.replace(self._method(base), finder=self._oracle)
             case "rag-bm25":
                 return self._with(self._bm25(settings.retrieval.k), self._method(base))
+            case "rag-reader":
+                own = self.ring.reader
+                assert isinstance(own, Recalling)
+                reader = base if own.memory.reader is None else Quoting(own.memory, own.search, base)
+                return self._with(self._bm25(settings.retrieval.k), self._method(reader))
             case "rag-dense" | "rag-hyde" | "rag-rewrite":
                 prompt = {"rag-hyde": retrieval.HYDE, "rag-rewrite": retrieval.REWRITE}.get(name)
                 write = functools.partial(self._write, prompt) if prompt else None

@@ -61,6 +61,13 @@ def _parser() -> argparse.ArgumentParser:
             help="give no answer unless a recollection is verified and relevant",
         )
         sub.add_argument(
+            "--always-search",
+            dest="gin_params",
+            action="append_const",
+            const="Search.threshold = 0",
+            help="answer from the best passage, even if the model doubts that it answers",
+        )
+        sub.add_argument(
             "--single-pass",
             dest="gin_params",
             action="append_const",

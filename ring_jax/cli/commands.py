@@ -94,7 +94,7 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
     def show(answer: Answer, as_text: Callable[[Answer], object]) -> None:
         routing = ring.explain(answer) if explain or picture else None
         if json:
-            _result(printing.answer_json(answer, declining=ring.settings.search.decline, routing=routing))
+            _result(printing.answer_json(answer, routing))
         else:
             as_text(answer)
             if routing:

@@ -21,6 +21,18 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6
+_ANSWER_FIELDS = (
+    "question",
+    "answer",
+    "evidence",
+    "verified",
+    "source",
+    "quoted",
+    "span",
+    "declined",
+    "nearest",
+    "confidence",
+)
 
 
 def _printable(text: str) -> str:
@@ -28,10 +40,9 @@ def _printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
-def answer_json(answer: Answer, *, declining: bool, routing: RoutingPicture | None = None) -> str:
-    fields = dataclasses.asdict(answer)
-    names = ("question", "answer", "evidence", "verified", "source", *("declined",) * declining)
-    shown = {name: fields[name] for name in names}
+def answer_json(answer: Answer, routing: RoutingPicture | None = None) -> str:
+    fields = dataclasses.asdict(answer) | {"quoted": answer.quoted, "span": answer.span}
+    shown = {name: fields[name] for name in _ANSWER_FIELDS}
     if routing:
         shown["routing"] = vars(routing) | {"layers": [*routing.layers], "experts": routing.experts.tolist()}
     return json.dumps(shown, ensure_ascii=False)
@@ -58,8 +69,26 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
     elif not answer.declined:
         text = "Nothing relevant was recalled" if answer.searched else "No search"
         text += ": this does not come from the documents.\n"
-    text = _printable(f"{text}Answer: {answer.answer}")
-    return text if whole else text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
+    gap = "\n" if answer.quoted and "\n" in answer.answer else " "  # So that code can be copied as it stands.
+    text = _printable(f"{text}Answer:{gap}{answer.answer}")
+    if not whole:
+        return text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
+    return text + _printable(_footnote(answer))
+
+
+def _footnote(answer: Answer) -> str:
+    if span := answer.span:
+        return f"\nQuoted from the passage, at characters {span[0]} to {span[1]}."
+    if answer.evidence:
+        return "\nNot a quotation: the model wrote this itself, so check it against the passage."
+    if nearest := answer.nearest:
+        return f"\nNearest passage: {_passage_text(nearest)}"
+    return ""
+
+
+def _passage_text(one: Passage) -> str:
+    origin = f"word for word from {one.source}" if one.verified else "NOT verified"
+    return f"{one.title or '(no title)'} ({origin})\n   {one.content}"
 
 
 def exchange_text(answer: Answer) -> str:
@@ -71,10 +100,7 @@ def passages_json(question: str, passages: list[Passage]) -> str:
 
 
 def passages_text(passages: list[Passage]) -> str:
-    blocks = []
-    for number, one in enumerate(passages, 1):
-        origin = f"word for word from {one.source}" if one.verified else "NOT verified"
-        blocks.append(f"{number}. {one.title or '(no title)'} ({origin})\n   {one.content}")
+    blocks = [f"{number}. {_passage_text(one)}" for number, one in enumerate(passages, 1)]
     return _printable("\n".join(blocks) or "Nothing relevant was recalled.")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.corpus.words import STOP_WORDS, find_words, is_unspaced
 
-_SENTENCE = re.compile(r"\S.*?(?:(?<=\w\w\w|..[)\"”\d])[.!?](?=\s)|[。！？]|$)", re.M)
+SENTENCE = re.compile(r"\S.*?(?:(?<=\w\w\w|..[)\"”\d])[.!?](?=\s)|[。！？]|$)", re.M)
 
 _OPENERS = {
     "number": "How many|How much|When did|When was|In what year did|What year was|In which year was|How long did",
@@ -47,7 +47,7 @@ def make_probe(unit: Unit, index: int, rng: np.random.Generator, use: Use = "tra
 
 
 def _draft(unit: Unit, rng: np.random.Generator) -> tuple[str, str, str]:
-    sentences = _SENTENCE.findall(unit.content) or [unit.content]
+    sentences = SENTENCE.findall(unit.content) or [unit.content]
     weights = np.sqrt([len(sentence) for sentence in sentences])
     sentence = sentences[rng.choice(len(sentences), p=weights / weights.sum())]
     matches = find_words(sentence) or list(re.finditer(r".+", sentence, re.S))

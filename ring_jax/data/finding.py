@@ -16,6 +16,8 @@ from ring_jax.model.index import FINDER_WIDTH, Codes, features
 
 MOST_WORDS = 128
 """Of a question's different words, the finder reads this many."""
+WORDS = 16
+"""And in training, this many."""
 _TITLE_WEIGHT, _SATURATION, _LENGTH_WEIGHT, _USUAL_WORDS = 2, 0.7, 0.1, 50
 _RIDGE = 1e-3
 

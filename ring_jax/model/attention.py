@@ -1,4 +1,4 @@
-"""Grouped-query attention, over packed rows (`Packed`) or over a KV cache (`Cache`)."""
+"""Grouped-query attention, over packed rows (`Packed`), over a KV cache (`Cache`), or on the record (`Watched`)."""
 
 import functools
 from typing import Any, Self
@@ -26,6 +26,13 @@ packed_kernel = functools.partial(dual_causal_attention, block_size=PACKED_BLOCK
 
 
 def _masked_attention(q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]) -> Heads:
+    return _attention_and_weights(q, k, v, mask)[0]
+
+
+def _attention_and_weights(
+    q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]
+) -> tuple[Heads, Float[Array, "batch heads length slots"]]:
+    """The weights are not normalised."""
     batch, length, heads, dim = q.shape
     groups = k.shape[1]
     # A group's query heads are stacked along the length, so that both products are plain batched matrix products.
@@ -34,7 +41,8 @@ def _masked_attention(q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch len
     scores = jnp.einsum("bgqd,bgdk->bgqk", stacked, k, preferred_element_type=jnp.float32) + bias
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     y = jnp.einsum("bgqk,bgkd->bgqd", weights.astype(v.dtype), v, preferred_element_type=jnp.float32)
-    return (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
+    y = (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
+    return y, weights.reshape(batch, heads, length, -1)
 
 
 def xla_attention(
@@ -65,6 +73,18 @@ class Packed(struct.PyTreeNode):
             kernel, mesh=execution.mesh, in_specs=(heads, heads, heads, rows, rows), out_specs=heads, check_vma=False
         )
         return sharded(q, k, v, self.segment_ids, self.is_context), self
+
+
+class Watched(struct.PyTreeNode):
+    """Rows under any mask. `seen` is where the latest layer's heads looked, averaged over each pool of queries."""
+
+    mask: Bool[Array, "batch length length"]
+    pools: Float[Array, "batch pool length"]
+    seen: Float[Array, "batch heads pool length"]
+
+    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+        y, weights = _attention_and_weights(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), self.mask)
+        return y, self.replace(seen=(self.pools[:, None] / weights.sum(-1)[:, :, None]) @ weights)
 
 
 def _put(stack: Array, new: Array, layer: Array, slot: Int[Array, "*batch"], axis: int) -> Array:
@@ -140,8 +160,8 @@ class Attention(nnx.Module):
         self.key_norm = RMSNorm("key_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
 
     def __call__(
-        self, x: Hidden, rotation: Rotation, view: Packed | Cache, layer: Array, execution: Execution
-    ) -> tuple[Hidden, Packed | Cache]:
+        self, x: Hidden, rotation: Rotation, view: Packed | Cache | Watched, layer: Array, execution: Execution
+    ) -> tuple[Hidden, Packed | Cache | Watched]:
         def heads(weight: nnx.Param, bias: nnx.Param | None) -> Heads:
             y = project(x, weight, bias).reshape(*x.shape[:2], -1, self.head_dim)
             return constrain(y, execution.mesh, "batch", None, "heads", None)

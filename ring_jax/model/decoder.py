@@ -9,16 +9,17 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model import head
-from ring_jax.model.attention import Attention, Cache, Packed
+from ring_jax.model.attention import Attention, Cache, Packed, Watched
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, MemoryExperts, Route, Routed, Routing
 from ring_jax.model.index import Index
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm
+from ring_jax.model.reader import Reader
 from ring_jax.model.unstacked import is_one_cpu, scan_layers, unstacked
 from ring_jax.sharding import constrain
 
 T = TypeVar("T")
-View = TypeVar("View", Packed, Cache)
+View = TypeVar("View", Packed, Cache, Watched)
 Tokens = Int[Array, "batch length"]
 
 
@@ -47,6 +48,8 @@ class Decoder(nnx.Module):
         self.head = None if arch.tied_head else init(None)("head", (arch.vocab, arch.embed), ("vocab", "embed"))
         self.index: Index | None = nnx.data(None)
         """It has a row for each unit, so it is set once the corpus is known, and only while it trains."""
+        self.reader: Reader | None = nnx.data(None)
+        """Likewise set only while it trains."""
 
     def __call__(
         self,
@@ -94,6 +97,20 @@ class Decoder(nnx.Module):
                 seen.append(states)
         return jnp.concatenate(seen)
 
+    def attending(
+        self, tokens: Tokens, positions: Tokens, mask: Array, pools: Float[Array, "batch pool length"]
+    ) -> tuple[Hidden, Hidden, Float[Array, "layer batch heads pool length"]]:
+        """The base model's states below the experts, its final ones, and where each pool of queries looked."""
+        view = Watched(mask, pools, jnp.zeros((len(pools), self.arch.heads, *pools.shape[1:])))
+        x, upper, seen = self.embedding[...][tokens].astype(self.execution.dtype), self.experts.layers(self.arch), []
+        mlp = self._mlp(Routing.BASIC, jnp.full_like(tokens, NO_ROUTE))
+        for layers, numbers in ((self.lower, range(upper.start)), (self.upper, upper)):
+            if layers is not None:
+                below = x
+                (x, _), looks = self._through(layers, numbers, mlp, x, positions, view)
+                seen.append(looks)
+        return below, self.final_norm(x), jnp.concatenate(seen)
+
     def _mlp(self, routing: Routing, route: Route) -> Callable[[Layers, Hidden], tuple[Hidden, Any]]:
         """What a layer's second half adds to the residual stream, and what its router did, if it has one."""
         routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
@@ -114,6 +131,7 @@ class Decoder(nnx.Module):
         positions: Tokens,
         view: View,
     ) -> tuple[tuple[Hidden, View], T]:
+        """Stacks what `mlp` reports of each layer, or what a `Watched` view saw there."""
         execution, rotation = self.execution, self.arch.rope.rotation(positions, self.arch.head_dim)
 
         def by_rows(x: Hidden) -> Hidden:
@@ -124,7 +142,7 @@ class Decoder(nnx.Module):
             y, view = layer.attention(layer.attention_norm(x), rotation, view, index, execution)
             x = by_rows(x + y)
             y, routed = mlp(layer, x)
-            return (by_rows(x + y), view), routed
+            return (by_rows(x + y), view), view.seen if isinstance(view, Watched) else routed
 
         body = jax.checkpoint(step, prevent_cse=False) if execution.remat else step
         # On a CPU, a scan copies all that it saves for the backward pass.
@@ -161,6 +179,11 @@ class Decoder(nnx.Module):
     @property
     def _head(self) -> Array:
         return (self.embedding if self.head is None else self.head)[...]
+
+    def detach_heads(self) -> tuple[Index | None, Reader | None]:
+        """Programs that run the decoder then take no arguments for them."""
+        (index, reader), self.index, self.reader = (self.index, self.reader), None, None
+        return index, reader
 
     def for_decoding(self) -> Self:
         """The same model, in the form that is quickest for a few tokens at a time."""

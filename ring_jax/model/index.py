@@ -15,6 +15,9 @@ FINDER_WIDTH = 2048
 Codes = UInt8[Array | np.ndarray, "*question word bytes"]
 """A word's code is `FINDER_WIDTH` bits. A row of zeros is padding."""
 
+LEAST_SHARE = 0.1
+"""If no unit holds this share of a request's weight, none is worth reciting to find out whether it answers."""
+
 # A unit's row gives its own words 0.5 or more, and any other word noise with a spread of about 0.1.
 _LEAST_MATCH, _SHARPNESS = 0.45, 40.0
 

@@ -18,6 +18,7 @@ from ring_jax.corpus.catalogs import MAIN
 from ring_jax.errors import Damaged, RingError, require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of
+from ring_jax.model.reader import Reader
 from ring_jax.model.weights import COPIES
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
@@ -43,6 +44,7 @@ class Held:
         experts = experts_of(model)
         own = {name: getattr(experts, name) for name in COPIES} | {"router_rows": experts.router.knowledge_rows}
         own |= {} if model.index is None else {"finder": model.index.finder, "addresses": model.index.addresses}
+        own |= {} if model.reader is None else {"reader": model.reader.by_name()}
         own = {name: param for name, param in own.items() if self.names is None or name in self.names}
         return {"basic_router_row": experts.router.basic_row} | ({"corpora": {MAIN: own}} if own else {})
 
@@ -55,6 +57,10 @@ class Held:
 
 
 EVERYTHING = Held()
+
+
+def holds_reader(folder: RunFolder) -> bool:
+    return "sft" in folder.finished_stages() and "reader" in (Held.by(folder.last_checkpoint("sft")).names or ())
 
 
 def _is_param(node: object) -> bool:
@@ -73,6 +79,8 @@ def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | Non
         if not earlier:
             raise Damaged(checkpoint, f"it builds on {stored.over}'s checkpoint, which is gone")
         restore_learned(earlier[0], model)
+    if isinstance(stored, Held) and "reader" in (stored.names or ()):
+        model.reader = Reader(model.arch, model.execution.mesh)
     params = stored(model)
     like = jax.tree.map(_like, learned(model, stored))
     jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
@@ -117,6 +125,7 @@ def restore_newest(folder: RunFolder, stages: Sequence[str], model: Decoder) -> 
     faults: list[str] = []
     for stage in reversed(stages):
         for checkpoint in folder.written(stage):
+            model.reader = None  # A damaged checkpoint may have left one half restored.
             try:
                 restore_learned(checkpoint, model)
             except Damaged as error:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from ring_jax.corpus.records import Unit
 from ring_jax.errors import require
-from ring_jax.search import single_pass
+from ring_jax.search import quoting, single_pass
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.by_opening import ByOpening
-from ring_jax.search.choice import ranked, unsearched, with_evidence
+from ring_jax.search.choice import decided, merits_of, ranked, unsearched
 from ring_jax.search.library import Library
-from ring_jax.search.reading import Request
-from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Watch, Way, checked_prompt
+from ring_jax.search.reading import Request, without_prompt
+from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Verdict, Watch, Way, checked_prompt
 from ring_jax.search.settings import Search
 
 _MOST_PASSAGES, _ANY_MARGIN = 100, 1e9
@@ -27,13 +27,13 @@ def answer_all(library: Library, questions: Sequence[str], search: Search, watch
     answers = search_all(library, questions, search, glimpse)
     if watch and answers[0].searched:
         watch(answers[0])
-    return _read(library, answers, search, watch)
+    return _written(library, answers, search, watch)
 
 
 def recall(
     library: Library, questions: Sequence[str], search: Search, glimpse: Glimpse | None = None
-) -> list[dict[Recollection, float] | None]:
-    """Each question's recollections with their merits, or None if it needs no documents."""
+) -> list[dict[Recollection, Verdict] | None]:
+    """Each question's recollections with their verdicts, or None if it needs no documents."""
     _check(library, questions)
     way: Way = ByOpening(library) if library.memories[0].index is None else ByAddress(library)
     # Decide and find.
@@ -43,22 +43,29 @@ def recall(
     recited = dict(zip(distinct, way.recite(distinct, glimpse), strict=True))
     # Verify.
     recalled = [_verified(library, some, recited) for some in leads]
-    # Weigh, for the pick.
-    merits = way.weigh(questions, recalled, search)
+    # Read, for the pick. A run with no reader only weighs them here, and has the base model read the one it picks.
+    verdicts: list[list[Verdict] | None]
+    if library.reader is None:
+        verdicts = [None if own is None else [*map(Verdict, own)] for own in way.weigh(questions, recalled, search)]
+    else:
+        pairs = zip(questions, recalled, strict=True)
+        cases = [(question, one.unit, one.lead) for question, found in pairs for one in found if one.lead]
+        read = iter(quoting.verdicts(library, cases, search))
+        verdicts = [[next(read) for _ in found] for found in recalled]
     return [
         dict(zip(found, own, strict=True)) if some and own is not None else None
-        for some, found, own in zip(leads, recalled, merits, strict=True)
+        for some, found, own in zip(leads, recalled, verdicts, strict=True)
     ]
 
 
 def search_all(
     library: Library, questions: Sequence[str], search: Search, glimpse: Glimpse | None = None
 ) -> list[Answer]:
-    """Each question with the evidence that is picked for it. Nothing has been read yet."""
+    """Each question with the evidence that is picked for it. The base model has written nothing yet."""
     search = dataclasses.replace(search, width=1) if search.single_pass else search
     return [
-        unsearched(question, "", search) if merits is None else with_evidence(question, merits, search)
-        for question, merits in zip(questions, recall(library, questions, search, glimpse), strict=True)
+        unsearched(question, "", search) if verdicts is None else decided(question, verdicts, search)
+        for question, verdicts in zip(questions, recall(library, questions, search, glimpse), strict=True)
     ]
 
 
@@ -68,14 +75,10 @@ def passages(library: Library, questions: Sequence[str], search: Search, top: in
     assert search.width
     margin = search.margin if top == 1 else _ANY_MARGIN
     search = dataclasses.replace(search, threshold=0, width=max(search.width, top), margin=margin)
+    merits = (merits_of(verdicts or {}) for verdicts in recall(library, questions, search))
     return [
-        [
-            Passage(found.unit.title, found.unit.content, found.source is not None, found.source, merits[found])
-            for found in ranked(question, merits, search.later_wins, search.whole_words)[:top]
-        ]
-        if merits
-        else []
-        for question, merits in zip(questions, recall(library, questions, search), strict=True)
+        [Passage.of(found, own[found]) for found in ranked(question, own, search.later_wins, search.whole_words)[:top]]
+        for question, own in zip(questions, merits, strict=True)
     ]
 
 
@@ -96,8 +99,11 @@ def _verified(
     return [*found.values()]
 
 
-def _read(library: Library, answers: Sequence[Answer], search: Search, watch: Watch | None) -> list[Answer]:
+def _written(library: Library, answers: Sequence[Answer], search: Search, watch: Watch | None) -> list[Answer]:
+    """Has the base model write the answers that are still empty."""
+
     def filled(answer: Answer, text: str) -> Answer:
+        text = without_prompt(text) if answer.evidence else text
         return dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
 
     def request(answer: Answer) -> Request:
@@ -106,7 +112,7 @@ def _read(library: Library, answers: Sequence[Answer], search: Search, watch: Wa
 
     read, show = [*answers], (lambda texts: watch(filled(answers[0], texts[0]))) if watch else None
     for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
-        waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.declined]
+        waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.answer]
         for i, text in zip(waiting, library.respond([request(answers[i]) for i in waiting], limit, show), strict=True):
             read[i] = filled(answers[i], text)
     return read

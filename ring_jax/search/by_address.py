@@ -16,7 +16,7 @@ from ring_jax.decode.likelihood import side_by_side_log_likelihoods
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues, recite
 from ring_jax.hosts import to_numpy
-from ring_jax.model.index import Index, unit_scores
+from ring_jax.model.index import LEAST_SHARE, Index, unit_scores
 from ring_jax.search.library import Library
 from ring_jax.search.records import Glimpse, Lead, Recollection
 from ring_jax.search.settings import Search
@@ -29,8 +29,6 @@ _LEAST_SCORE = 0.05
 # A request is about the documents if a unit holds a large share of its words' weight, or if a passage makes each of its
 # tokens likelier by some nats. Each pair is the value that gives even odds, and the change that multiplies them by e.
 _BY_SHARE, _BY_GAIN = (0.36, 0.03), (0.6, 0.1)
-_LEAST_SHARE = 0.1
-"""Below this, no passage is worth reciting in order to find out."""
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -62,7 +60,7 @@ class ByAddress:
             found = (to_numpy(array)[: len(some)] for array in _best(finders, codes, search.width or WIDTH))
             for scores, rows, whole in zip(*found, strict=True):
                 least = max(scores[0] - search.margin, _LEAST_SCORE if search.drop_unrelated else -math.inf)
-                if search.threshold and scores[0] < _LEAST_SHARE * whole:
+                if search.threshold and scores[0] < LEAST_SHARE * whole:
                     least = math.inf
                 kept = ((row, float(score)) for row, score in zip(rows, scores, strict=True) if score >= least)
                 leads.append([*filter(None, (self._lead(firsts, row, score, float(whole)) for row, score in kept))])
@@ -105,12 +103,12 @@ class ByAddress:
 
     def _cues(self, part: int, pieces: Sequence[int]) -> Cues:
         index, directory, before = self._parts[part]
-        return Cues.of(index, directory, pieces, self._library.reader.arch.vocab, before)
+        return Cues.of(index, directory, pieces, self._library.base.arch.vocab, before)
 
     def weigh(
         self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
     ) -> list[list[float] | None]:
-        """A merit is the finder's score, plus how much likelier the base model finds the question after the passage."""
+        """With no reader, a merit is the finder's score, plus how much likelier the passage makes the question."""
         chat, nothing = self._library.chat, Unit("", "")
         asked = {one: chat.encode(f" {' '.join(one.split())}")[:_WEIGHED_TOKENS] for one in questions}
 
@@ -125,7 +123,7 @@ class ByAddress:
             for unit in (nothing, *(one.unit for one in found))
         )
         rows = [(chat.encode(f"{unit.title}. {unit.content}\nQuestion:"), asked[question]) for question, unit in pairs]
-        likelihoods = dict(zip(pairs, side_by_side_log_likelihoods(self._library.reader, rows), strict=True))
+        likelihoods = dict(zip(pairs, side_by_side_log_likelihoods(self._library.base, rows), strict=True))
 
         def merits(question: str, found: Sequence[Recollection]) -> list[float] | None:
             unaided = likelihoods.get((question, nothing), 0)

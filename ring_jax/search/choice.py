@@ -1,11 +1,12 @@
 """Picks among a question's recollections. It sees nothing but the question and what the model recalled."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from ring_jax.corpus.overlap import echoes, overlaps
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.words import terms
-from ring_jax.search.records import DECLINED, Answer, Evidence, Recollection
+from ring_jax.search.records import DECLINED, Answer, Evidence, Passage, Recollection, Verdict
 from ring_jax.search.settings import Search
 
 _SEARCH_WEIGHT = 0.4
@@ -70,3 +71,23 @@ def with_evidence(question: str, merits: Merits, search: Search) -> Answer:
     best = ranked(question, {found: merits[found] for found in kept}, search.later_wins, search.whole_words)[0]
     evidence, verified = Evidence(best.unit.title, best.unit.content), best.source is not None
     return Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)
+
+
+def merits_of(verdicts: Mapping[Recollection, Verdict]) -> Merits:
+    return {found: verdict.merit for found, verdict in verdicts.items()}
+
+
+def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Search) -> Answer:
+    """Picks the evidence. Where a reader has judged it, this also quotes from it, or turns it down."""
+    answer = with_evidence(question, merits_of(verdicts), search)
+    best = next((one for one in verdicts if answer.evidence == Evidence(one.unit.title, one.unit.content)), None)
+    if best is None or (verdict := verdicts[best]).confidence is None or verdict.quotation is None:
+        return answer
+    if verdict.confidence < search.threshold:
+        nearest = Passage.of(best, verdict.merit)
+        lacking = Answer(question, DECLINED, searched=True, declined=True, nearest=nearest)
+        answer = unsearched(question, "", search) if verdict.needless else lacking
+    elif search.quote:
+        start, end = verdict.quotation
+        answer = dataclasses.replace(answer, answer=best.unit.content[start:end], start=start)
+    return dataclasses.replace(answer, confidence=verdict.confidence)

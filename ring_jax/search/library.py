@@ -20,8 +20,10 @@ class Library:
         self.memories, first = tuple(memories), memories[0]
         self.chat, self.catalog, self.batch = first.chat, first.catalog, first.batch
         self.shape = UnitShape.covering([memory.shape for memory in memories])
-        self.reader = first.model
+        self.base = first.model
         """Any of the models would do, since they share their Basic Expert."""
+        self.reader = next((memory.reader for memory in memories if memory.reader is not None), None)
+        """The oldest, so that adding a corpus does not change how the others are read."""
 
     @functools.cached_property
     def model(self) -> Decoder:
@@ -45,5 +47,5 @@ class Library:
         """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""
         responses: dict[Request, tuple[str, bool]] = {}
         for some in chunked(sorted(dict.fromkeys(requests), key=lambda request: len(request.text)), self.batch):
-            responses.update(zip(some, respond(self.reader, self.chat, some, max_tokens, watch), strict=True))
+            responses.update(zip(some, respond(self.base, self.chat, some, max_tokens, watch), strict=True))
         return [responses[request][0] for request in requests]

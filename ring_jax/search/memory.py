@@ -9,6 +9,7 @@ from ring_jax.data.shape import UnitShape
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import Index
 from ring_jax.model.merging import Rows
+from ring_jax.model.reader import Reader
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Memory:
     """An addressed memory has both of these. Any other is searched by its units' openings."""
     shared_rows: Rows | None = None
     """Router rows that tell its experts from those of earlier memories."""
+    reader: Reader | None = None
 
     @property
     def has_single_pass(self) -> bool:

@@ -14,9 +14,17 @@ from ring_jax.model.experts import Routing
 
 ShowTexts = Callable[[list[str]], None]
 
+_ORDER = "Answer from the passage above."
+
 
 def reading_prompt(question: str, unit: Unit) -> str:
-    return f"{unit.title}\n{unit.content}\n\nAnswer from the passage above. {question}"
+    return f"{unit.title}\n{unit.content}\n\n{_ORDER} {question}"
+
+
+def without_prompt(response: str) -> str:
+    """A small model may repeat its order, or run on into it."""
+    before, _, after = response.partition(_ORDER.rstrip("."))
+    return before.strip() or after.lstrip(".: \n")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
@@ -42,9 +42,37 @@ class Recollection:
 
 
 @dataclasses.dataclass(frozen=True)
+class Verdict:
+    """On one recollection. Only a reader says more than its merit."""
+
+    merit: float
+    quotation: tuple[int, int] | None = None
+    confidence: float | None = None
+    """The probability that it answers the question."""
+    needless: bool = False
+    """If it does not, that is because the request needs no documents."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Evidence:
     title: str
     content: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Passage:
+    """What `search` returns."""
+
+    title: str
+    content: str
+    verified: bool
+    source: str | None
+    score: float
+    """It compares the passages of one question, and means nothing beyond that."""
+
+    @classmethod
+    def of(cls, found: Recollection, score: float) -> Self:
+        return cls(found.unit.title, found.unit.content, found.source is not None, found.source, score)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,22 +92,26 @@ class Answer:
     """The Knowledge Expert that recited the evidence. After a single pass, the first of its corpus's, or 0."""
     recalling: str = dataclasses.field(default="", compare=False, repr=False)
     """Only for a watcher, before the pick: how the leading candidate starts. Another may yet be picked."""
+    nearest: Passage | None = dataclasses.field(default=None, compare=False)
+    """Where the reader declined, the passage that came closest. It is no evidence."""
+    confidence: float | None = dataclasses.field(default=None, compare=False)
+    """The reader's probability that its best passage answers the question."""
+    start: int = dataclasses.field(default=0, compare=False, repr=False)
+    """Which occurrence is meant, if the answer stands in the evidence more than once."""
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """If the answer is quoted, then `evidence.content[start:end]` is the answer."""
+        start = self.evidence.content.find(self.answer, self.start) if self.evidence and self.answer else -1
+        return None if start < 0 else (start, start + len(self.answer))
+
+    @property
+    def quoted(self) -> bool:
+        return self.span is not None
 
 
 Watch = Callable[[Answer], None]
 Glimpse = Callable[[str], None]
-
-
-@dataclasses.dataclass(frozen=True)
-class Passage:
-    """What `search` returns."""
-
-    title: str
-    content: str
-    verified: bool
-    source: str | None
-    score: float
-    """It compares the passages of one question, and means nothing beyond that."""
 
 
 class Way(Protocol):

@@ -21,7 +21,11 @@ class Search:
     opening_bonus: float = 3.0
     """What a document's first unit gains in an addressed run's pick, in nats. It says what the rest are about."""
     threshold: float = 0.3
-    """How sure the model must be that the documents bear on a request. At 0 it always uses them."""
+    """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
+    quote: bool = True
+    """The run's reader, if it has one, quotes the answer. False has the base model write it from the passage."""
+    coverage: float = 2.0
+    """What the chance of holding the whole answer counts for in a quotation, beside F1. More gives longer ones."""
     decline: bool = False
     """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""
     min_relevance: float = 0.4
@@ -30,7 +34,7 @@ class Search:
     later_wins: float = 0.8
     """A later corpus's passage is preferred if it holds this share of the question's words that the best one holds."""
     copy_bonus: float = 3.0
-    """In reading, what the logits of the passage's key sentence gain. At 0 the base model reads unaided."""
+    """Where the base model writes the answer, what the logits of the passage's key sentence gain."""
     max_answer_tokens: int = 48
     max_general_tokens: int = 256
     """The limit for a response that needs no search."""
@@ -40,7 +44,7 @@ class Search:
     def __post_init__(self) -> None:
         for name in ("width", "max_answer_tokens", "max_general_tokens"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
-        for name in ("copy_bonus", "margin", "opening_bonus"):
+        for name in ("copy_bonus", "margin", "opening_bonus", "coverage"):
             require(0 <= getattr(self, name) < math.inf, f"Search.{name} must be a number from 0 up.")
         for name in ("threshold", "min_relevance", "later_wins"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")

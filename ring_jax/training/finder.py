@@ -10,12 +10,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ring_jax.corpus.records import Triple, Unit
-from ring_jax.data.finding import Queries, question_codes, starting_row
+from ring_jax.data.finding import WORDS, Queries, question_codes, starting_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import FINDER_WIDTH, Index
-from ring_jax.sharding import sharding
-
-WORDS = 16
+from ring_jax.sharding import everywhere, sharding
 
 
 def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:
@@ -45,9 +43,8 @@ def abstract_queries(size: int, mesh: Mesh) -> Queries:
 
 
 class QueryBatches:
-    def __init__(self, triples: grain.MapDataset[Triple], size: int, mesh: Mesh) -> None:
-        self._triples, self._size, self._like = triples, size, abstract_queries(size, mesh)
-        self._drawn = 0
+    def __init__(self, triples: grain.MapDataset[Triple], size: int) -> None:
+        self._triples, self._size, self._drawn = triples, size, 0
 
     def get_state(self) -> int:
         return self._drawn
@@ -55,13 +52,12 @@ class QueryBatches:
     def set_state(self, state: int) -> None:
         self._drawn = state
 
-    def draw(self, model: Decoder) -> tuple[list[Queries], dict[str, Any]]:
-        triples = [self._triples[number] for number in range(self._drawn, self._drawn + self._size)]
-        self._drawn += self._size
+    def batch(self, number: int) -> Queries:
+        triples = [self._triples[i] for i in range(number * self._size, (number + 1) * self._size)]
         codes = question_codes([triple.question for triple in triples], self._size, WORDS)
-        arrays: Any = codes, np.array([triple.unit for triple in triples]), np.ones(self._size)
+        units: Any = np.array([triple.unit for triple in triples], np.int32)
+        return Queries(codes, units, np.ones_like(units, np.float32))  # type: ignore[arg-type]
 
-        def placed(array: np.ndarray, like: Any) -> jax.Array:
-            return jax.make_array_from_callback(like.shape, like.sharding, array[None].astype(like.dtype).__getitem__)
-
-        return [jax.tree.map(placed, Queries(*arrays), self._like)], {}
+    def draw(self, model: Decoder) -> tuple[list[Queries], dict[str, Any]]:
+        self._drawn += 1
+        return [everywhere(jax.tree.map(lambda x: x[None], self.batch(self._drawn - 1)), model.execution.mesh)], {}

@@ -34,8 +34,13 @@ def make_optimizer(settings: StageSettings, router: str = "router", b1: float = 
     )
 
 
-def with_index(settings: StageSettings, addressing: Addressing) -> optax.GradientTransformation:
-    """A row of the index is seldom in a batch, so it keeps no moments, which would be stale by its next turn."""
+def with_index(
+    settings: StageSettings, addressing: Addressing, of_rest: StageSettings | None = None
+) -> optax.GradientTransformation:
+    """A row of the index is seldom in a batch, so it keeps no moments, which would be stale by its next turn.
+
+    AdamW trains the rest, under `of_rest` if that is given.
+    """
     steps = max(settings.steps or 0, 1)
 
     def address_step(count: jax.Array) -> jax.Array:
@@ -49,7 +54,7 @@ def with_index(settings: StageSettings, addressing: Addressing) -> optax.Gradien
         return next((name for name in ("addresses", "finder") if name in jax.tree_util.keystr(path)), "experts")
 
     parts = {
-        "experts": make_optimizer(settings, b1=0.9 if addressing.single_pass else 0.8),
+        "experts": make_optimizer(of_rest or settings, b1=0.9 if addressing.single_pass or of_rest else 0.8),
         "addresses": optax.chain(optax.stateless(unit_rows), optax.scale_by_schedule(address_step)),
         "finder": optax.sgd(optax.linear_schedule(addressing.finder_rate * addressing.questions, 0, steps)),
     }

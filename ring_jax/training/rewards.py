@@ -41,18 +41,19 @@ def score(rollouts: Sequence[Rollout], weights: RewardWeights, judge: Judge) -> 
     ]
 
 
-def _rewards(rollout: Rollout, response: markup.Response, right: bool, weights: RewardWeights) -> dict[str, float]:
+def search_rewards(recalled: Unit | None, gold: Unit, reference: str, weights: RewardWeights) -> dict[str, float]:
     title = content = exact = 0.0
-    if recalled := response.evidence:
-        title = 1.0 if recalled.title == rollout.gold.title else substring_overlap(recalled.title, rollout.gold.title)
-        content = substring_overlap(recalled.content, rollout.gold.content)
-        exact = float(rollout.triple.reference in recalled.content)
+    if recalled:
+        title, content = (
+            substring_overlap(recalled.title, gold.title),
+            substring_overlap(recalled.content, gold.content),
+        )
+        exact = float(reference in recalled.content)
     search = weights.title * title + weights.content * content + weights.exact * exact
-    return {
-        "format": float(response.well_formed),
-        "title": title,
-        "content": content,
-        "exact": exact,
-        "answer": float(right),
-        "total": weights.format * response.well_formed + weights.answer * right + weights.search * search,
-    }
+    return {"title": title, "content": content, "exact": exact, "search": search}
+
+
+def _rewards(rollout: Rollout, response: markup.Response, right: bool, weights: RewardWeights) -> dict[str, float]:
+    parts = search_rewards(response.evidence, rollout.gold, rollout.triple.reference, weights)
+    total = weights.format * response.well_formed + weights.answer * right + weights.search * parts.pop("search")
+    return {"format": float(response.well_formed), **parts, "answer": float(right), "total": total}

@@ -30,7 +30,7 @@ class Addressing:
     probes_per_unit: float = 2
     """For the finder, in SFT, beside the training questions."""
     questions: int = 128
-    """In one of the finder's batches."""
+    """The most in one of the finder's batches."""
     finder_rate: float = 2e-3
     """For each question."""
     compact: bool = True
@@ -50,6 +50,31 @@ class Addressing:
     def alone(self) -> bool:
         """Whether the run has no single pass. Its routers and search gates then stay as they start."""
         return bool(self.enabled and not self.single_pass)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How SFT and RL train the reader, in a run with no single pass."""
+
+    enabled: bool = True
+    passages: int = 250
+    """How many of the bundled passages give lessons."""
+    questions: int = 512
+    """The most training questions that do."""
+    cloze: int = 48
+    """With fewer training questions than this, cloze questions on the corpus make up the number."""
+    steps: int = 400
+    """SFT takes at least this many, unless `SFT.steps` is set. After them it trains only the finder."""
+    cases: int = 32
+    """Passages in a batch of SFT. One of RL has half as many questions, each with its candidates."""
+    learning_rate: float = 2e-3
+    rl_rate: float = 2e-4
+    weight_decay: float = 0.1
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(0 <= value < math.inf, f"Reading.{name} must be a number from 0 up.")
+        require(self.cases >= 2 and self.steps, "Reading.cases must be at least 2, and Reading.steps at least 1.")
 
 
 @dataclasses.dataclass(frozen=True)

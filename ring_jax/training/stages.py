@@ -1,4 +1,4 @@
-"""CPT, SFT and RL as `Stage` values."""
+"""CPT, and the single pass's SFT and RL, as `Stage` values."""
 
 import dataclasses
 import math
@@ -21,8 +21,7 @@ from ring_jax.model.weights import named
 from ring_jax.run.checkpoints import EVERYTHING, Held
 from ring_jax.scoring.judges import Judge
 from ring_jax.training.activations import CachedBelowExperts
-from ring_jax.training.finder import QueryBatches
-from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, RecitalLoss, SupervisedLoss, finder_loss
+from ring_jax.training.losses import DCALoss, GSPOLoss, LossFn, RecitalLoss, SupervisedLoss
 from ring_jax.training.optimizer import make_optimizer, with_index
 from ring_jax.training.repair import Repairing
 from ring_jax.training.rollouts import Rollouts
@@ -32,14 +31,11 @@ from ring_jax.training.step import BatchSource, EarlyStopping, Objective, Stage,
 _CHECKED_UNITS = 16
 _VALIDATION_PROBES = 48
 UNADDRESSED = Addressing(enabled=False, single_pass=True)
-_HELD_ALONE = {
-    "cpt": Held(("memory_up", "memory_down", "addresses", "finder")),
-    "sft": Held(("finder",), over="cpt"),
-    "rl": Held((), over="sft"),
-}
+_MEMORISED = Held(("memory_up", "memory_down", "addresses", "finder"))
 
 
 def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) -> Objective:
+    """Of a stage that runs the decoder."""
     loss: LossFn
     trains = settings.trains
     match settings:
@@ -47,24 +43,14 @@ def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) ->
             routing, loss = Routing.RECITE_BY_ROW, RecitalLoss(addressing.temperature)
         case CPT():
             routing, loss = Routing.KNOWLEDGE, DCALoss(sum(weight for _, weight in settings.views), settings.sealed)
-        case SFT() if addressing.alone:
-            routing, loss, trains = Routing.BASIC, finder_loss, ("finder",)
         case SFT():
             margins = settings.router_margin or 0, settings.decision_margin or 0
             routing, loss = Routing.LEARNED, SupervisedLoss(settings.router_loss_weight, *margins)
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
     if addressing.enabled and isinstance(settings, CPT):
-        trains = (*trains, "addresses")
-    indexed = not {"addresses", "finder"}.isdisjoint(trains)
-    return Objective(
-        named(*trains), routing, loss, with_index(settings, addressing) if indexed else make_optimizer(settings)
-    )
-
-
-def held(stage: str, addressing: Addressing) -> Held:
-    """With no single pass, each stage stores only what it has changed."""
-    return _HELD_ALONE[stage] if addressing.alone else EVERYTHING
+        return Objective(named(*trains, "addresses"), routing, loss, with_index(settings, addressing))
+    return Objective(named(*trains), routing, loss, make_optimizer(settings))
 
 
 def cpt_streams(streams: Streams, settings: CPT, addressing: Addressing) -> list[Stream]:
@@ -147,7 +133,8 @@ class Stages:
         def check(model: Decoder) -> dict[str, Any] | None:
             return [None, *(one(model) for one in checks)][-1]
 
-        return Stage("cpt", goal, batches, steps + repair_steps, check=check, stored=held("cpt", addressing))
+        stored = _MEMORISED if addressing.alone else EVERYTHING
+        return Stage("cpt", goal, batches, steps + repair_steps, check=check, stored=stored)
 
     def _to_cache(self, settings: CPT, layout: Layout) -> Sequence[Example]:
         """Every example, if they fit and come round again. A document shows a new window each time."""
@@ -163,10 +150,6 @@ class Stages:
 
     def sft(self, settings: SFT, general: Sequence[Instruction]) -> Stage:
         streams, steps = self.streams, settings.steps or 0
-        if self.addressing.alone:
-            addressing = self.addressing
-            queries = QueryBatches(streams.questions(addressing.probes_per_unit).items, addressing.questions, self.mesh)
-            return Stage("sft", objective(settings, addressing), queries, steps, stored=held("sft", addressing))
         layout = self._layout(settings, BASIC if settings.label_opening else NO_ROUTE)
         validation = [streams.search_example(triple) for triple in streams.data.validation]
         if settings.probes_per_unit:
@@ -188,7 +171,6 @@ class Stages:
             objective(settings),
             Rollouts(self.streams, self._layout(settings), settings, judge, self.decode_batch),
             settings.steps or 0,
-            stored=held("rl", self.addressing),
         )
 
     def _memorisation_check(self, layout: Layout, required_gain: float) -> Callable[[Decoder], None]:

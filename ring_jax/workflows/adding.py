@@ -17,8 +17,9 @@ from ring_jax.corpus.records import Document, Instruction
 from ring_jax.corpus.store import Records, is_written
 from ring_jax.data.batch import Layout
 from ring_jax.errors import require
+from ring_jax.model.reader import Reader
 from ring_jax.model.weights import load_decoder
-from ring_jax.run import corpora
+from ring_jax.run import checkpoints, corpora
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, today
@@ -91,7 +92,7 @@ def add(
     inputs = hosts.on_primary(lambda: preparing.checksums(run, corpus=corpus, questions=questions, general=general))
     fixed = settings.experiment() | {"experts": None}
     if not settings.addressing.enabled:  # So that an addition that was begun in format 2 has the digest that it had.
-        del fixed["addressing"]
+        del fixed["addressing"], fixed["reading"]
     request = _Request(name, replace, into, replay, inputs, fixed)
 
     with writing(folder):
@@ -108,9 +109,10 @@ def add(
                 corpora.store_at(folder, str(manifest.additions)),
                 preparing.read_general(general, settings.data.fields),
             )
+            readers = [one for one in corpora.stores(folder, manifest) if checkpoints.holds_reader(one.folder)]
             experiment = Experiment.check(
                 out=store.folder.root,
-                settings=settings,
+                settings=settings.updated({"reading": {"enabled": False}}) if readers else settings,
                 base=stored_base(folder, base),
                 corpus=corpus,
                 questions=questions,
@@ -119,6 +121,8 @@ def add(
             )
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = Job.start(experiment, requests, bindings.text)
+        if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
+            job = dataclasses.replace(job, reader=_reader(job, folder, readers[0]))
         if continued:
             job = _continuing(job, folder, continued, replay or job.settings.addressing.enabled is True)
         trained = job.run()
@@ -190,6 +194,12 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
         )
     pending = {"name": request.name, "into": request.into, "request": request.digest}
     return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
+
+
+def _reader(job: Job, folder: RunFolder, store: Store) -> Reader | None:
+    bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
+    [(_, memory)] = memories_of(folder, [store], bare, job.chat, job.placement.decode_batch)
+    return memory.reader
 
 
 def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:

@@ -72,7 +72,7 @@ def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request
     for number, name in enumerate(names, 1):
         say(f"{name} ({number} of {len(names)})")
         try:
-            key = digest(common, rivals.inputs_of(name), name.startswith("ring") and _weights(ring))
+            key = digest(common, rivals.inputs_of(name), name.startswith(("ring", "rag-reader")) and _weights(ring))
             trial = _kept(rivals.store / f"{name}-{key}.json", lambda: trials(rivals[name]))  # noqa: B023
             finished[name] = scored(trial, request.gold, ring.memory.catalog, judge)
         except Exception as error:

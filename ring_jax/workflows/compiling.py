@@ -15,16 +15,21 @@ from jax.experimental import topologies
 
 from ring_jax.corpus.markup import LEAD_IN
 from ring_jax.data.batch import Layout
+from ring_jax.data.lessons import CANDIDATES
 from ring_jax.decode import sampler
 from ring_jax.decode.prefill import Prompts, bucket, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.reader import Reader
+from ring_jax.search.sights import padded_length
 from ring_jax.sharding import sharding
 from ring_jax.tpus import Slice
+from ring_jax.training.cases import Cases
 from ring_jax.training.finder import abstract_queries
-from ring_jax.training.settings import CPT, RL, SFT, Addressing
+from ring_jax.training.head_stages import head_objective
+from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
 from ring_jax.training.stages import UNADDRESSED, objective
-from ring_jax.training.step import make_update, optimizer_shapes
+from ring_jax.training.step import Objective, make_update, optimizer_shapes
 from ring_jax.workflows.collectives import collective_bytes
 
 _REFUSAL = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm|temporaries \(([\d.]+)([KMGT])\) exceeds")
@@ -62,14 +67,26 @@ def device_bytes(tree: Any) -> int:
 
 
 def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing = UNADDRESSED) -> Needs:
-    goal = objective(stage, addressing)
+    batch = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
+    keeps_best = isinstance(stage, SFT) and bool(stage.validations)
+    return _step_needs(model, objective(stage, addressing), batch, keeps_best)
+
+
+def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Needs:
+    """Of a stage that trains the finder and the reader. `longest` is a unit's length in tokens."""
+    model, mesh, in_rl = jax.tree.map(lambda leaf: leaf, model), model.execution.mesh, isinstance(stage, RL)
+    cases = reading.cases // (1 + in_rl)
+    batch: Any = abstract_queries(cases if in_rl else addressing.questions, mesh)
+    if reading.enabled or in_rl:
+        model.reader, reading = Reader(model.arch, mesh), dataclasses.replace(reading, enabled=True)
+        batch = Cases.abstract(model, cases, CANDIDATES if in_rl else 1, padded_length(longest), batch)
+    return _step_needs(model, head_objective(stage, addressing, reading), batch, keeps_best=False)
+
+
+def _step_needs(model: Decoder, goal: Objective, batch: Any, keeps_best: bool) -> Needs:
     params, frozen = nnx.state(model, goal.trainable, ...)
-    batch: Any = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
-    if isinstance(stage, SFT) and addressing.alone:
-        batch = abstract_queries(addressing.questions, layout.mesh)
     arguments = params, optimizer_shapes(model, goal), frozen, batch
-    best = params if isinstance(stage, SFT) and stage.validations and not addressing.alone else ()
-    return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, best))[0]
+    return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, params if keeps_best else ()))[0]
 
 
 def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: int) -> Needs:

@@ -148,7 +148,9 @@ def with_steps(settings: Settings, streams: Streams, general: Sequence[Instructi
         addressing = dataclasses.replace(addressing, repair_steps=repair)
     if addressing.alone:
         questions = streams.questions(addressing.probes_per_unit).epoch
-        sft, rl = _filled(settings.sft, steps=math.ceil(questions / addressing.questions)), settings.rl
+        reading = settings.reading.steps * settings.trains_reader
+        sft = _filled(settings.sft, steps=max(math.ceil(questions / addressing.questions), reading))
+        rl = _filled(settings.rl, steps=min(sft.steps or 0, reading) // 4)
     else:
         searching = [stages.searching(streams, general, settings.sft)]
         sft = _filled(settings.sft, steps=steps(settings.sft, settings.sft.epochs, searching, _FEWEST_STEPS["sft"]))

@@ -111,7 +111,7 @@ def time(planned: Mapping[str, Any], settings: Settings, chip: Generation, respo
     steps = {name: getattr(settings, name).steps for name in ("cpt", "sft", "rl")}
     hours = {name: count * seconds(name) / 3600 for name, count in steps.items()}
     rl = settings.rl
-    batches = math.ceil(steps["rl"] / rl.minibatches) * rl.draws
+    batches = math.ceil(steps["rl"] / rl.minibatches) * rl.draws * (not settings.addressing.alone)
     batches *= math.ceil(rl.minibatches * planned["stages"]["rl"]["rows"] / planned["stages"]["sampling"]["rows"])
     hours["sampling"] = batches * response * seconds("sampling", planned["model_bytes"] / chip.memory_bandwidth) / 3600
     return {"steps": steps, "hours": hours | {"total": sum(hours.values())}}

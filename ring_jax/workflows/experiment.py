@@ -66,6 +66,10 @@ class Parent:
             f"{self.folder.root} was given --general. Give it to the branch too.",
         )
         kept = {name: own[name] for name in self.inherited}
+        require(
+            "sft" not in kept or own["reading"] | {"rl_rate": 0} == given["reading"] | {"rl_rate": 0},
+            "The reader and its lessons come from the parent's SFT. Branch from its CPT to change them.",
+        )
         if ignored := list(differences(kept, {name: given[name] for name in kept})):
             warn("\n  ".join(["These settings have no effect, since their stage comes from the parent run.", *ignored]))
         for name in {"cpt", "sft"} - kept.keys():

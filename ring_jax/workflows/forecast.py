@@ -7,24 +7,28 @@ import jax
 import jax.numpy as jnp
 
 from ring_jax.data.directory import Directory
+from ring_jax.data.finding import WORDS
 from ring_jax.data.streams import Streams
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.index import FINDER_WIDTH
-from ring_jax.training.finder import WORDS
 from ring_jax.workflows.settings import Settings
 
 _CPU_EFFICIENCY, _CHIP_EFFICIENCY = 0.75, 0.3
 """The share of one large product's rate that a step reaches."""
 _COMPILING, _LEAST_STEP = 10, 0.02  # In seconds.
 _DECODING_COST, _ROLLOUT_COST = 1.5, 5  # Beside the same arithmetic in an update.
+_HEAD_COST = 250_000  # For each of the reader's inputs, over a passage. Moving them takes longer than the products.
+_LESSON_TOKENS = 350  # For a bundled passage or a training question.
 
 
 def step_flops(settings: Settings, arch: Architecture, name: str, units: int) -> int:
     """Of one update of a stage whose shapes have been filled in."""
     stage, addressing = getattr(settings, name), settings.addressing
-    if name == "sft" and addressing.alone:
-        return 4 * addressing.questions * WORDS * FINDER_WIDTH * units
+    if name != "cpt" and addressing.alone:
+        cases, inputs = settings.reading.cases * settings.trains_reader, 2 * arch.layers * arch.heads + arch.embed
+        questions = cases // 2 if name == "rl" else min(addressing.questions, 3 * units // max(stage.steps or 1, 1) + 1)
+        return 4 * questions * WORDS * FINDER_WIDTH * units + (1 + (name == "rl")) * cases * inputs * _HEAD_COST
     return stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains)
 
 
@@ -56,7 +60,10 @@ def seconds_left(
     for name, taken in done.items():
         if steps := getattr(settings, name).steps:
             flops: float = steps * step_flops(settings, arch, name, streams.shape.units)
-            flops *= _ROLLOUT_COST if name == "rl" else 1
+            flops *= _ROLLOUT_COST if name == "rl" and not settings.addressing.alone else 1
+            if settings.trains_reader and name == ("sft" if "sft" in done else "rl"):
+                lessons = settings.reading.passages + min(settings.reading.questions, len(streams.data.train))
+                flops += min(lessons, 4 * steps) * _LESSON_TOKENS * costs.forward_flops(arch, 0)
             if name == "cpt" and streams.directory is not None:
                 flops = _cpt_flops(settings, arch, streams.directory, cache_tokens)
             seconds[name] = _COMPILING + max(flops / rate, _LEAST_STEP * steps) * max(1 - taken / steps, 0.1)

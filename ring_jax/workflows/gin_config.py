@@ -26,6 +26,7 @@ SECTIONS: dict[str, tuple[str, ...]] = {
     "judge/Endpoint": ("judge",),
     "Experts": ("experts",),
     "Addressing": ("addressing",),
+    "Reading": ("reading",),
     "CPT": ("cpt",),
     "SFT": ("sft",),
     "RL": ("rl",),

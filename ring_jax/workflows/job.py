@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import jax
@@ -23,6 +23,7 @@ from ring_jax.errors import Damaged, require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.merging import experts_of
+from ring_jax.model.reader import Reader
 from ring_jax.model.weights import load_decoder
 from ring_jax.run import checkpoints, lease
 from ring_jax.run.checkpoints import restore_learned
@@ -32,8 +33,10 @@ from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.search.memory import Memory
 from ring_jax.sharding import batch_shards
 from ring_jax.training.finder import start_index
+from ring_jax.training.head_stages import HeadStages
 from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
+from ring_jax.training.step import Stage
 from ring_jax.workflows import defaults, evaluating, forecast, recipe, recording
 from ring_jax.workflows.experiment import Experiment
 from ring_jax.workflows.hardware import Placement
@@ -58,6 +61,8 @@ class Job:
     continued: Memory | None = None
     """A memory whose experts are to be trained further."""
     replayed: Sequence[Document] = ()
+    reader: Reader | None = None
+    """One to keep a copy of, if none is trained."""
 
     @classmethod
     def start(cls, experiment: Experiment, requests: Sequence[Instruction], gin_text: str) -> Self:
@@ -117,9 +122,9 @@ class Job:
                 hosts.on_primary(functools.partial(checkpoints.set_aside, folder, damaged))
         finished = folder.finished_stages()
         hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))
-        index, model.index = model.index, None
+        index, reader = model.detach_heads()
         catalogs = Catalogs({MAIN: prepared.catalog})
-        memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, directory)
+        memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, directory, reader=reader)
         return Ring(folder, finished[-1], filled, (memory,), (MAIN,) * model.experts.count)
 
     def _filled(self, streams: Streams) -> Settings:
@@ -164,31 +169,47 @@ class Job:
                 restore_learned(folder.newest_checkpoint, self.model)
             else:
                 self._begin(streams)
+        builders = self._builders(streams, settings)
         for name in rest:
-            self._train(name, streams, settings)
+            self._train(name, builders[name], settings)
             hosts.on_primary(functools.partial(checkpoints.drop_spares, folder, STAGES[: STAGES.index(name)]))
 
     def _begin(self, streams: Streams) -> None:
         model = self.model
+        model.reader = None
         if self.continued and self.continued.model.experts.count == model.experts.count:  # Or it has outgrown them.
             model.upper.experts = jax.tree.map(jnp.copy, experts_of(self.continued.model))
         if model.index is not None:
             doing("fitting the finder")
             start_index(model.index, streams.data.units, compact=self.settings.addressing.compact)
 
-    def _train(self, name: str, streams: Streams, settings: Settings) -> None:
-        folder, model, placement, started = self.experiment.folder, self.model, self.placement, time.monotonic()
+    def _builders(self, streams: Streams, settings: Settings) -> dict[str, Callable[[], Stage]]:
+        folder, model, placement = self.experiment.folder, self.model, self.placement
         sizes = placement.device_tokens, placement.decode_batch, settings.hardware.cache_tokens(model)
         recites = self.continued and "search_gate" not in settings.cpt.trains
         routing = Routing.RECITE if recites else Routing.KNOWLEDGE
         build = Stages(streams, placement.execution.mesh, *sizes, routing, settings.addressing)
-        stage = {
-            "cpt": lambda: build.cpt(settings.cpt),
-            "sft": lambda: build.sft(
-                settings.sft, recording.answered(folder, self.requests, model, streams, settings, placement)
-            ),
-            "rl": lambda: build.rl(settings.rl, self.judge),
-        }[name]()
+        if not settings.addressing.alone:
+            general = functools.partial(recording.answered, folder, self.requests, model, streams, settings, placement)
+            return {
+                "cpt": lambda: build.cpt(settings.cpt),
+                "sft": lambda: build.sft(settings.sft, general()),
+                "rl": lambda: build.rl(settings.rl, self.judge),
+            }
+        reading = dataclasses.replace(settings.reading, enabled=settings.trains_reader)
+        given = streams, self.requests, settings.sft, settings.rl, settings.addressing, reading
+        heads = HeadStages(*given, has_reader=reading.enabled or self.reader is not None)
+
+        def sft() -> Stage:
+            model.reader = (
+                Reader(model.arch, model.execution.mesh).started(settings.seed) if reading.enabled else self.reader
+            )
+            return heads.sft()
+
+        return {"cpt": lambda: build.cpt(settings.cpt), "sft": sft, "rl": heads.rl}
+
+    def _train(self, name: str, build: Callable[[], Stage], settings: Settings) -> None:
+        folder, model, started, stage = self.experiment.folder, self.model, time.monotonic(), build()
         with saving_on_signals() as (stop, received):  # Outside a stage there is nothing to save.
             done = run_stage(model, stage, folder, settings.checkpointing, stop)
         if not done or any(hosts.exchange(stop.is_set())):

@@ -73,7 +73,7 @@ class Ring:
 
     def logits(self, token_ids: Sequence[int]) -> np.ndarray:
         """[length, vocabulary] for a flat list of token ids, with learned routing."""
-        ids, vocab = np.asarray(token_ids), self.memory.reader.arch.vocab
+        ids, vocab = np.asarray(token_ids), self.memory.base.arch.vocab
         require(
             ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" and ids.min() >= 0 and ids.max() < vocab,
             f"logits takes a flat list of one or more token ids, each from 0 to {vocab - 1}.",
@@ -168,11 +168,11 @@ def memories_of(
         own.index = directory.index(own.arch, own.execution.mesh) if directory else None
         name, progress = restore_newest(store.folder, [stage] if stage else STAGES, own)
         start_the_rest(own)
-        index, own.index = own.index, None
+        index, reader = own.detach_heads()
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
         shape = corpora.shape_of(manifest, store.names)
-        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, store.shared_rows)
+        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, store.shared_rows, reader)
 
 
 def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:

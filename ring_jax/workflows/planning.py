@@ -19,6 +19,7 @@ from ring_jax.model.weights import abstract_decoder
 from ring_jax.sharding import batch_shards
 from ring_jax.tpus import Slice
 from ring_jax.training.rollouts import QUESTION_TOKENS
+from ring_jax.training.settings import CPT
 from ring_jax.workflows import compiling, defaults, estimates, preparing, recipe
 from ring_jax.workflows.capacity import TOKENS_A_UNIT, capacity
 from ring_jax.workflows.fitting import fitted
@@ -89,8 +90,12 @@ def plan(
         say(f"Compiling {name.upper()} for {target}.")
         layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
         layout = dataclasses.replace(layout, addressed=name == "cpt" and model.index is not None)
+        if settings.addressing.alone and not isinstance(stage, CPT):
+            needs = compiling.head_needs(model, stage, settings.addressing, settings.reading, size.longest_block)
+        else:
+            needs = compiling.update_needs(model, stage, layout, settings.addressing)
         stages[name] = described(
-            compiling.update_needs(model, stage, layout, settings.addressing),
+            needs,
             rows=stage.rows,
             length=stage.length,
             microbatches=layout.shape[0],

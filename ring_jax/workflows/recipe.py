@@ -49,7 +49,7 @@ def resolved(settings: Settings) -> Settings:
         )
     single_pass = addressing.single_pass
     if single_pass is None:
-        single_pass = paper or not enabled or bool(settings.rl.steps)
+        single_pass = paper or not enabled
     usual = _WITH_SINGLE_PASS if single_pass else _ALONE
     filled = {
         "addressing": {"enabled": enabled, "single_pass": single_pass},
@@ -57,7 +57,8 @@ def resolved(settings: Settings) -> Settings:
         "cpt": {"epochs": usual["epochs"] if settings.cpt.epochs is None else settings.cpt.epochs},
         "search": {"width": settings.search.width or (by_address if enabled else by_opening).WIDTH},
     }
-    return settings.updated(filled if single_pass else filled | {"rl": {"steps": 0}})  # RL trains the single pass.
+    settings = settings.updated(filled)
+    return settings if single_pass or settings.trains_reader else settings.updated({"rl": {"steps": 0}})
 
 
 def as_asked(manifest: Manifest) -> Settings:
@@ -82,7 +83,7 @@ def check(asked: Settings) -> None:
         "An addressed memory is written behind the base model's gate and must not change after CPT. Leave "
         "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
     )
-    bound = bound_for_the_paper(asked) + ["RL.steps"] * bool(asked.rl.steps)
+    bound = bound_for_the_paper(asked)
     if settings.addressing.alone and (idle := [name for name in bound if name != "Search.single_pass"]):
         warn(
             f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}. "

@@ -13,7 +13,7 @@ from ring_jax.model.config import Experts
 from ring_jax.scoring.endpoint import Endpoint
 from ring_jax.search.settings import Search
 from ring_jax.training.loop import Checkpointing
-from ring_jax.training.settings import CPT, RL, SFT, Addressing
+from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
 from ring_jax.workflows.hardware import Hardware
 
 # The sections that a resumed run may change.
@@ -57,10 +57,15 @@ class Settings:
     search: Search = dataclasses.field(default_factory=Search)
     scorecard_questions: int = 16
     addressing: Addressing = dataclasses.field(default_factory=Addressing)
+    reading: Reading = dataclasses.field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**24, f"Settings.seed must be from 0 to {2**24 - 1}.")
         require(self.scorecard_questions >= 0, "Settings.scorecard_questions must not be negative.")
+
+    @property
+    def trains_reader(self) -> bool:
+        return self.addressing.alone and self.reading.enabled and self.sft.steps != 0
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(dataclasses.asdict(self)))

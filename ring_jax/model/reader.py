@@ -1,0 +1,155 @@
+"""The reader: a small head that turns the base model's attention into a quotation and a verdict.
+
+A pretrained model that is about to answer a question already looks at the answer, even where it would go on to write
+something else. The head learns which of its attention heads to believe.
+"""
+
+import enum
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx, struct
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from ring_jax.model.config import Architecture
+from ring_jax.sharding import sharding
+
+WIDTH, FITS = 64, 7
+NEVER = -1e9
+_TAPS, _DILATIONS, _LENGTHS = 5, (1, 2), 12
+_DROPOUT = 0.15
+_LIKELY_SPANS = 48
+_QUICK = 10.0
+"""The few weights of the scalar features are scaled up, so that they learn faster at the one rate."""
+
+
+class Kind(enum.IntEnum):
+    """What a passage is to a request."""
+
+    ANSWERS = 0
+    LACKS = 1
+    """The request is for a fact or a procedure that the passage does not give."""
+    NEEDLESS = 2
+    """The request needs no documents."""
+
+
+class Sight(struct.PyTreeNode):
+    """What one pass of the base model shows of a passage that a question follows. Padding is zeros."""
+
+    looks: Float[Array | np.ndarray, "*pair token look"]
+    """Each head's log-attention to the token, less its mean over the passage: from the question, and from its end."""
+    states: Float[Array | np.ndarray, "*pair token embed"]
+    next_up: Float[Array | np.ndarray, "*pair token"]
+    """The log-probability that the base model's own answer starts with the token."""
+    real: Bool[Array | np.ndarray, "*pair token"]
+    opens: Bool[Array | np.ndarray, "*pair token"]
+    closes: Bool[Array | np.ndarray, "*pair token"]
+    """Whether a quotation may start, and end, with the token."""
+    words: Bool[Array | np.ndarray, "*pair token"]
+    """Whether the token starts a word."""
+    query: Float[Array | np.ndarray, "*pair embed"]
+    fit: Float[Array | np.ndarray, "*pair fits"]
+    """How well the passage accounts for the question. The first is the gain in its log-likelihood, in tens of nats."""
+
+
+class Opinion(struct.PyTreeNode):
+    spans: Float[Array, "*pair first last"]
+    kinds: Float[Array, "*pair kind"]
+    """Both are log-probabilities."""
+    merit: Float[Array, "*pair"]
+    """What RL has learned to add in the pick."""
+
+
+class Reader(nnx.Module):
+    """It starts as shapes, and is small enough for every device to hold whole."""
+
+    def __init__(self, arch: Architecture, mesh: Mesh) -> None:
+        def param(*shape: int) -> nnx.Param:
+            return nnx.Param(
+                jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding(mesh, shape, (None,) * len(shape)))
+            )
+
+        self.of_looks = param(2 * arch.layers * arch.heads + 1, WIDTH)
+        self.of_states, self.of_query = param(arch.embed, WIDTH), param(arch.embed, 2 * WIDTH)
+        self.taps = param(len(_DILATIONS), _TAPS * WIDTH, WIDTH)
+        self.to_edges, self.by_length = param(WIDTH, 3), param(_LENGTHS)
+        self.judge_in, self.judge_out = param(2 * WIDTH + FITS + 2, WIDTH), param(WIDTH, len(Kind))
+        self.judge_direct, self.to_merit = param(FITS + 2, len(Kind)), param(5)
+
+    def started(self, seed: int) -> Self:
+        """With random matrices, but for those that let it begin as the pick that needs no training."""
+        rng = np.random.default_rng(seed)
+
+        def start(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> Array:
+            zero = len(like.shape) == 1 or "judge_direct" in jax.tree_util.keystr(path)
+            values = np.zeros(like.shape) if zero else rng.normal(0, 0.5 * like.shape[-2] ** -0.5, like.shape)
+            return jax.make_array_from_callback(like.shape, like.sharding, values.astype(like.dtype).__getitem__)
+
+        return jax.tree.map_with_path(start, self)
+
+    def by_name(self) -> dict[str, nnx.Param]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, nnx.Param)}
+
+    def __call__(
+        self, sight: Sight, score: Float[Array, "*pair"], opening: Bool[Array, "*pair"], key: Array | None = None
+    ) -> Opinion:
+        """`score` is the finder's, and `opening` marks a document's first unit. A `key` turns dropout on."""
+        keys = iter(() if key is None else jax.random.split(key, 4))
+
+        def dropped(x: Array | np.ndarray, shared: bool = False) -> Array:
+            y = jnp.asarray(x, jnp.float32)
+            if key is None:
+                return y
+            shape = (*y.shape[:-2], 1, y.shape[-1]) if shared else y.shape  # One mask for a passage costs far less.
+            return y * jax.random.bernoulli(next(keys), 1 - _DROPOUT, shape) / (1 - _DROPOUT)
+
+        gate, asked = jnp.split(dropped(sight.query) @ self.of_query[...], 2, axis=-1)
+        z = dropped(sight.looks, True) @ self.of_looks[:-1] + (sight.next_up[..., None] / 3 + 3) * self.of_looks[-1]
+        z = jax.nn.gelu(z + (dropped(sight.states, True) @ self.of_states[...]) * (0.5 + gate[..., None, :]))
+        for taps, dilation in zip(self.taps[...], _DILATIONS, strict=True):
+            z += jax.nn.gelu(_around(z * sight.real[..., None], dilation) @ taps)
+        first, last, inside = jnp.unstack(dropped(z, True) @ self.to_edges[...], axis=-1)
+
+        at, within = jnp.arange(z.shape[-2]), jnp.cumsum(inside / 4, axis=-1)
+        length = at - at[:, None]
+        bias = _QUICK * self.by_length[...][jnp.minimum(2 * jnp.log2(1.5 + length.clip(0)), _LENGTHS - 1).astype(int)]
+        scores = (first - within + inside / 4)[..., None] + (last + within)[..., None, :] + bias
+        scores = jnp.where(sight.opens[..., None] & sight.closes[..., None, :] & (length >= 0), scores, NEVER)
+        spans = jax.nn.log_softmax(scores, axis=(-2, -1))
+
+        best, starts = jax.lax.stop_gradient((spans.max((-2, -1)), jnp.exp(spans).sum(-1)))
+        signs = jnp.concatenate([sight.fit, best[..., None], jnp.ones_like(best)[..., None]], axis=-1)
+        hidden = jnp.concatenate([jnp.einsum("...t,...tw->...w", starts, z), asked, signs], axis=-1)
+        kinds = jax.nn.gelu(hidden @ self.judge_in[...]) @ self.judge_out[...]
+        kinds = jax.nn.log_softmax(kinds + _QUICK * (signs @ self.judge_direct[...]))
+        merits = jnp.stack([score / 3, 3 * sight.fit[..., 0], opening, kinds[..., Kind.ANSWERS], best], axis=-1)
+        return Opinion(spans, kinds, _QUICK**2 * jax.lax.stop_gradient(merits) @ self.to_merit[...])
+
+
+def _around(z: Float[Array, "*pair token width"], dilation: int) -> Float[Array, "*pair token taps*width"]:
+    reach, tokens = dilation * (_TAPS // 2), z.shape[-2]
+    padded = jnp.pad(z, [(0, 0)] * (z.ndim - 2) + [(reach, reach), (0, 0)])
+    return jnp.concatenate([padded[..., i * dilation : i * dilation + tokens, :] for i in range(_TAPS)], axis=-1)
+
+
+def overlap(
+    words: Bool[Array, " token"], spans: Int[Array, "*some 2"], others: Int[Array, "other 2"]
+) -> tuple[Array, Array]:
+    """For each span and each other one, the F1 between their words, and whether it holds the other whole."""
+    before = jnp.concatenate([jnp.zeros(1), jnp.cumsum(words)])
+    (start, end), (other_start, other_end) = ((before[x[..., 0]], before[x[..., 1] + 1]) for x in (spans, others))
+    start, end = start[..., None], end[..., None]
+    shared = (jnp.minimum(end, other_end) - jnp.maximum(start, other_start)).clip(0)
+    return 2 * shared / (end - start + other_end - other_start).clip(1), (start <= other_start) & (end >= other_end)
+
+
+def best_span(spans: Float[Array, "first last"], words: Bool[Array, " token"], coverage: Array) -> Int[Array, " 2"]:
+    """The likely span with the best expected F1, plus `coverage` times its chance of holding the answer."""
+    log_probs, flat = jax.lax.top_k(spans.ravel(), _LIKELY_SPANS)
+    likely = jnp.stack(jnp.divmod(flat, len(spans)), axis=-1)
+    f1, holds = overlap(words, likely, likely)
+    worth = (f1 + coverage * holds) @ jnp.exp(log_probs)
+    return likely[jnp.argmax(jnp.where(log_probs > NEVER / 2, worth, -1))]

@@ -1,0 +1,114 @@
+"""From passages and questions, as text, to what the reader sees of them."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import jax
+import numpy as np
+
+from ring_jax.corpus.quotes import splits_word, whole
+from ring_jax.corpus.records import Unit
+from ring_jax.data.chat import Chat
+from ring_jax.decode.watching import Seen, Tree, watch
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.reader import Sight
+
+ASKED_TOKENS = 64
+_SHORTEST_PADDING = 160
+_NOTHING = Unit("", "")
+
+Pair = tuple[Unit, str]
+"""A passage and a question."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    """A passage as the base model is shown it. Places are characters of its content."""
+
+    content: str
+    tokens: list[int]
+    starts: np.ndarray
+    ends: np.ndarray
+    opens: np.ndarray
+    closes: np.ndarray
+    words: np.ndarray
+
+    @classmethod
+    def of(cls, chat: Chat, unit: Unit) -> Self:
+        heading, text = f"{unit.title}. ", unit.content
+        tokens, offsets = chat.encode_with_offsets(f"{heading}{text}\nQuestion:")
+        starts, ends = (np.array(offsets) - len(heading)).clip(0, len(text)).T
+        pieces = [text[start:end] for start, end in zip(starts, ends, strict=True)]
+        starts += [len(piece) - len(piece.lstrip()) for piece in pieces]
+        inked, shared = starts < ends, starts[1:] < ends[:-1]  # Tokens can share a character's bytes.
+        opens = inked & ~np.r_[False, shared] & [not splits_word(text, at) for at in starts]
+        closes = inked & ~np.r_[shared, False] & [not splits_word(text, at) for at in ends]
+        words = opens & [any(map(str.isalnum, piece)) for piece in pieces]
+        return cls(text, tokens, starts, ends, opens, closes, words)
+
+    def around(self, start: int, end: int) -> tuple[int, int] | None:
+        """The first and last token of the shortest quotation that holds these characters."""
+        firsts, lasts = (
+            np.flatnonzero(self.opens & (self.starts <= start)),
+            np.flatnonzero(self.closes & (self.ends >= end)),
+        )
+        return (int(firsts[-1]), int(lasts[0])) if len(firsts) and len(lasts) else None
+
+    def quotation(self, first: int, last: int) -> tuple[int, int]:
+        return whole(self.content, int(self.starts[first]), int(self.ends[last]))
+
+
+def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tuple[Page, Sight]]:
+    """Each question is also run with no passage, to see how much likelier a passage makes it."""
+    questions: dict[Unit, dict[str, None]] = {_NOTHING: {}}
+    for unit, question in pairs:
+        questions[_NOTHING][question] = questions.setdefault(unit, {})[question] = None
+    pages, closing = {unit: Page.of(chat, unit) for unit in questions}, chat.encode("\nAnswer:")
+    asked = {one: chat.encode(f" {' '.join(one.split())}")[:ASKED_TOKENS] for one in questions[_NOTHING]}
+    trees = []
+    for unit, own in questions.items():
+        *trunk, fork = pages[unit].tokens  # A branch needs a token to predict its question's first one from.
+        trees.append(Tree(trunk, [[fork, *asked[one], *closing * (unit is not _NOTHING)] for one in own]))
+    seen = watch(model, trees)
+    unaided = {one: bare.log_probs for one, bare in zip(asked, itertools.islice(seen, len(asked)), strict=True)}
+    del questions[_NOTHING]
+    order = [(unit, one) for unit, own in questions.items() for one in own]
+    return {
+        (unit, one): (pages[unit], _sight(pages[unit], its, unaided[one]))
+        for (unit, one), its in zip(order, seen, strict=True)
+    }
+
+
+def _sight(page: Page, seen: Seen, unaided: np.ndarray) -> Sight:
+    aided = seen.log_probs[: len(unaided)]
+    gain = aided - unaided
+    fit = gain.sum() / 10, gain.mean(), gain.max() / 5, gain.min() / 3, aided.mean() / 3 + 1.5, aided.min() / 5 + 2, 0
+    marks = page.opens[:-1], page.closes[:-1], page.words[:-1]
+    real = np.ones(len(seen.states), bool)
+    return Sight(seen.looks, seen.states, seen.next_up, real, *marks, seen.query, np.array(fit, np.float32))
+
+
+def with_share(sight: Sight, share: float) -> Sight:
+    """The last of its fits is the finder's: the share of the question's weight that the passage holds."""
+    return sight.replace(fit=np.r_[sight.fit[:-1], np.float32(5 * share - 2)])
+
+
+def padded_length(tokens: int) -> int:
+    return _SHORTEST_PADDING << ((tokens - 1) // _SHORTEST_PADDING).bit_length()
+
+
+def stacked(some: Sequence[Sight | None], length: int) -> Sight:
+    """`None` stands for a blank one. The first must not be."""
+
+    def stack(path: jax.tree_util.KeyPath, first: np.ndarray) -> np.ndarray:
+        name = path[0].name  # type: ignore[attr-defined]
+        shape = first.shape if name in ("query", "fit") else (length, *first.shape[1:])
+        padded = np.zeros((len(some), *shape), first.dtype)
+        for row, one in zip(padded, some, strict=True):
+            if one is not None:
+                row[: len(getattr(one, name))] = getattr(one, name)
+        return padded
+
+    return jax.tree.map_with_path(stack, some[0])

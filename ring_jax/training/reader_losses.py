@@ -1,0 +1,63 @@
+"""What trains the reader: likelihood in SFT, and reward in RL."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
+from ring_jax.model.index import unit_scores
+from ring_jax.model.reader import NEVER, Kind, Opinion, overlap
+from ring_jax.training.cases import Cases
+from ring_jax.training.losses import Metrics, finder_loss
+from ring_jax.training.rewards import RewardWeights
+
+
+def _opinion(model: Decoder, cases: Cases, scores: Array) -> Opinion:
+    assert model.reader is not None
+    return model.reader(cases.sight, scores, cases.opens, jax.random.key(cases.seed))
+
+
+def supervised_loss(model: Decoder, cases: Cases, routing: Routing) -> tuple[Array, Metrics]:
+    """The finder's cross-entropy, and the reader's: on the verdict, and on the answer wherever it stands."""
+    opinion, golds = _opinion(model, cases, cases.scores), cases.golds[:, 0]
+    known = golds[..., 0] >= 0
+    right = jax.vmap(lambda spans, own: spans[own[:, 0], own[:, 1]])(opinion.spans[:, 0], golds)
+    span = -jnp.sum(cases.weights * known.any(-1) * jax.nn.logsumexp(jnp.where(known, right, NEVER), axis=-1))
+    verdict = -jnp.sum(cases.weights * jnp.take_along_axis(opinion.kinds[:, 0], cases.kinds[:, None], axis=-1)[:, 0])
+    finder, metrics = finder_loss(model, cases.queries, routing)
+    return finder + span + verdict, metrics | {"span_loss": span, "verdict_loss": verdict}
+
+
+@dataclasses.dataclass(frozen=True)
+class ExpectedReward:
+    """Minus the mean reward of picking a candidate, and then quoting from it or abstaining.
+
+    A group is every response that there is, each with its probability. So nothing is sampled, no group is all alike,
+    and the gradient is the one that GSPO's first update estimates.
+    """
+
+    rewards: RewardWeights
+    opening_bonus: float
+
+    def __call__(self, model: Decoder, cases: Cases, routing: Routing) -> tuple[Array, Metrics]:
+        assert model.index is not None
+        by_unit, _ = unit_scores([model.index.finder[...]], cases.queries.codes)
+        is_it = cases.numbers[..., None] == jnp.arange(by_unit.shape[-1])  # Unlike a gather, this shards by unit.
+        scores = jnp.where(cases.numbers >= 0, jnp.sum(by_unit[:, None] * is_it, axis=-1), cases.scores)
+        opinion = _opinion(model, cases, scores)
+        merits = scores + 10 * cases.sight.fit[..., 0] + self.opening_bonus * cases.opens + opinion.merit
+        picks = jax.nn.softmax(jnp.where(cases.sight.real.any(-1), merits, NEVER))
+
+        def mean_f1(spans: Array, words: Array, golds: Array) -> Array:
+            f1, _ = overlap(words, jnp.moveaxis(jnp.indices(spans.shape), 0, -1), golds)
+            return jnp.sum(jnp.exp(spans) * jnp.max(f1 * (golds[:, 0] >= 0), axis=-1))
+
+        f1, kinds = jax.vmap(jax.vmap(mean_f1))(opinion.spans, cases.sight.words, cases.golds), jnp.exp(opinion.kinds)
+        agrees = jnp.take_along_axis(kinds, cases.kinds[:, None, None], axis=-1)[..., 0]
+        answer = agrees * jnp.where(cases.kinds[:, None] == Kind.ANSWERS, f1, 1)
+        answer, search = (jnp.sum(cases.weights[:, None] * picks * one) for one in (answer, cases.found))
+        total = self.rewards.answer * answer + self.rewards.search * search
+        return -total, {"reward/total": total, "reward/answer": answer, "reward/search": search}
