@@ -57,7 +57,7 @@ def _gaps(text: str) -> Iterator[tuple[int, int, str]]:
     for pattern, openers in ((FENCED, _ASKING_HOW), *_KINDS.items()):
         for found in re.finditer(pattern, text):
             start, end = found.span("answer")
-            if not taken[start:end].any() and found["answer"].lower() not in STOP_WORDS:
+            if found["answer"].strip() and not taken[start:end].any() and found["answer"].lower() not in STOP_WORDS:
                 taken[found.start() if pattern is FENCED else start : found.end() if pattern is FENCED else end] = True
                 yield start, end, openers
 

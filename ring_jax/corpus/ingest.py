@@ -86,7 +86,13 @@ class Inventory:
 
 
 def ingest(
-    documents: Iterable[Document], folder: epath.Path, *, sentences_per_unit: int, max_length: int, measure: Measure
+    documents: Iterable[Document],
+    folder: epath.Path,
+    *,
+    sentences_per_unit: int,
+    max_length: int,
+    measure: Measure,
+    whole_code: bool,
 ) -> Inventory:
     """Writes `units.jsonl`, `shards/units` and `shards/documents` in `folder`."""
     inventory = Inventory()
@@ -106,6 +112,7 @@ def ingest(
                 split_documents(
                     [*itertools.chain(*parts)],
                     sentences_per_unit=sentences_per_unit,
+                    whole_code=whole_code,
                     max_length=max_length,
                     measure=measure,
                 )

@@ -40,6 +40,7 @@ class DataSettings:
     held_out_documents: float = 0.0  # The paper's protocol: this share gets no question or probe in SFT and RL.
     seed: int = 0
     fields: dict[str, str] | None = None  # The user's own names for fields, such as {"text": "body_html"}.
+    whole_code: bool = True  # A fenced block stays with the sentence before it, and is cut only if it cannot fit.
 
     def __post_init__(self) -> None:
         for name in self.fields or ():
@@ -85,6 +86,7 @@ def prepare(
             documents,
             folder,
             sentences_per_unit=settings.sentences_per_unit,
+            whole_code=settings.whole_code,
             max_length=max_length,
             measure=measure or count_characters,
         )

@@ -4,7 +4,8 @@ import re
 
 from ring_jax.corpus.words import is_unspaced
 
-FENCED = re.compile(r"^ *(```|~~~).*\n(?P<answer>(?:.*\n)*?.*\S) *\n *\1", re.M)
+# As in CommonMark, a block that is never closed runs to the end of the text.
+FENCED = re.compile(r"^ *(`{3,}+|~{3,}+)[^`\n]*\n(?P<answer>(?s:.*?))(?:\Z|\n?^ *\1[`~]* *$)", re.M)
 INLINE = re.compile(r"(?<!`)`(?P<answer>[^`\n]+)`")
 _PAIRS = ("()", "[]", "“”", "（）", "《》")
 
@@ -17,7 +18,7 @@ def splits_word(text: str, at: int) -> bool:
 def whole(text: str, start: int, end: int) -> tuple[int, int]:
     """Code is quoted whole: a block that the span touches, or inline code that it cuts. Prose loses loose ends."""
     blocks = [found.span("answer") for found in FENCED.finditer(text) if found.start() < end and start < found.end()]
-    if blocks:
+    if blocks := [(first, last) for first, last in blocks if first < last]:
         return blocks[0][0], blocks[-1][1]
     for found in INLINE.finditer(text):
         if found.start() <= start and end <= found.end() + 1:

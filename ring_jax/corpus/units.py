@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import sentencex
 
+from ring_jax.corpus.quotes import FENCED
 from ring_jax.corpus.records import Document, Unit
 from ring_jax.errors import require
 
@@ -59,24 +60,45 @@ def sentence_around(text: str, start: int, end: int) -> str:
 
 
 def split_documents(
-    documents: Sequence[Document], *, sentences_per_unit: int, max_length: int, measure: Measure = count_characters
+    documents: Sequence[Document],
+    *,
+    sentences_per_unit: int,
+    max_length: int,
+    measure: Measure = count_characters,
+    whole_code: bool = True,
 ) -> list[list[tuple[Unit, int]]]:
     """For each document, its units in order, each with the length of its `text`, which is at most `max_length`.
 
     Documents come in batches because a tokenizer is far quicker on many texts at once.
     """
-    grouped = [_group_sentences(document, sentences_per_unit) for document in documents]
+    spans_of = _spans_with_whole_code if whole_code else sentence_spans
+    grouped = [_group_sentences(document, spans_of(document.text), sentences_per_unit) for document in documents]
     lengths = iter(_lengths([unit for units in grouped for unit in units], max_length, measure))
-    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure) for units in grouped]
+    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure, spans_of) for units in grouped]
 
 
-def _group_sentences(document: Document, size: int) -> list[Unit]:
-    spans = sentence_spans(document.text)
+def _spans_with_whole_code(text: str) -> list[Span]:
+    """A fenced block counts as a part of the sentence that introduces it."""
+    joined: list[Span] = []
+    blocks = (found.span() for found in FENCED.finditer(text))
+    block = next(blocks, None)
+    for start, end in sentence_spans(text):
+        while block and block[1] <= start:
+            block = next(blocks, None)
+        if joined and block and block[0] <= start:
+            start = joined.pop()[0]
+        joined.append((start, end))
+    return joined
+
+
+def _group_sentences(document: Document, spans: Sequence[Span], size: int) -> list[Unit]:
     groups = (spans[first : first + size] for first in range(0, len(spans), size))
     return [Unit(document.title, document.text[group[0][0] : group[-1][1]], document.id) for group in groups]
 
 
-def _fit(units: list[tuple[Unit, int]], max_length: int, measure: Measure) -> list[tuple[Unit, int]]:
+def _fit(
+    units: list[tuple[Unit, int]], max_length: int, measure: Measure, spans_of: Callable[[str], list[Span]]
+) -> list[tuple[Unit, int]]:
     """Halves the over-long units of one document until all fit."""
     if all(length <= max_length for _, length in units):
         return units
@@ -99,7 +121,7 @@ def _fit(units: list[tuple[Unit, int]], max_length: int, measure: Measure) -> li
             len(unit.content) > 1,
             f"max_unit_length={max_length} leaves no room for the text of document {unit.source!r}. Raise it.",
         )
-        pending += measured(_halves(unit.content))[::-1]
+        pending += measured(_halves(unit.content, spans_of(unit.content)))[::-1]
     return fitted
 
 
@@ -113,10 +135,10 @@ def _short_title(title: str, max_length: int, measure: Measure) -> str:
     return title
 
 
-def _halves(content: str) -> list[str]:
+def _halves(content: str, spans: Sequence[Span]) -> list[str]:
     """Cuts near the middle: between sentences if possible, else at a pause, else between words, else anywhere."""
     middle = len(content) // 2
-    cuts = [start for start, _ in sentence_spans(content)[1:]]
+    cuts = [start for start, _ in spans[1:]]
     for pattern in (_PAUSE, _SPACE):
         near = pattern.finditer(content, max(0, middle - _WINDOW), middle + _WINDOW)
         cuts = cuts or [match.end() for match in near if abs(match.end() - middle) <= middle // 2]

@@ -21,6 +21,7 @@ _MARGIN = 3.0
 _POOL = 4096
 """Rivals are sought among this many of the corpus's units, so a larger corpus costs no more."""
 _AT_ONCE = 64
+_OWN_WEIGHT, _CLOZE_WEIGHT, _LACKING_WEIGHT, _UNRELATED_WEIGHT = 3.0, 0.5, 0.5, 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +72,17 @@ def _close(found: Sequence[Candidate], most: int = CANDIDATES) -> tuple[Candidat
     return found[0], *[one for one in found[1:] if one.score >= least and one.share >= LEAST_SHARE][: most - 1]
 
 
+def _without_its_document(lesson: Lesson, found: Sequence[Candidate]) -> list[Lesson]:
+    """The same question, with what a search would bring if the corpus lacked the answer."""
+    for one in found:
+        if one.unit.source != found[0].unit.source and lesson.answer.casefold() not in one.unit.content.casefold():
+            unrelated = Lesson(lesson.question, Kind.UNRELATED, (one,), weight=_UNRELATED_WEIGHT * lesson.weight**0.5)
+            return [unrelated] * bool(one.share >= LEAST_SHARE)
+    return []
+
+
 def bundled_lessons(passages: int, general: Sequence[Instruction], rng: np.random.Generator) -> list[Lesson]:
-    """On some of the bundled passages, with a general request for every other one."""
+    """On some of the bundled passages, and on general requests that share words with them."""
     rows = [json.loads(line) for line in (BUNDLED / "reading.jsonl").read_text(encoding="utf-8").splitlines()][
         :passages
     ]
@@ -82,12 +92,13 @@ def bundled_lessons(passages: int, general: Sequence[Instruction], rng: np.rando
     asked = [(question, answer, i) for i, row in enumerate(rows) for question, answer in row["answered"]]
     asked += [(question, "", i) for i, row in enumerate(rows) for question in row["unanswered"]]
     questions, answers, known = zip(*asked, strict=True)
-    lessons = [
-        Lesson(question, Kind.ANSWERS, _close(found, 2), answer, answer)
-        if answer
-        else Lesson(question, Kind.LACKS, (found[0],))
-        for question, answer, found in zip(questions, answers, shelf.ranked(questions, known), strict=True)
-    ]
+    lessons = []
+    for question, answer, found in zip(questions, answers, shelf.ranked(questions, known), strict=True):
+        if answer:
+            lessons.append(Lesson(question, Kind.ANSWERS, close := _close(found, 2), answer, answer))
+            lessons += _without_its_document(lessons[-1], close)
+        else:
+            lessons.append(Lesson(question, Kind.LACKS, (found[0],), weight=_LACKING_WEIGHT))
     prompts = [general[i].prompt for i in rng.permutation(len(general))[: 2 * len(rows)].tolist()]
     needless = [
         Lesson(prompt, Kind.NEEDLESS, (found[0],))
@@ -100,10 +111,7 @@ def bundled_lessons(passages: int, general: Sequence[Instruction], rng: np.rando
 def own_lessons(
     data: Prepared, opens: np.ndarray, questions: int, cloze: int, rng: np.random.Generator
 ) -> list[Lesson]:
-    """On the user's corpus: some of the training questions, and cloze questions to make up `cloze` lessons.
-
-    Each question is also asked as if its document were not there, and then has no answer.
-    """
+    """On the user's corpus: some of the training questions, and cloze questions to make up `cloze` lessons."""
     triples = [data.train[i] for i in rng.permutation(len(data.train))[:questions].tolist()]
     for number in rng.permutation(data.searchable)[: max(cloze - len(triples), 0)].tolist():
         content, (question, start, end) = data.units[number].content, make_cloze(data.units[number], rng)
@@ -118,15 +126,7 @@ def own_lessons(
     lessons = []
     for triple, found in zip(triples, shelf.ranked([triple.question for triple in triples], known), strict=True):
         made = triple.origin == "probe"
-        lesson = Lesson(
-            triple.question, Kind.ANSWERS, _close(found, 1 if made else CANDIDATES), triple.answer, triple.reference
-        )
-        lessons.append(dataclasses.replace(lesson, weight=1.0 if made else 3.0))
-        elsewhere = [
-            one
-            for one in found
-            if one.unit.source != found[0].unit.source and triple.answer.casefold() not in one.unit.content.casefold()
-        ]
-        if elsewhere and elsewhere[0].share >= LEAST_SHARE and not made:
-            lessons.append(Lesson(triple.question, Kind.LACKS, (elsewhere[0],), weight=1.5))
+        candidates, weight = ((found[0],), _CLOZE_WEIGHT) if made else (_close(found), _OWN_WEIGHT)
+        lessons.append(Lesson(triple.question, Kind.ANSWERS, candidates, triple.answer, triple.reference, weight))
+        lessons += [] if made else _without_its_document(lessons[-1], found)
     return lessons

@@ -20,8 +20,8 @@ from ring_jax.sharding import sharding
 WIDTH, FITS = 64, 7
 NEVER = -1e9
 _TAPS, _DILATIONS, _LENGTHS = 5, (1, 2), 12
-_DROPOUT = 0.15
-_LIKELY_SPANS = 48
+_DROPOUT = 0.3
+_LIKELY_SPANS, _DOUBT = 96, 2.0
 _QUICK = 10.0
 """The few weights of the scalar features are scaled up, so that they learn faster at the one rate."""
 
@@ -31,8 +31,9 @@ class Kind(enum.IntEnum):
 
     ANSWERS = 0
     LACKS = 1
-    """The request is for a fact or a procedure that the passage does not give."""
-    NEEDLESS = 2
+    """It is on the request's subject, and does not give what is asked for."""
+    UNRELATED = 2
+    NEEDLESS = 3
     """The request needs no documents."""
 
 
@@ -76,19 +77,19 @@ class Reader(nnx.Module):
         self.of_states, self.of_query = param(arch.embed, WIDTH), param(arch.embed, 2 * WIDTH)
         self.taps = param(len(_DILATIONS), _TAPS * WIDTH, WIDTH)
         self.to_edges, self.by_length = param(WIDTH, 3), param(_LENGTHS)
-        self.judge_in, self.judge_out = param(2 * WIDTH + FITS + 2, WIDTH), param(WIDTH, len(Kind))
-        self.judge_direct, self.to_merit = param(FITS + 2, len(Kind)), param(5)
+        self.to_subject, self.to_merit = param(FITS + 1), param(6)
+        self.judge_in, self.judge_out = param(2 * WIDTH + 3, WIDTH), param(WIDTH, 2)
 
     def started(self, seed: int) -> Self:
-        """With random matrices, but for those that let it begin as the pick that needs no training."""
+        """With random matrices, and vectors of zeros. So it begins with the pick that needs no training."""
         rng = np.random.default_rng(seed)
 
-        def start(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> Array:
-            zero = len(like.shape) == 1 or "judge_direct" in jax.tree_util.keystr(path)
-            values = np.zeros(like.shape) if zero else rng.normal(0, 0.5 * like.shape[-2] ** -0.5, like.shape)
+        def start(like: jax.ShapeDtypeStruct) -> Array:
+            shape = like.shape
+            values = np.zeros(shape) if len(shape) == 1 else rng.normal(0, 0.5 * shape[-2] ** -0.5, shape)
             return jax.make_array_from_callback(like.shape, like.sharding, values.astype(like.dtype).__getitem__)
 
-        return jax.tree.map_with_path(start, self)
+        return jax.tree.map(start, self)
 
     def by_name(self) -> dict[str, nnx.Param]:
         return {name: value for name, value in vars(self).items() if isinstance(value, nnx.Param)}
@@ -120,12 +121,15 @@ class Reader(nnx.Module):
         scores = jnp.where(sight.opens[..., None] & sight.closes[..., None, :] & (length >= 0), scores, NEVER)
         spans = jax.nn.log_softmax(scores, axis=(-2, -1))
 
+        # Whether the passage is on the subject is judged from a few numbers alone, which carries over to any corpus.
+        on_subject = _QUICK * (sight.fit @ self.to_subject[:-1] + self.to_subject[-1])
         best, starts = jax.lax.stop_gradient((spans.max((-2, -1)), jnp.exp(spans).sum(-1)))
-        signs = jnp.concatenate([sight.fit, best[..., None], jnp.ones_like(best)[..., None]], axis=-1)
+        signs = jnp.stack([best, sight.fit[..., 1], jnp.ones_like(best)], axis=-1)
         hidden = jnp.concatenate([jnp.einsum("...t,...tw->...w", starts, z), asked, signs], axis=-1)
-        kinds = jax.nn.gelu(hidden @ self.judge_in[...]) @ self.judge_out[...]
-        kinds = jax.nn.log_softmax(kinds + _QUICK * (signs @ self.judge_direct[...]))
-        merits = jnp.stack([score / 3, 3 * sight.fit[..., 0], opening, kinds[..., Kind.ANSWERS], best], axis=-1)
+        gives, needless = jnp.unstack(jax.nn.gelu(hidden @ self.judge_in[...]) @ self.judge_out[...], axis=-1)
+        on, off, log = jax.nn.log_sigmoid(on_subject), jax.nn.log_sigmoid(-on_subject), jax.nn.log_sigmoid
+        kinds = jnp.stack([on + log(gives), on + log(-gives), off + log(-needless), off + log(needless)], axis=-1)
+        merits = jnp.stack([score / 3, 3 * sight.fit[..., 0], opening, on, log(gives), best], axis=-1)
         return Opinion(spans, kinds, _QUICK**2 * jax.lax.stop_gradient(merits) @ self.to_merit[...])
 
 
@@ -151,5 +155,5 @@ def best_span(spans: Float[Array, "first last"], words: Bool[Array, " token"], c
     log_probs, flat = jax.lax.top_k(spans.ravel(), _LIKELY_SPANS)
     likely = jnp.stack(jnp.divmod(flat, len(spans)), axis=-1)
     f1, holds = overlap(words, likely, likely)
-    worth = (f1 + coverage * holds) @ jnp.exp(log_probs)
+    worth = (f1 + coverage * holds) @ jax.nn.softmax(log_probs / _DOUBT)  # Trained on few lessons, it is too sure.
     return likely[jnp.argmax(jnp.where(log_probs > NEVER / 2, worth, -1))]

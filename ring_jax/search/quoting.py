@@ -29,8 +29,8 @@ def _read(reader: Reader, sight: Sight, scores: Array, opens: Array, coverage: A
 
 def verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search: Search) -> list[Verdict]:
     """A merit is the finder's score, the gain in the question's likelihood, the opening's bonus, and what RL adds."""
-    order, found = sorted(range(len(cases)), key=lambda i: cases[i][0]), dict[int, Verdict]()
-    for some in chunked(order, _HELD):  # Sights are large, so only so many are held at once.
+    order, found = sorted(range(len(cases)), key=lambda i: cases[i][1].content), dict[int, Verdict]()
+    for some in chunked(order, _HELD):  # Sights are large, so only so many are held. Those of a passage share its pass.
         found.update(zip(some, _verdicts(library, [cases[i] for i in some], search), strict=True))
     return [found[i] for i in range(len(cases))]
 
@@ -53,6 +53,6 @@ def _verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search:
                 some, leads, *jax.device_get(_read(library.reader, *given)), strict=False
             ):
                 merit = lead.score + 10 * own[i].fit[0] + search.opening_bonus * lead.opens + learned
-                needless = kinds[Kind.NEEDLESS] > kinds[Kind.LACKS]
+                needless = kinds[Kind.NEEDLESS] > kinds[Kind.LACKS] + kinds[Kind.UNRELATED]
                 found[i] = Verdict(float(merit), pages[i].quotation(*span), float(kinds[Kind.ANSWERS]), bool(needless))
     return [found[i] for i in range(len(cases))]

@@ -92,17 +92,6 @@ class Course:
         exact = [span for span, place in spans.items() if page.starts[span[0]] == place[0]]
         return (exact or [*spans])[:OCCURRENCES]
 
-    def singly(self) -> list[Lesson]:
-        """A lesson for each candidate, but for rivals from the answer's document, which may answer in other words."""
-        single = []
-        for lesson in self.lessons:
-            first, *rivals = lesson.candidates
-            single.append(dataclasses.replace(lesson, candidates=(first,)))
-            single += [
-                Lesson(lesson.question, Kind.LACKS, (one,)) for one in rivals if one.unit.source != first.unit.source
-            ]
-        return single
-
     def length(self, lesson: Lesson) -> int:
         return padded_length(max(len(self.seen[one.unit, lesson.question][1].real) for one in lesson.candidates))
 
@@ -131,7 +120,7 @@ class CaseBatches:
     """A batch is drawn by its number alone, from lessons of one padded length."""
 
     def __init__(self, course: Course, size: int, seed: int, finder: QueryBatches | None = None) -> None:
-        """With `finder`, the batches are SFT's: each candidate is a case of its own."""
+        """With `finder`, the batches are SFT's: a lesson has only its first candidate."""
         self._course, self._size, self._seed, self._finder, self._drawn = course, size, seed, finder, 0
 
     def get_state(self) -> int:
@@ -142,7 +131,8 @@ class CaseBatches:
 
     @functools.cached_property
     def _table(self) -> tuple[Sequence[Lesson], np.ndarray, np.ndarray]:
-        lessons = self._course.singly() if self._finder else self._course.lessons
+        width = 1 if self._finder else CANDIDATES
+        lessons = [dataclasses.replace(one, candidates=one.candidates[:width]) for one in self._course.lessons]
         return lessons, np.array([one.weight for one in lessons]), np.array([*map(self._course.length, lessons)])
 
     def draw(self, model: Decoder) -> tuple[list[Cases], dict[str, Any]]:

@@ -14,6 +14,13 @@ from ring_jax.training.cases import Cases
 from ring_jax.training.losses import Metrics, finder_loss
 from ring_jax.training.rewards import RewardWeights
 
+_STAKES = {Kind.ANSWERS: 1.0, Kind.LACKS: 2.0, Kind.UNRELATED: 5.0, Kind.NEEDLESS: 2.0}
+"""What a wrong verdict costs on each kind of request. They put the decision at `Search.threshold`'s default."""
+
+
+def _staked(cases: Cases) -> Array:
+    return cases.weights * jnp.array([_STAKES[kind] for kind in Kind])[cases.kinds]
+
 
 def _opinion(model: Decoder, cases: Cases, scores: Array) -> Opinion:
     assert model.reader is not None
@@ -26,7 +33,7 @@ def supervised_loss(model: Decoder, cases: Cases, routing: Routing) -> tuple[Arr
     known = golds[..., 0] >= 0
     right = jax.vmap(lambda spans, own: spans[own[:, 0], own[:, 1]])(opinion.spans[:, 0], golds)
     span = -jnp.sum(cases.weights * known.any(-1) * jax.nn.logsumexp(jnp.where(known, right, NEVER), axis=-1))
-    verdict = -jnp.sum(cases.weights * jnp.take_along_axis(opinion.kinds[:, 0], cases.kinds[:, None], axis=-1)[:, 0])
+    verdict = -jnp.sum(_staked(cases) * jnp.take_along_axis(opinion.kinds[:, 0], cases.kinds[:, None], axis=-1)[:, 0])
     finder, metrics = finder_loss(model, cases.queries, routing)
     return finder + span + verdict, metrics | {"span_loss": span, "verdict_loss": verdict}
 
@@ -56,8 +63,9 @@ class ExpectedReward:
             return jnp.sum(jnp.exp(spans) * jnp.max(f1 * (golds[:, 0] >= 0), axis=-1))
 
         f1, kinds = jax.vmap(jax.vmap(mean_f1))(opinion.spans, cases.sight.words, cases.golds), jnp.exp(opinion.kinds)
-        agrees = jnp.take_along_axis(kinds, cases.kinds[:, None, None], axis=-1)[..., 0]
-        answer = agrees * jnp.where(cases.kinds[:, None] == Kind.ANSWERS, f1, 1)
-        answer, search = (jnp.sum(cases.weights[:, None] * picks * one) for one in (answer, cases.found))
+        needless, quotes = kinds[..., Kind.NEEDLESS], kinds[..., Kind.ANSWERS]
+        wanted = [cases.kinds[:, None] == kind for kind in (Kind.ANSWERS, Kind.NEEDLESS)]
+        answer = jnp.select(wanted, [quotes * f1, needless], 1 - quotes - needless)
+        answer, search = (jnp.sum(_staked(cases)[:, None] * picks * one) for one in (answer, cases.found))
         total = self.rewards.answer * answer + self.rewards.search * search
         return -total, {"reward/total": total, "reward/answer": answer, "reward/search": search}

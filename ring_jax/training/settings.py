@@ -67,9 +67,9 @@ class Reading:
     """SFT takes at least this many, unless `SFT.steps` is set. After them it trains only the finder."""
     cases: int = 32
     """Passages in a batch of SFT. One of RL has half as many questions, each with its candidates."""
-    learning_rate: float = 2e-3
+    learning_rate: float = 3e-3
     rl_rate: float = 2e-4
-    weight_decay: float = 0.1
+    weight_decay: float = 0.5
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -180,7 +180,7 @@ def taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tu
     files = {name: made_from.get(name) for name in ("corpus", "questions")}
     for name, checksum in files.items():
         require(inputs[name] in (None, checksum), f"{data.folder} was not prepared from this --{name}.")
-    own = {"data": data.report["settings"], "teacher": made_from.get("teacher", {})}
+    own = {"data": {"whole_code": False} | data.report["settings"], "teacher": made_from.get("teacher", {})}
     asked, defaults = (
         set(differences(own, {name: one.to_dict()[name] for name in own})) for one in (settings, Settings())
     )

@@ -19,6 +19,7 @@ from ring_jax.workflows.hardware import Hardware
 # The sections that a resumed run may change.
 _NOT_THE_EXPERIMENT = ("hardware", "checkpointing", "search", "scorecard_questions")
 _WHEN_NOT_STORED = {
+    "data": {"whole_code": False},
     "addressing": {"enabled": False, "single_pass": True},
     "sft": {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0},
     "rl": {"hold_route": False},
