@@ -10,6 +10,7 @@ import argparse
 import json
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 import ring_jax
 from ring_jax.bundled import DEMO_BASE
@@ -30,7 +31,11 @@ def _run(arm: str, folder: pathlib.Path, base: str, out: pathlib.Path, params: S
     for count, stage in enumerate(stages, 1):
         if (result := out / f"{arm}, after {stage}.json").exists():
             continue
-        options = {"questions": folder / "train.jsonl", "stages": ["cpt", *stages[:count]], "gin_params": params}
+        options: dict[str, Any] = {
+            "questions": folder / "train.jsonl",
+            "stages": ["cpt", *stages[:count]],
+            "gin_params": params,
+        }
         ring = ring_jax.train(folder / "corpus.jsonl", base, out / arm, gin_files=files, **options)
         answers = ring.ask_all([one.question for one in gold], single_pass=True, max_general_tokens=48)
         rows = [measure(*pair) for pair in zip(gold, answers, strict=True)]

@@ -10,21 +10,24 @@ import argparse
 import dataclasses
 import pathlib
 from collections.abc import Mapping, Sequence
-from unittest import mock
 
 import ring_jax
+from benchmarks import shortcuts
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import measure
+from ring_jax.model.index import LEAST_SHARE
 from ring_jax.scoring.intervals import paired_difference, proportion
 from ring_jax.scoring.matching import has_answer
-from ring_jax.search.answering import search_all
+from ring_jax.search.answering import recall
 from ring_jax.search.by_address import ByAddress
+from ring_jax.search.choice import decided
+from ring_jax.search.records import Answer, Recollection, Verdict
+from ring_jax.search.settings import Search
 from ring_jax.workflows.evaluating import read_gold
 from ring_jax.workflows.loading import Ring
-from ring_jax.workflows.preparing import read_general
 
 _TOP = 8
 
@@ -47,6 +50,16 @@ def _found(ring: Ring, questions: Sequence[str]) -> list[list[str]]:
     return [[units[lead.cue].content for lead in own if isinstance(lead.cue, int)] for own in leads]
 
 
+def _decided(question: str, verdicts: Mapping[Recollection, Verdict] | None, search: Search) -> Answer:
+    """As `ask` decides, from a search that went on however little of the question a unit held."""
+    share = max((one.lead.share for one in verdicts or () if one.lead), default=0)
+    return (
+        decided(question, verdicts, search)
+        if verdicts and (share >= LEAST_SHARE or not search.threshold)
+        else Answer(question)
+    )
+
+
 def _megabytes(run: str) -> float:
     files = (path for path in pathlib.Path(run).rglob("*") if path.relative_to(run).parts[0] != "data")
     return sum(file.stat().st_size for file in files if file.is_file()) / 1e6
@@ -59,9 +72,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--rivals", default="rag-bm25,rag-dense,rag-rerank")
     parser.add_argument("--finding-alone", action="store_true")
-    parser.add_argument("--unrecited", action="store_true", help="an estimate: look units up, and do not recite them")
-    parser.add_argument("--general", help="also count how many of these requests get a passage")
-    parser.add_argument("--foreign", help="the same for questions about other documents, with and without --decline")
+    parser.add_argument("--unrecited", action="store_true", help="look units up, and do not recite them")
     parser.add_argument("--stage")
     parser.add_argument("--gin_param", action="append", default=[])
     args = parser.parse_args()
@@ -82,19 +93,13 @@ def main() -> None:
         return
 
     if args.unrecited:
-        units = Prepared(ring.folder.prepared).units
-        mock.patch.object(ByAddress, "recite", lambda _, leads, __: [(units[one.cue], True) for one in leads]).start()
-    answers = search_all(ring.memory, questions, ring.settings.search)
-    columns = {"ring": [bool(measure(*pair)["evidence_recall"]) for pair in zip(gold, answers, strict=True)]}
+        shortcuts.look_units_up(ring)
+    search, columns = ring.settings.search, dict[str, Sequence[bool]]()
+    verdicts = recall(ring.memory, questions, always := dataclasses.replace(search, threshold=0))
+    for name, settings in {"ring": search, "ring --always-search": always}.items():
+        answers = (_decided(*pair, settings) for pair in zip(questions, verdicts, strict=True))
+        columns[name] = [bool(measure(*pair)["evidence_recall"]) for pair in zip(gold, answers, strict=True)]
     _table("evidence recall", columns | {name: _holds(texts, gold, 1) for name, texts in found.items()}, "rag-bm25")
-    print(f"\nQuestions that got a passage: {proportion([bool(answer.evidence) for answer in answers])}")
-    for decline in (False, True) if args.foreign else ():
-        search = dataclasses.replace(ring.settings.search, decline=decline)
-        others = search_all(ring.memory, [one.question for one in read_gold(args.foreign)], search)
-        print(f"Foreign questions that got one, {decline=}: {proportion([bool(one.evidence) for one in others])}")
-    if args.general:
-        requests = search_all(ring.memory, [one.prompt for one in read_general(args.general)], ring.settings.search)
-        print(f"General requests that got one: {proportion([bool(answer.evidence) for answer in requests])}")
 
 
 if __name__ == "__main__":

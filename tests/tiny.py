@@ -41,6 +41,9 @@ RECORDS = {f"inv{n}": ("Invoice", f"Invoice INV100{n} is paid.") for n in (234, 
 ADDRESSED = [
     "Experts.layer_share = 0.7",
     "CPT.steps = 60",
+    "Reading.passages = 0",
+    "Reading.steps = 40",
+    "Reading.cases = 8",
     "Search.max_answer_tokens = 4",
     "Search.max_general_tokens = 4",
 ]

@@ -76,8 +76,8 @@ class Rivals:
             case "rag-reader":
                 own = self.ring.reader
                 assert isinstance(own, Recalling)
-                reader = base if own.memory.reader is None else Quoting(own.memory, own.search, base)
-                return self._with(self._bm25(settings.retrieval.k), self._method(reader))
+                quoting = base if own.memory.reader is None else Quoting(own.memory, own.search, base)
+                return self._with(self._bm25(settings.retrieval.k), self._method(quoting))
             case "rag-dense" | "rag-hyde" | "rag-rewrite":
                 prompt = {"rag-hyde": retrieval.HYDE, "rag-rewrite": retrieval.REWRITE}.get(name)
                 write = functools.partial(self._write, prompt) if prompt else None

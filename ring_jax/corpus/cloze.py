@@ -54,11 +54,12 @@ def make_cloze(unit: Unit, rng: np.random.Generator) -> tuple[str, int, int]:
 
 def _gaps(text: str) -> Iterator[tuple[int, int, str]]:
     taken = np.zeros(len(text), bool)
-    for pattern, openers in ((FENCED, _ASKING_HOW), *_KINDS.items()):
-        for found in re.finditer(pattern, text):
+    patterns = {FENCED: _ASKING_HOW} | {re.compile(pattern): openers for pattern, openers in _KINDS.items()}
+    for pattern, openers in patterns.items():
+        for found in pattern.finditer(text):
             start, end = found.span("answer")
             if found["answer"].strip() and not taken[start:end].any() and found["answer"].lower() not in STOP_WORDS:
-                taken[found.start() if pattern is FENCED else start : found.end() if pattern is FENCED else end] = True
+                taken[slice(*found.span(0 if pattern is FENCED else "answer"))] = True
                 yield start, end, openers
 
 

@@ -137,7 +137,7 @@ class Decoder(nnx.Module):
         def by_rows(x: Hidden) -> Hidden:
             return constrain(x, execution.mesh, "batch", None, None)
 
-        def step(carry: tuple, layer: Layers, index: Array) -> tuple[tuple, T]:
+        def step(carry: tuple, layer: Layers, index: Array) -> tuple[tuple, T | Array]:
             x, view = carry
             y, view = layer.attention(layer.attention_norm(x), rotation, view, index, execution)
             x = by_rows(x + y)

@@ -38,21 +38,24 @@ class Kind(enum.IntEnum):
 
 
 class Sight(struct.PyTreeNode):
-    """What one pass of the base model shows of a passage that a question follows. Padding is zeros."""
+    """What one pass of the base model shows of a passage that a question follows. Padding is zeros.
 
-    looks: Float[Array | np.ndarray, "*pair token look"]
+    Until it is in a batch, its arrays are NumPy's.
+    """
+
+    looks: Float[Array, "*pair token look"]
     """Each head's log-attention to the token, less its mean over the passage: from the question, and from its end."""
-    states: Float[Array | np.ndarray, "*pair token embed"]
-    next_up: Float[Array | np.ndarray, "*pair token"]
+    states: Float[Array, "*pair token embed"]
+    next_up: Float[Array, "*pair token"]
     """The log-probability that the base model's own answer starts with the token."""
-    real: Bool[Array | np.ndarray, "*pair token"]
-    opens: Bool[Array | np.ndarray, "*pair token"]
-    closes: Bool[Array | np.ndarray, "*pair token"]
+    real: Bool[Array, "*pair token"]
+    opens: Bool[Array, "*pair token"]
+    closes: Bool[Array, "*pair token"]
     """Whether a quotation may start, and end, with the token."""
-    words: Bool[Array | np.ndarray, "*pair token"]
+    words: Bool[Array, "*pair token"]
     """Whether the token starts a word."""
-    query: Float[Array | np.ndarray, "*pair embed"]
-    fit: Float[Array | np.ndarray, "*pair fits"]
+    query: Float[Array, "*pair embed"]
+    fit: Float[Array, "*pair fits"]
     """How well the passage accounts for the question. The first is the gain in its log-likelihood, in tens of nats."""
 
 
@@ -100,7 +103,7 @@ class Reader(nnx.Module):
         """`score` is the finder's, and `opening` marks a document's first unit. A `key` turns dropout on."""
         keys = iter(() if key is None else jax.random.split(key, 4))
 
-        def dropped(x: Array | np.ndarray, shared: bool = False) -> Array:
+        def dropped(x: Array, shared: bool = False) -> Array:
             y = jnp.asarray(x, jnp.float32)
             if key is None:
                 return y

@@ -26,13 +26,12 @@ def proportion(flags: Iterable[bool]) -> Estimate:
     return mean(float(bool(flag)) for flag in flags)
 
 
-def paired_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Estimate:
-    """One share less another, on the same cases, with Agresti and Min's interval. It lies in [-1, 1]."""
-    pairs = list(zip(ours, theirs, strict=True))
-    wins, losses, count = pairs.count((True, False)), pairs.count((False, True)), len(pairs)
-    centre = (wins - losses) / (count + 2)
-    radius = _Z * math.sqrt(wins + losses + 1 - (count + 2) * centre**2) / (count + 2)
-    return Estimate((wins - losses) / count, max(-1.0, centre - radius), min(1.0, centre + radius), count)
+def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
+    """One mean less another, on the same cases, with Agresti and Min's interval extended to scores in [0, 1]."""
+    changes = [float(one) - float(other) for one, other in zip(ours, theirs, strict=True)]
+    count, centre = len(changes), sum(changes) / (len(changes) + 2)
+    radius = _Z * math.sqrt(sum(change**2 for change in changes) + 1 - (count + 2) * centre**2) / (count + 2)
+    return Estimate(sum(changes) / count, max(-1.0, centre - radius), min(1.0, centre + radius), count)
 
 
 def mean(values: Iterable[float]) -> Estimate:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -87,7 +87,8 @@ def _sight(page: Page, seen: Seen, unaided: np.ndarray) -> Sight:
     fit = gain.sum() / 10, gain.mean(), gain.max() / 5, gain.min() / 3, aided.mean() / 3 + 1.5, aided.min() / 5 + 2, 0
     marks = page.opens[:-1], page.closes[:-1], page.words[:-1]
     real = np.ones(len(seen.states), bool)
-    return Sight(seen.looks, seen.states, seen.next_up, real, *marks, seen.query, np.array(fit, np.float32))
+    arrays: Any = seen.looks, seen.states, seen.next_up, real, *marks, seen.query, np.array(fit, np.float32)
+    return Sight(*arrays)
 
 
 def with_share(sight: Sight, share: float) -> Sight:

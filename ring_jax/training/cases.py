@@ -16,7 +16,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.finding import WORDS, Queries, question_codes
 from ring_jax.data.lessons import CANDIDATES, Candidate, Lesson
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.reader import FITS, Kind, Sight
+from ring_jax.model.reader import FITS, Sight
 from ring_jax.search.sights import Page, Pair, padded_length, sights, stacked, with_share
 from ring_jax.sharding import everywhere
 from ring_jax.training.finder import QueryBatches
@@ -49,7 +49,7 @@ class Cases(struct.PyTreeNode):
         arch, pair = model.arch, (cases, width)
 
         def like(dtype: type, *shape: int) -> Any:
-            return jax.ShapeDtypeStruct((1, *shape), dtype, sharding=queries.weights.sharding.update(spec=jax.P()))
+            return jax.ShapeDtypeStruct((1, *shape), dtype, sharding=jax.NamedSharding(model.execution.mesh, jax.P()))
 
         marks = (like(bool, *pair, length),) * 4
         looks, states = (like(np.float16, *pair, length, last) for last in (2 * arch.layers * arch.heads, arch.embed))

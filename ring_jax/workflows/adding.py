@@ -90,7 +90,7 @@ def add(
     settings = recipe.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
     cluster.join(settings.hardware.host_timeout)
     inputs = hosts.on_primary(lambda: preparing.checksums(run, corpus=corpus, questions=questions, general=general))
-    fixed = settings.experiment() | {"experts": None}
+    fixed: dict[str, Any] = settings.experiment() | {"experts": None}
     if not settings.addressing.enabled:  # So that an addition that was begun in format 2 has the digest that it had.
         del fixed["addressing"], fixed["reading"], fixed["data"]["whole_code"]
     request = _Request(name, replace, into, replay, inputs, fixed)

@@ -3,6 +3,7 @@
 python -m tests.run.store_run
 """
 
+import json
 import pathlib
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from tests import tiny
 STORED = pathlib.Path(__file__).parent / "stored"
 ADDED = {"title": "Ash", "content": "Ash wells hum."}
 DEFAULT = ["Experts.layer_share = 1", "Experts.count = 2", "CPT.steps = 200", "Addressing.piece_tokens = 4"]
+DEFAULT += ["Reading.passages = 0", "Reading.steps = 40", "Reading.cases = 8"]
 FOUND = {"Who eats copper?": "brindle", "What do Quill engines burn?": "quill", "Which wells hum?": "more:ash"}
 TOKENS = [5, 60, 70, 300, 400]
 
@@ -37,6 +39,8 @@ def main():
         ring_jax.train(inputs["corpus"], base, default, gin_params=DEFAULT)
         grown = ring_jax.add(default, more, "more")
         assert [grown.ask(question, width=1).source for question in FOUND] == [*FOUND.values()]
+        read = [grown.ask(question, width=1) for question in FOUND]
+        (root / "read.json").write_text(json.dumps([[one.answer, one.confidence] for one in read]))
 
         # What names this machine is left out.
         for file in (*root.rglob("run.json"), *root.rglob("report.json"), *root.rglob("commit_success.txt")):

@@ -1,5 +1,6 @@
 """A run that an earlier release wrote still opens, whole."""
 
+import json
 import shutil
 
 import numpy as np
@@ -30,10 +31,13 @@ def test_a_stored_run_gives_the_same_logits_and_knows_its_units(version, tmp_pat
     assert ring.memory.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")
 
 
-def test_a_stored_addressed_run_finds_and_recites_its_units(tmp_path):
+def test_a_stored_addressed_run_finds_recites_and_reads_its_units(tmp_path):
     shutil.unpack_archive(STORED / "format3.zip", tmp_path)
     ring = ring_jax.load(tmp_path / "default", base=tmp_path / "base")
     assert [ring.search(question, top=1, width=1)[0].source for question in FOUND] == [*FOUND.values()]
+    for question, (answer, confidence) in zip(FOUND, json.loads((tmp_path / "read.json").read_text()), strict=True):
+        read = ring.ask(question, width=1)
+        assert (read.answer, read.confidence) == (answer, pytest.approx(confidence, abs=1e-3))
 
 
 def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, capsys):

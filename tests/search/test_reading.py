@@ -2,7 +2,7 @@ import pytest
 
 from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
-from ring_jax.search.reading import Request
+from ring_jax.search.reading import Request, without_prompt
 
 ORVALE = Unit("Orvale", "The ferry leaves at dawn. Blue salt is mined here. The mayor keeps bees.")
 
@@ -26,3 +26,10 @@ def test_the_bonus_goes_to_the_letters_that_the_key_sentence_adds_to_the_questio
     assert set(bonuses.values()) == {2}
     for request in (Request("Mayor?", ORVALE), Request("Mayor?", None, 2), Request("Walrus?", ORVALE, 2)):
         assert request.bonuses(chat) == {}
+
+
+@pytest.mark.parametrize(
+    "response", ["Bees.", "Answer from the passage above. Bees.", "Bees.\n\nAnswer from the passage above. Why?"]
+)
+def test_the_prompt_never_shows_in_an_answer(response):
+    assert without_prompt(response) == "Bees."

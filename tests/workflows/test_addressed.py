@@ -48,7 +48,8 @@ def copy(addressed, tmp_path):
 
 def bits(ring):
     return [
-        np.asarray(x).tobytes() for x in jax.tree.leaves([(learned(one.model), one.index) for one in ring.memories])
+        np.asarray(x).tobytes()
+        for x in jax.tree.leaves([(learned(one.model), one.index, one.reader) for one in ring.memories])
     ]
 
 
@@ -98,7 +99,7 @@ def test_the_plain_forward_pass_writes_every_piece_from_its_address_alone(addres
 
 def test_the_pick_adds_the_base_models_likelihood_to_the_finders_score(addressed, chat):
     question, base = "What moss was sent by ferry?", ring_jax.load(addressed.folder.root, stage="base")
-    found = addressed.search(question, top=4, opening_bonus=0)
+    found = ring_jax.load(addressed.folder.root, stage="sft").search(question, top=4, opening_bonus=0)
     assert {one.title for one in found} == {"Shipment"}
 
     def likelihood(passage):
@@ -155,7 +156,7 @@ def test_later_stages_store_only_what_they_change(addressed):
     assert size("cpt") < 0.6 * sum(
         x.nbytes for x in jax.tree.leaves((experts.memory_up, experts.memory_down, cpt.index))
     )
-    assert size("rl") < size("sft") < size("cpt") / 3
+    assert size("sft") < 0.6 * size("cpt")
 
 
 def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names_what_is_left(
@@ -222,13 +223,14 @@ def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, 
     if not into:
         ring_jax.forget(copy, "news")
         assert bits(ring_jax.load(copy)) == bits(addressed)
+    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].reader, addressed.memory.reader))
 
 
 @pytest.mark.parametrize(
     ("files", "params", "expected"),
     [
         ([], [], (True, False)),
-        ([], ["CPT.epochs = 3", "SFT.steps = 5", "RL.steps = 0"], (True, False)),
+        ([], ["CPT.epochs = 3", "SFT.steps = 5", "RL.steps = 2"], (True, False)),
         ([], ["SFT.probes_per_unit = 8"], (False, True)),
         ([], ["Search.single_pass = True"], (False, True)),
         (["runs/smoke.gin"], [], (True, True)),

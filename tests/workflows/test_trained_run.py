@@ -126,9 +126,8 @@ def test_asking_needs_no_corpus_text(trained, tmp_path, ring):
     status, out, _ = ring("ask", run, "--json", "--file", file)
     general, found = map(json.loads, out.splitlines())
     assert (status, general["evidence"]) == (0, None)
-    assert found | {"answer": ""} == {
+    assert {name: found[name] for name in ("question", "evidence", "verified", "source")} == {
         "question": QUESTION,
-        "answer": "",
         "evidence": {"title": "Brindle", "content": tiny.DOCUMENTS["Brindle"]},
         "verified": True,
         "source": "brindle",

@@ -1,0 +1,1 @@
+"""Questions of the kinds that people type, on two real manuals."""
