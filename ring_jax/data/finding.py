@@ -3,6 +3,7 @@
 import collections
 import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from typing import Self
 
@@ -20,6 +21,12 @@ WORDS = 16
 """And in training, this many."""
 _TITLE_WEIGHT, _SATURATION, _LENGTH_WEIGHT, _USUAL_WORDS = 2, 0.7, 0.1, 50
 _RIDGE = 1e-3
+# These open a request and say nothing of its subject. Documents seldom have them, so they would count as rare words.
+_ORDER = re.compile(
+    r"^\W*(?:(?:please|(?:can|could|would) you|(?:tell|show|give|remind) (?:me|us)|explain|describe|find out|look up"
+    r"|i(?: need| want| would like|['’]d like) to know|do you know|i wonder)\b\W*)+",
+    re.I,
+)
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -33,7 +40,7 @@ def word_codes(words: Sequence[str]) -> Codes:
 
 
 def question_words(question: str) -> list[str]:
-    return [*dict.fromkeys(terms(question))][:MOST_WORDS]
+    return [*dict.fromkeys(terms(_ORDER.sub("", question)) or terms(question))][:MOST_WORDS]
 
 
 def question_codes(questions: Sequence[str], rows: int, words: int) -> Codes:

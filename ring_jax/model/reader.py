@@ -17,11 +17,11 @@ from jaxtyping import Array, Bool, Float, Int
 from ring_jax.model.config import Architecture
 from ring_jax.sharding import sharding
 
-WIDTH, FITS = 64, 7
+WIDTH = 64
 NEVER = -1e9
 _TAPS, _DILATIONS, _LENGTHS = 5, (1, 2), 12
 _DROPOUT = 0.3
-_LIKELY_SPANS, _DOUBT = 96, 2.0
+_LIKELY_SPANS, _DOUBT = 96, 1.5
 _QUICK = 10.0
 """The few weights of the scalar features are scaled up, so that they learn faster at the one rate."""
 
@@ -55,8 +55,18 @@ class Sight(struct.PyTreeNode):
     words: Bool[Array, "*pair token"]
     """Whether the token starts a word."""
     query: Float[Array, "*pair embed"]
-    fit: Float[Array, "*pair fits"]
-    """How well the passage accounts for the question. The first is the gain in its log-likelihood, in tens of nats."""
+    gain: Float[Array, "*pair"]
+    """By how many nats the passage makes the question likelier."""
+
+
+class Finding(struct.PyTreeNode):
+    """What the finder says of a passage."""
+
+    score: Float[Array, "*pair"]
+    share: Float[Array, "*pair"]
+    """Its score, over the whole weight of the question's words."""
+    opens: Bool[Array, "*pair"]
+    """It is the first unit of its document."""
 
 
 class Opinion(struct.PyTreeNode):
@@ -64,7 +74,7 @@ class Opinion(struct.PyTreeNode):
     kinds: Float[Array, "*pair kind"]
     """Both are log-probabilities."""
     merit: Float[Array, "*pair"]
-    """What RL has learned to add in the pick."""
+    """For the pick: the finder's score, the gain, an opening's bonus, and what RL has learned to add."""
 
 
 class Reader(nnx.Module):
@@ -80,8 +90,8 @@ class Reader(nnx.Module):
         self.of_states, self.of_query = param(arch.embed, WIDTH), param(arch.embed, 2 * WIDTH)
         self.taps = param(len(_DILATIONS), _TAPS * WIDTH, WIDTH)
         self.to_edges, self.by_length = param(WIDTH, 3), param(_LENGTHS)
-        self.to_subject, self.to_merit = param(FITS + 1), param(6)
-        self.judge_in, self.judge_out = param(2 * WIDTH + 3, WIDTH), param(WIDTH, 2)
+        self.to_subject, self.to_merit = param(3), param(6)
+        self.judge_in, self.judge_out = param(2 * WIDTH + 2, WIDTH), param(WIDTH, 2)
 
     def started(self, seed: int) -> Self:
         """With random matrices, and vectors of zeros. So it begins with the pick that needs no training."""
@@ -97,10 +107,8 @@ class Reader(nnx.Module):
     def by_name(self) -> dict[str, nnx.Param]:
         return {name: value for name, value in vars(self).items() if isinstance(value, nnx.Param)}
 
-    def __call__(
-        self, sight: Sight, score: Float[Array, "*pair"], opening: Bool[Array, "*pair"], key: Array | None = None
-    ) -> Opinion:
-        """`score` is the finder's, and `opening` marks a document's first unit. A `key` turns dropout on."""
+    def __call__(self, sight: Sight, found: Finding, opening_bonus: Array | float, key: Array | None = None) -> Opinion:
+        """A `key` turns dropout on."""
         keys = iter(() if key is None else jax.random.split(key, 4))
 
         def dropped(x: Array, shared: bool = False) -> Array:
@@ -124,16 +132,17 @@ class Reader(nnx.Module):
         scores = jnp.where(sight.opens[..., None] & sight.closes[..., None, :] & (length >= 0), scores, NEVER)
         spans = jax.nn.log_softmax(scores, axis=(-2, -1))
 
-        # Whether the passage is on the subject is judged from a few numbers alone, which carries over to any corpus.
-        on_subject = _QUICK * (sight.fit @ self.to_subject[:-1] + self.to_subject[-1])
+        # Two numbers judge the subject. Richer signs, such as the question's likelihood, fail on keywords and typos.
+        ones = jnp.ones_like(sight.gain)
+        on_subject = _QUICK * jnp.stack([sight.gain / 10 - 1, 5 * found.share - 1.5, ones], -1) @ self.to_subject[...]
         best, starts = jax.lax.stop_gradient((spans.max((-2, -1)), jnp.exp(spans).sum(-1)))
-        signs = jnp.stack([best, sight.fit[..., 1], jnp.ones_like(best)], axis=-1)
-        hidden = jnp.concatenate([jnp.einsum("...t,...tw->...w", starts, z), asked, signs], axis=-1)
+        hidden = jnp.concatenate([jnp.einsum("...t,...tw->...w", starts, z), asked, jnp.stack([best, ones], -1)], -1)
         gives, needless = jnp.unstack(jax.nn.gelu(hidden @ self.judge_in[...]) @ self.judge_out[...], axis=-1)
         on, off, log = jax.nn.log_sigmoid(on_subject), jax.nn.log_sigmoid(-on_subject), jax.nn.log_sigmoid
         kinds = jnp.stack([on + log(gives), on + log(-gives), off + log(-needless), off + log(needless)], axis=-1)
-        merits = jnp.stack([score / 3, 3 * sight.fit[..., 0], opening, on, log(gives), best], axis=-1)
-        return Opinion(spans, kinds, _QUICK**2 * jax.lax.stop_gradient(merits) @ self.to_merit[...])
+        signs = jnp.stack([found.score / 3, sight.gain / 3, found.opens, on, log(gives), best], axis=-1)
+        learned = _QUICK**2 * jax.lax.stop_gradient(signs) @ self.to_merit[...]
+        return Opinion(spans, kinds, found.score + sight.gain + opening_bonus * found.opens + learned)
 
 
 def _around(z: Float[Array, "*pair token width"], dilation: int) -> Float[Array, "*pair token taps*width"]:

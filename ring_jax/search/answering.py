@@ -13,6 +13,7 @@ from ring_jax.search.library import Library
 from ring_jax.search.reading import Request, without_prompt
 from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Verdict, Watch, Way, checked_prompt
 from ring_jax.search.settings import Search
+from ring_jax.search.spelling import respelled
 
 _MOST_PASSAGES, _ANY_MARGIN = 100, 1e9
 
@@ -36,26 +37,36 @@ def recall(
     """Each question's recollections with their verdicts, or None if it needs no documents."""
     _check(library, questions)
     way: Way = ByOpening(library) if library.memories[0].index is None else ByAddress(library)
-    # Decide and find.
-    leads = way.find(questions, search) if questions else []
-    # Recite. That does not depend on the question, so a unit that several questions reach is recited once.
-    distinct = [*dict.fromkeys(lead for some in leads for lead in some)]
-    recited = dict(zip(distinct, way.recite(distinct, glimpse), strict=True))
-    # Verify.
-    recalled = [_verified(library, some, recited) for some in leads]
-    # Read, for the pick. A run with no reader only weighs them here, and has the base model read the one it picks.
-    verdicts: list[list[Verdict] | None]
-    if library.reader is None:
-        verdicts = [None if own is None else [*map(Verdict, own)] for own in way.weigh(questions, recalled, search)]
-    else:
-        pairs = zip(questions, recalled, strict=True)
-        cases = [(question, one.unit, one.lead) for question, found in pairs for one in found if one.lead]
-        read = iter(quoting.verdicts(library, cases, search))
-        verdicts = [[next(read) for _ in found] for found in recalled]
-    return [
-        dict(zip(found, own, strict=True)) if some and own is not None else None
-        for some, found, own in zip(leads, recalled, verdicts, strict=True)
+    recited: dict[Lead, tuple[Unit, bool] | None] = {}
+
+    def recollections(questions: Sequence[str], glimpse: Glimpse | None) -> list[list[Recollection] | None]:
+        # Decide and find.
+        leads = way.find(questions, search) if questions else []
+        # Recite. That does not depend on the question, so a unit that several questions reach is recited once.
+        new = [*dict.fromkeys(lead for some in leads for lead in some if lead not in recited)]
+        recited.update(zip(new, way.recite(new, glimpse), strict=True))
+        # Verify.
+        return [_verified(library, some, recited) if some else None for some in leads]
+
+    recalled = recollections(questions, glimpse)
+    if library.reader is None:  # The base model weighs them for the pick, and later reads the one that is picked.
+        merits = way.weigh(questions, [found or [] for found in recalled], search)
+        return [
+            None if found is None or own is None else dict(zip(found, map(Verdict, own), strict=True))
+            for found, own in zip(recalled, merits, strict=True)
+        ]
+    # Mend typing mistakes, and search again where there were any.
+    meant = [
+        respelled(library.chat, one, (x.unit for x in found or ()))
+        for one, found in zip(questions, recalled, strict=True)
     ]
+    mended = [i for i, question in enumerate(questions) if meant[i] != question]
+    for i, found in zip(mended, recollections([meant[i] for i in mended], None), strict=True):
+        recalled[i] = found
+    # Read.
+    cases = [(one, x.unit, x.lead) for one, found in zip(meant, recalled, strict=True) for x in found or () if x.lead]
+    verdicts = iter(quoting.verdicts(library, cases, search))
+    return [None if found is None else {one: next(verdicts) for one in found} for found in recalled]
 
 
 def search_all(

@@ -24,7 +24,7 @@ class Search:
     """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
     quote: bool = True
     """The run's reader, if it has one, quotes the answer. False has the base model write it from the passage."""
-    coverage: float = 2.0
+    coverage: float = 4.0
     """What the chance of holding the whole answer counts for in a quotation, beside F1. More gives longer ones."""
     decline: bool = False
     """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""

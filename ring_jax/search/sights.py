@@ -5,15 +5,16 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from ring_jax.corpus.quotes import splits_word, whole
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
+from ring_jax.data.lessons import Candidate
 from ring_jax.decode.watching import Seen, Tree, watch
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.reader import Sight
+from ring_jax.model.reader import Finding, Sight
+from ring_jax.search.records import Lead
 
 ASKED_TOKENS = 64
 _SHORTEST_PADDING = 160
@@ -82,18 +83,11 @@ def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tupl
 
 
 def _sight(page: Page, seen: Seen, unaided: np.ndarray) -> Sight:
-    aided = seen.log_probs[: len(unaided)]
-    gain = aided - unaided
-    fit = gain.sum() / 10, gain.mean(), gain.max() / 5, gain.min() / 3, aided.mean() / 3 + 1.5, aided.min() / 5 + 2, 0
+    gain = np.float32(np.sum(seen.log_probs[: len(unaided)] - unaided))
     marks = page.opens[:-1], page.closes[:-1], page.words[:-1]
     real = np.ones(len(seen.states), bool)
-    arrays: Any = seen.looks, seen.states, seen.next_up, real, *marks, seen.query, np.array(fit, np.float32)
+    arrays: Any = seen.looks, seen.states, seen.next_up, real, *marks, seen.query, gain
     return Sight(*arrays)
-
-
-def with_share(sight: Sight, share: float) -> Sight:
-    """The last of its fits is the finder's: the share of the question's weight that the passage holds."""
-    return sight.replace(fit=np.r_[sight.fit[:-1], np.float32(5 * share - 2)])
 
 
 def padded_length(tokens: int) -> int:
@@ -103,13 +97,19 @@ def padded_length(tokens: int) -> int:
 def stacked(some: Sequence[Sight | None], length: int) -> Sight:
     """`None` stands for a blank one. The first must not be."""
 
-    def stack(path: jax.tree_util.KeyPath, first: np.ndarray) -> np.ndarray:
-        name = path[0].name  # type: ignore[attr-defined]
-        shape = first.shape if name in ("query", "fit") else (length, *first.shape[1:])
-        padded = np.zeros((len(some), *shape), first.dtype)
-        for row, one in zip(padded, some, strict=True):
+    def stack(name: str) -> Any:
+        first = getattr(some[0], name)
+        by_token = name not in ("query", "gain")
+        padded = np.zeros((len(some), *((length, *first.shape[1:]) if by_token else first.shape)), first.dtype)
+        for row, one in enumerate(some):
             if one is not None:
-                row[: len(getattr(one, name))] = getattr(one, name)
+                padded[(row, slice(len(one.real))) if by_token else row] = getattr(one, name)
         return padded
 
-    return jax.tree.map_with_path(stack, some[0])
+    return Sight(*(stack(field.name) for field in dataclasses.fields(Sight)))
+
+
+def findings(found: Sequence[Lead | Candidate | None]) -> Finding:
+    rows = [(0.0, 0.0, False) if one is None else (one.score, one.share, one.opens) for one in found]
+    scores, shares, opens = np.array(rows, np.float32).T
+    return Finding(scores, shares, opens > 0)

@@ -9,15 +9,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from ring_jax.console import doing
 from ring_jax.data.chat import Chat
 from ring_jax.data.finding import WORDS, Queries, question_codes
 from ring_jax.data.lessons import CANDIDATES, Candidate, Lesson
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.reader import FITS, Sight
-from ring_jax.search.sights import Page, Pair, padded_length, sights, stacked, with_share
+from ring_jax.model.reader import Finding, Sight
+from ring_jax.search.sights import Page, Pair, findings, padded_length, sights, stacked
 from ring_jax.sharding import everywhere
 from ring_jax.training.finder import QueryBatches
 from ring_jax.training.rewards import RewardWeights, search_rewards
@@ -29,13 +29,12 @@ class Cases(struct.PyTreeNode):
     """Requests, each with its candidates. Every device has them all."""
 
     sight: Sight
-    scores: Float[Array, "*microbatch case candidate"]
-    opens: Bool[Array, "*microbatch case candidate"]
+    found: Finding
     numbers: Int[Array, "*microbatch case candidate"]
     """Places in the corpus, or -1."""
     golds: Int[Array, "*microbatch case candidate occurrence 2"]
     """The first and last token of the answer, wherever a candidate has it, and otherwise -1."""
-    found: Float[Array, "*microbatch case candidate"]
+    picking: Float[Array, "*microbatch case candidate"]
     """The reward for picking it."""
     kinds: Int[Array, "*microbatch case"]
     weights: Float[Array, "*microbatch case"]
@@ -53,11 +52,11 @@ class Cases(struct.PyTreeNode):
 
         marks = (like(bool, *pair, length),) * 4
         looks, states = (like(np.float16, *pair, length, last) for last in (2 * arch.layers * arch.heads, arch.embed))
-        query, fit = like(np.float16, *pair, arch.embed), like(np.float32, *pair, FITS)
-        sight = Sight(looks, states, like(np.float32, *pair, length), *marks, query, fit)
-        numbers, golds = like(np.int32, *pair), like(np.int32, *pair, OCCURRENCES, 2)
-        scores, kinds, weights = like(np.float32, *pair), like(np.int32, cases), like(np.float32, cases)
-        return cls(sight, scores, like(bool, *pair), numbers, golds, scores, kinds, weights, queries, like(np.uint32))
+        number, query = like(np.float32, *pair), like(np.float16, *pair, arch.embed)
+        sight = Sight(looks, states, like(np.float32, *pair, length), *marks, query, number)
+        found, golds = Finding(number, number, like(bool, *pair)), like(np.int32, *pair, OCCURRENCES, 2)
+        kinds, weights = like(np.int32, cases), like(np.float32, cases)
+        return cls(sight, found, like(np.int32, *pair), golds, number, kinds, weights, queries, like(np.uint32))
 
     def normalised(self) -> Self:
         return self.replace(weights=self.weights / self.weights.sum(), queries=self.queries.normalised())
@@ -96,24 +95,23 @@ class Course:
         return padded_length(max(len(self.seen[one.unit, lesson.question][1].real) for one in lesson.candidates))
 
     def cases(self, lessons: Sequence[Lesson], width: int, queries: Queries, seed: int) -> Cases:
-        shape, seen = (len(lessons), width), list[Sight | None]()
-        scores, found = np.zeros((2, *shape), np.float32)
-        opens, numbers = np.zeros(shape, bool), np.full(shape, -1, np.int32)
+        shape, seen, found = (len(lessons), width), list[Sight | None](), list[Candidate | None]()
+        numbers, picking = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
         golds = np.full((*shape, OCCURRENCES, 2), -1, np.int32)
         for i, lesson in enumerate(lessons):
+            spare = [None] * (width - len(lesson.candidates))
+            seen += [*(self.seen[one.unit, lesson.question][1] for one in lesson.candidates), *spare]
+            found += [*lesson.candidates, *spare]
             for j, one in enumerate(lesson.candidates):
-                scores[i, j], opens[i, j], numbers[i, j] = one.score, one.opens, one.number
+                numbers[i, j], gold = one.number, lesson.candidates[0].unit
                 for k, span in enumerate(self.golds(lesson, one)):
                     golds[i, j, k] = span
                 if lesson.answer and width > 1:
-                    found[i, j] = search_rewards(one.unit, lesson.candidates[0].unit, lesson.reference, self.rewards)[
-                        "search"
-                    ]
-                seen.append(with_share(self.seen[one.unit, lesson.question][1], one.share))
-            seen += [None] * (width - len(lesson.candidates))
-        sight = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), stacked(seen, self.length(lessons[0])))
+                    picking[i, j] = search_rewards(one.unit, gold, lesson.reference, self.rewards)["search"]
+        flat = stacked(seen, self.length(lessons[0])), findings(found)
         kinds, weights = np.array([lesson.kind for lesson in lessons], np.int32), np.ones(len(lessons), np.float32)
-        return Cases(sight, scores, opens, numbers, golds, found, kinds, weights, queries, np.uint32(seed))  # type: ignore[arg-type]
+        rest: Any = numbers, golds, picking, kinds, weights, queries, np.uint32(seed)
+        return Cases(*jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), flat), *rest)
 
 
 class CaseBatches:

@@ -14,7 +14,6 @@ from ring_jax.errors import require
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import named
 from ring_jax.run.checkpoints import Held
-from ring_jax.search.settings import Search
 from ring_jax.training.cases import CaseBatches, Course
 from ring_jax.training.finder import QueryBatches
 from ring_jax.training.losses import LossFn, finder_loss
@@ -31,7 +30,7 @@ def head_objective(settings: SFT | RL, addressing: Addressing, reading: Reading)
     loss: LossFn = supervised_loss if reading.enabled else finder_loss
     rate, steps = reading.learning_rate, min(settings.steps or 0, reading.steps)
     if isinstance(settings, RL):
-        loss, rate, steps = ExpectedReward(settings.rewards, Search.opening_bonus), reading.rl_rate, settings.steps or 0
+        loss, rate, steps = ExpectedReward(settings.rewards), reading.rl_rate, settings.steps or 0
     of_reader = dataclasses.replace(settings, steps=steps, learning_rate=rate, weight_decay=reading.weight_decay)
     trainable = named("finder", *["reader"] * reading.enabled)
     return Objective(trainable, Routing.BASIC, loss, with_index(settings, addressing, of_reader))

@@ -17,7 +17,7 @@ from ring_jax.model.index import Index
 from ring_jax.model.reader import Kind, Reader, best_span
 from ring_jax.model.weights import load_decoder
 from ring_jax.scoring.matching import f1
-from ring_jax.search.sights import Page, stacked
+from ring_jax.search.sights import Page, findings, stacked
 from ring_jax.training.cases import Course
 from ring_jax.training.finder import start_index
 from ring_jax.training.reader_losses import ExpectedReward
@@ -59,26 +59,26 @@ def quotations(page, spans):
 def test_the_expected_reward_is_the_mean_over_every_response(model, course):
     queries = Queries(question_codes([LESSON.question], 1, WORDS), np.zeros(1, int), np.ones(1))
     cases = course.cases([LESSON], 3, queries, seed=1)
-    _, metrics = jax.jit(lambda model, cases: ExpectedReward(RewardWeights(), 3)(model, cases, Routing.BASIC))(
+    _, metrics = jax.jit(lambda model, cases: ExpectedReward(RewardWeights())(model, cases, Routing.BASIC))(
         model, cases
     )
     metrics = jax.device_get(metrics)
-    opinion = jax.device_get(
-        jax.jit(Reader.__call__)(model.reader, cases.sight, cases.scores, cases.opens, jax.random.key(1))
-    )
-    picks = np.asarray(jax.nn.softmax(np.array([1.0, 2.0 + 3]) + 10 * cases.sight.fit[0, :2, 0]))
+    opinion = jax.device_get(jax.jit(Reader.__call__)(model.reader, cases.sight, cases.found, 3, jax.random.key(1)))
+    picks = np.asarray(jax.nn.softmax(np.array([1.0, 2.0 + 3]) + cases.sight.gain[0, :2]))
     own = quotations(course.seen[ORVALE, LESSON.question][0], opinion.spans[0, 0]).values()
     assert sum(np.exp(log_prob) for _, log_prob in own) == pytest.approx(1, abs=1e-4)
     mean_f1 = sum(np.exp(log_prob) * f1(text, ["blue salt"]) for text, log_prob in own)
     assert metrics["reward/answer"] == pytest.approx(picks[0] * np.exp(opinion.kinds[0, 0, 0]) * mean_f1, rel=1e-3)
-    assert cases.found[0, 0] == pytest.approx(2.6) and cases.found[0, 1] < 0.5
-    assert metrics["reward/search"] == pytest.approx(picks @ cases.found[0, :2], rel=1e-3)
+    assert cases.picking[0, 0] == pytest.approx(2.6) and cases.picking[0, 1] < 0.5
+    assert metrics["reward/search"] == pytest.approx(picks @ cases.picking[0, :2], rel=1e-3)
 
 
 def test_padding_changes_no_opinion(model, course):
     _, sight = course.seen[ORVALE, LESSON.question]
     size, read = len(sight.real), jax.jit(Reader.__call__)
-    tight, padded = (read(model.reader, stacked([sight], n), np.ones(1), np.ones(1, bool)) for n in (size, size + 9))
+    tight, padded = (
+        read(model.reader, stacked([sight], n), findings(LESSON.candidates[:1]), 3) for n in (size, size + 9)
+    )
     np.testing.assert_allclose(np.exp(padded.spans[:, :size, :size]), np.exp(tight.spans), atol=1e-6)
     np.testing.assert_allclose(padded.kinds, tight.kinds, atol=1e-5)
 
