@@ -28,9 +28,11 @@ TRAINED = ("full", "lora", "p-rag", "pt-rag", "dyp-rag", "dypt-rag")
 _GROUPS = {"default": [name for name in METHODS if name not in TRAINED], "all": [*METHODS]}
 
 
-def methods_named(names: Sequence[str] | str | None) -> list[str]:
+def methods_named(names: Sequence[str] | str | None, *, reader: bool = True) -> list[str]:
+    """With no `reader`, a group leaves out the method that needs one."""
+    groups = {key: [name for name in own if reader or name != "rag-reader"] for key, own in _GROUPS.items()}
     words = ["default"] if names is None else names.split(",") if isinstance(names, str) else names
-    wanted = [name for word in words if (key := word.strip().lower()) for name in _GROUPS.get(key, [key])]
+    wanted = [name for word in words if (key := word.strip().lower()) for name in groups.get(key, [key])]
     for name in wanted or [""]:
         require(name in METHODS, f"There is no method {name!r}. There are: {', '.join([*METHODS, *_GROUPS])}.")
     return list(dict.fromkeys(wanted))

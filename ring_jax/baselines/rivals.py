@@ -76,8 +76,8 @@ class Rivals:
             case "rag-reader":
                 own = self.ring.reader
                 assert isinstance(own, Recalling)
-                quoting = base if own.memory.reader is None else Quoting(own.memory, own.search, base)
-                return self._with(self._bm25(settings.retrieval.k), self._method(quoting))
+                require(own.memory.reader, "rag-reader needs a run with a reader, which the default recipe trains.")
+                return self._with(self._bm25(settings.retrieval.k), self._method(Quoting(own.memory, own.search, base)))
             case "rag-dense" | "rag-hyde" | "rag-rewrite":
                 prompt = {"rag-hyde": retrieval.HYDE, "rag-rewrite": retrieval.REWRITE}.get(name)
                 write = functools.partial(self._write, prompt) if prompt else None

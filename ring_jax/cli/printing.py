@@ -32,6 +32,7 @@ _ANSWER_FIELDS = (
     "declined",
     "nearest",
     "confidence",
+    "respelled",
 )
 
 
@@ -73,7 +74,7 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
     text = _printable(f"{text}Answer:{gap}{answer.answer}")
     if not whole:
         return text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
-    return text + _printable(_footnote(answer))
+    return text + _printable(_footnote(answer) + f"\nSearched for: {answer.respelled}" * bool(answer.respelled))
 
 
 def _footnote(answer: Answer) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ring_jax.corpus.probes import SENTENCE, make_probe
-from ring_jax.corpus.quotes import FENCED, INLINE
+from ring_jax.corpus.quotes import INLINE, code_blocks
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.words import STOP_WORDS, find_words, is_unspaced
 
@@ -54,12 +54,14 @@ def make_cloze(unit: Unit, rng: np.random.Generator) -> tuple[str, int, int]:
 
 def _gaps(text: str) -> Iterator[tuple[int, int, str]]:
     taken = np.zeros(len(text), bool)
-    patterns = {FENCED: _ASKING_HOW} | {re.compile(pattern): openers for pattern, openers in _KINDS.items()}
-    for pattern, openers in patterns.items():
-        for found in pattern.finditer(text):
+    for block in code_blocks(text):
+        taken[block.start : block.end] = True
+        yield *block.code, _ASKING_HOW
+    for pattern, openers in _KINDS.items():
+        for found in re.finditer(pattern, text):
             start, end = found.span("answer")
             if found["answer"].strip() and not taken[start:end].any() and found["answer"].lower() not in STOP_WORDS:
-                taken[slice(*found.span(0 if pattern is FENCED else "answer"))] = True
+                taken[start:end] = True
                 yield start, end, openers
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import sentencex
 
-from ring_jax.corpus.quotes import FENCED
+from ring_jax.corpus.quotes import code_blocks
 from ring_jax.corpus.records import Document, Unit
 from ring_jax.errors import require
 
@@ -17,6 +17,7 @@ Span = tuple[int, int]
 _WINDOW = 4096
 _PIECE, _UNITS_AT_ONCE, _MOST_CHARACTERS_IN_A_TOKEN = 1 << 18, 4096, 32
 _PAUSE = re.compile(r"[,;:]\s|[，、；：]|\n")
+_LINE = re.compile(r"\S.*")
 _SPACE = re.compile(r"\s+")
 
 
@@ -71,16 +72,16 @@ def split_documents(
 
     Documents come in batches because a tokenizer is far quicker on many texts at once.
     """
-    spans_of = _spans_with_whole_code if whole_code else sentence_spans
+    spans_of, parts_of = (_spans_with_whole_code, _spans_with_whole_lines) if whole_code else (sentence_spans,) * 2
     grouped = [_group_sentences(document, spans_of(document.text), sentences_per_unit) for document in documents]
     lengths = iter(_lengths([unit for units in grouped for unit in units], max_length, measure))
-    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure, spans_of) for units in grouped]
+    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure, parts_of) for units in grouped]
 
 
 def _spans_with_whole_code(text: str) -> list[Span]:
     """A fenced block counts as a part of the sentence that introduces it."""
     joined: list[Span] = []
-    blocks = (found.span() for found in FENCED.finditer(text))
+    blocks = ((block.start, block.end) for block in code_blocks(text))
     block = next(blocks, None)
     for start, end in sentence_spans(text):
         while block and block[1] <= start:
@@ -89,6 +90,12 @@ def _spans_with_whole_code(text: str) -> list[Span]:
             start = joined.pop()[0]
         joined.append((start, end))
     return joined
+
+
+def _spans_with_whole_lines(text: str) -> list[Span]:
+    """The same, but a text that this leaves in one piece is cut between the lines of its code."""
+    spans = _spans_with_whole_code(text)
+    return [line.span() for line in _LINE.finditer(text)] if len(spans) == 1 and code_blocks(text) else spans
 
 
 def _group_sentences(document: Document, spans: Sequence[Span], size: int) -> list[Unit]:

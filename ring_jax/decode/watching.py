@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ring_jax.decode.prefill import chunked, padded_rows
+from ring_jax.decode.prefill import chunked
 from ring_jax.hosts import to_numpy
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.unstacked import is_one_cpu
 from ring_jax.sharding import put_rows, round_up
 
-_ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 16
+_ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 8
 _FEW_BRANCHES, _MOST_BRANCHES = 5, 32
 _FLOOR = 1e-4
 
@@ -52,7 +52,11 @@ def _pass(model: Decoder, table: Array, pools: Array) -> tuple[Array, Array, Arr
     below, final, seen = model.attending(tokens, positions, jnp.tril(own & (trees[:, None] == trees[..., None])), pools)
     below = below.astype(jnp.float32)
     below *= jax.lax.rsqrt(jnp.mean(below**2, axis=-1, keepdims=True) + 1e-6)
-    return below, final, jnp.log(seen + _FLOOR).transpose(1, 3, 4, 0, 2).reshape(*pools.shape, -1)
+    return (
+        below.astype(jnp.float16),
+        final,
+        jnp.log(seen + _FLOOR).astype(jnp.float16).transpose(1, 3, 4, 0, 2).reshape(*pools.shape, -1),
+    )
 
 
 @jax.jit
@@ -65,24 +69,28 @@ def _log_probs(model: Decoder, final: Array, table: Array, places: Array) -> Flo
 def watch(model: Decoder, trees: Sequence[Tree]) -> Iterator[Seen]:
     """For each branch, in order. Trees share rows, so little is spent on padding."""
     mesh, model = model.execution.mesh, model.for_decoding()
-    for rows in chunked(_packed(trees), 1 if is_one_cpu(mesh) else padded_rows(_ROWS_AT_ONCE, mesh)):
-        batch, most = padded_rows(len(rows), mesh), max(sum(len(tree.branches) for tree in row) for row in rows)
+    for rows in chunked(_packed(trees), 1 if is_one_cpu(mesh) else _ROWS_AT_ONCE):
+        # Every host gathers all that is seen, so the batch does not grow with the mesh.
+        batch, most = (
+            1 if len(rows) == 1 else _ROWS_AT_ONCE,
+            max(sum(len(tree.branches) for tree in row) for row in rows),
+        )
         length = round_up(max(sum(map(len, row)) for row in rows), _STRIDE if is_one_cpu(mesh) else _ROW)
         table = np.zeros((batch, 4, length), np.int32)
         pools = np.zeros((batch, _FEW_BRANCHES if most <= _FEW_BRANCHES else _MOST_BRANCHES, 2, length), np.float32)
         spans = [_lay_out(*one) for one in zip(rows, table, pools, strict=False)]
         in_branch = table[:, 3] > 0
-        scored = round_up(int(in_branch.sum(1).max()), _STRIDE if is_one_cpu(mesh) else length)
+        scored = round_up(int(in_branch.sum(1).max()), _STRIDE if is_one_cpu(mesh) else 2 * _STRIDE)
         places = np.argsort(~in_branch, axis=1, kind="stable")[:, :scored].astype(np.int32)
 
         placed = put_rows(table, mesh)
         states, final, looks = _pass(model, placed, put_rows(pools.reshape(batch, -1, length), mesh))
         log_probs = to_numpy(_log_probs(model, final, placed, put_rows(places, mesh)))
-        states, looks = to_numpy(states).astype(np.float16), to_numpy(looks)
+        states, looks = to_numpy(states), to_numpy(looks)
         for row, own in enumerate(spans):
             after = iter(log_probs[row])
             for number, (trunk, branch) in enumerate(own):
-                look = np.concatenate(looks[row, 2 * number : 2 * number + 2, trunk], axis=-1)
+                look = np.concatenate(looks[row, 2 * number : 2 * number + 2, trunk], axis=-1, dtype=np.float32)
                 following = np.array([next(after)[place + 1] for place in range(branch.start, branch.stop - 1)])
                 centred, last = (look - look.mean(0)).astype(np.float16), states[row, branch.stop - 1]
                 yield Seen(centred, states[row, trunk], last, next(after)[trunk].copy(), following)

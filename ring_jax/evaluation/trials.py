@@ -20,7 +20,7 @@ from ring_jax.console import warn
 from ring_jax.evaluation import stress
 from ring_jax.evaluation.layers import knowledge_scores
 from ring_jax.scoring.matching import has_answer
-from ring_jax.search.records import Answer, Evidence
+from ring_jax.search.records import Answer, Evidence, Passage
 
 _ADAPTERS_COMPARED = 8
 
@@ -36,8 +36,10 @@ class Trial:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
+        nested = {"evidence": Evidence, "nearest": Passage}
         answers = [
-            Answer(**one | {"evidence": one["evidence"] and Evidence(**one["evidence"])}) for one in values["answers"]
+            Answer(**one | {name: kind(**one[name]) for name, kind in nested.items() if one.get(name)})
+            for one in values["answers"]
         ]
         return cls(answers, values["figures"], values["stressed"], values["layers"])
 

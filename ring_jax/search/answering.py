@@ -16,6 +16,8 @@ from ring_jax.search.settings import Search
 from ring_jax.search.spelling import respelled
 
 _MOST_PASSAGES, _ANY_MARGIN = 100, 1e9
+_HELD = 0.4
+"""A unit that has a word gets more than this share of its weight."""
 
 
 def answer_all(library: Library, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
@@ -57,16 +59,18 @@ def recall(
         ]
     # Mend typing mistakes, and search again where there were any.
     meant = [
-        respelled(library.chat, one, (x.unit for x in found or ()))
-        for one, found in zip(questions, recalled, strict=True)
+        _meant(library, way, *pair) if search.respell else pair[0] for pair in zip(questions, recalled, strict=True)
     ]
-    mended = [i for i, question in enumerate(questions) if meant[i] != question]
-    for i, found in zip(mended, recollections([meant[i] for i in mended], None), strict=True):
+    mended = {i: meant[i] for i, question in enumerate(questions) if meant[i] != question}
+    for i, found in zip(mended, recollections([*mended.values()], None), strict=True):
         recalled[i] = found
     # Read.
     cases = [(one, x.unit, x.lead) for one, found in zip(meant, recalled, strict=True) for x in found or () if x.lead]
     verdicts = iter(quoting.verdicts(library, cases, search))
-    return [None if found is None else {one: next(verdicts) for one in found} for found in recalled]
+    return [
+        None if found is None else {one: dataclasses.replace(next(verdicts), respelled=mended.get(i)) for one in found}
+        for i, found in enumerate(recalled)
+    ]
 
 
 def search_all(
@@ -97,6 +101,13 @@ def _check(library: Library, questions: Sequence[str]) -> None:
     require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
     for question in questions:
         checked_prompt(library.chat, question)
+
+
+def _meant(library: Library, way: Way, question: str, found: Sequence[Recollection] | None) -> str:
+    def is_known(word: str) -> bool:
+        return any(lead.share > _HELD for lead in way.find([word], Search(width=1))[0])
+
+    return respelled(library.chat, question, (one.unit for one in found or ()), is_known)
 
 
 def _verified(

@@ -79,7 +79,8 @@ def merits_of(verdicts: Mapping[Recollection, Verdict]) -> Merits:
 
 def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Search) -> Answer:
     """Picks the evidence. Where a reader has judged it, this also quotes from it, or turns it down."""
-    answer = with_evidence(question, merits_of(verdicts), search)
+    meant = next((verdict.respelled for verdict in verdicts.values()), None)
+    answer = dataclasses.replace(with_evidence(meant or question, merits_of(verdicts), search), question=question)
     best = next((one for one in verdicts if answer.evidence == Evidence(one.unit.title, one.unit.content)), None)
     if best is None or (verdict := verdicts[best]).confidence is None or verdict.quotation is None:
         return answer
@@ -90,4 +91,4 @@ def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Sea
     elif search.quote:
         start, end = verdict.quotation
         answer = dataclasses.replace(answer, answer=best.unit.content[start:end], start=start)
-    return dataclasses.replace(answer, confidence=verdict.confidence)
+    return dataclasses.replace(answer, confidence=verdict.confidence, respelled=meant)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
+from ring_jax.corpus.quotes import located
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
@@ -51,6 +52,8 @@ class Verdict:
     """The probability that it answers the question."""
     needless: bool = False
     """If it does not, that is because the request needs no documents."""
+    respelled: str | None = None
+    """The question that it was read for, if that is not the one that was typed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,14 +99,15 @@ class Answer:
     """Where the reader declined, the passage that came closest. It is no evidence."""
     confidence: float | None = dataclasses.field(default=None, compare=False)
     """The reader's probability that its best passage answers the question."""
+    respelled: str | None = dataclasses.field(default=None, compare=False)
+    """The question as it was searched for and read, if a typing mistake was mended."""
     start: int = dataclasses.field(default=0, compare=False, repr=False)
     """Which occurrence is meant, if the answer stands in the evidence more than once."""
 
     @property
     def span(self) -> tuple[int, int] | None:
         """If the answer is quoted, then `evidence.content[start:end]` is the answer."""
-        start = self.evidence.content.find(self.answer, self.start) if self.evidence and self.answer else -1
-        return None if start < 0 else (start, start + len(self.answer))
+        return located(self.answer, self.evidence.content, self.start) if self.evidence else None
 
     @property
     def quoted(self) -> bool:

@@ -24,6 +24,8 @@ class Search:
     """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
     quote: bool = True
     """The run's reader, if it has one, quotes the answer. False has the base model write it from the passage."""
+    respell: bool = True
+    """With a reader, a word that no unit has is taken for a typing mistake if a candidate has one very like it."""
     coverage: float = 4.0
     """What the chance of holding the whole answer counts for in a quotation, beside F1. More gives longer ones."""
     decline: bool = False

@@ -16,9 +16,10 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.reader import Finding, Sight
 from ring_jax.search.records import Lead
 
-ASKED_TOKENS = 64
+_FIRST_ASKED, _LAST_ASKED = 16, 48
+"""Of a long request, the tokens that are read. Its question usually comes last."""
 _SHORTEST_PADDING = 160
-_NOTHING = Unit("", "")
+_NOTHING = Unit("", "", "(nothing)")
 
 Pair = tuple[Unit, str]
 """A passage and a question."""
@@ -67,7 +68,9 @@ def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tupl
     for unit, question in pairs:
         questions[_NOTHING][question] = questions.setdefault(unit, {})[question] = None
     pages, closing = {unit: Page.of(chat, unit) for unit in questions}, chat.encode("\nAnswer:")
-    asked = {one: chat.encode(f" {' '.join(one.split())}")[:ASKED_TOKENS] for one in questions[_NOTHING]}
+    asked = {one: chat.encode(f" {' '.join(one.split())}") for one in questions[_NOTHING]}
+    for tokens in asked.values():
+        del tokens[_FIRST_ASKED:-_LAST_ASKED]
     trees = []
     for unit, own in questions.items():
         *trunk, fork = pages[unit].tokens  # A branch needs a token to predict its question's first one from.

@@ -50,12 +50,14 @@ class HeadStages:
     @functools.cached_property
     def course(self) -> Course:
         """A short run gets no more lessons than it can reach."""
-        streams, reading, rng = self.streams, self.reading, np.random.default_rng(self.streams.seed)
+        streams, reading = self.streams, self.reading
         assert streams.directory is not None
         reached = math.ceil((self.supervised.steps or 0) * reading.cases / _LESSONS_A_PASSAGE)
         passages, questions, cloze = (min(x, reached) for x in (reading.passages, reading.questions, reading.cloze))
-        lessons = bundled_lessons(passages, self.general, rng)
-        lessons += own_lessons(streams.data, streams.directory.opens, questions, cloze, rng)
+        lessons = bundled_lessons(passages, self.general, np.random.default_rng(streams.seed))
+        lessons += own_lessons(
+            streams.data, streams.directory.opens, questions, cloze, np.random.default_rng([streams.seed, 1])
+        )
         require(lessons, "The reader has no lessons. Raise Reading.passages, or set Reading.enabled = False.")
         return Course(lessons, streams.chat, self.reinforced.rewards)
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -109,7 +110,8 @@ def add(
                 corpora.store_at(folder, str(manifest.additions)),
                 preparing.read_general(general, settings.data.fields),
             )
-            readers = [one for one in corpora.stores(folder, manifest) if checkpoints.holds_reader(one.folder)]
+            staying = (one for one in corpora.stores(folder, manifest) if replace not in one.names)
+            readers = [one for one in staying if checkpoints.holds_reader(one.folder)]
             experiment = Experiment.check(
                 out=store.folder.root,
                 settings=settings.updated({"reading": {"enabled": False}}) if readers else settings,
@@ -122,6 +124,7 @@ def add(
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = Job.start(experiment, requests, bindings.text)
         if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
+            say("The run's reader is kept as it is, so questions teach only the finder, and there is no RL.")
             job = dataclasses.replace(job, reader=_reader(job, folder, readers[0]))
         if continued:
             job = _continuing(job, folder, continued, replay or job.settings.addressing.enabled is True)
@@ -199,7 +202,7 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
 def _reader(job: Job, folder: RunFolder, store: Store) -> Reader | None:
     bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
     [(_, memory)] = memories_of(folder, [store], bare, job.chat, job.placement.decode_batch)
-    return memory.reader
+    return jax.device_get(memory.reader)  # The new corpus may get another mesh.
 
 
 def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:

@@ -46,9 +46,10 @@ def compare(
     Args:
         methods: names, "all", or "default" for those that need no training.
     """
-    names = methods_named(methods)
+    methods_named(methods)  # A wrong name is refused before the run is loaded.
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
+    names = methods_named(methods, reader=ring.memory.reader is not None)
     if ring.folder.manifest.inputs.get("questions") and not train_questions and {"full", "lora"} & set(names):
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
     with request.writing():

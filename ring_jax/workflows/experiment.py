@@ -61,8 +61,9 @@ class Parent:
         old, new = ({name: one["addressing"][name] for name in fixed} for one in (own, given))
         _refuse(differences(old, new, "addressing."), "A branch needs its parent's addresses.")
         _refuse(differences(own["experts"], given["experts"], "experts."), "A branch needs its parent's experts.")
+        uses_general = "sft" not in self.inherited or (self.stage == "sft" and recipe.resolved(settings).trains_reader)
         require(
-            general or "sft" in self.inherited or not self.folder.manifest.inputs["general"],
+            general or not (uses_general and self.folder.manifest.inputs["general"]),
             f"{self.folder.root} was given --general. Give it to the branch too.",
         )
         kept = {name: own[name] for name in self.inherited}

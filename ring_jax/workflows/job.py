@@ -31,7 +31,7 @@ from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
 from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.search.memory import Memory
-from ring_jax.sharding import batch_shards
+from ring_jax.sharding import batch_shards, everywhere
 from ring_jax.training.finder import start_index
 from ring_jax.training.head_stages import HeadStages
 from ring_jax.training.loop import run_stage
@@ -201,9 +201,9 @@ class Job:
         heads = HeadStages(*given, has_reader=reading.enabled or self.reader is not None)
 
         def sft() -> Stage:
-            model.reader = (
-                Reader(model.arch, model.execution.mesh).started(settings.seed) if reading.enabled else self.reader
-            )
+            mesh = model.execution.mesh
+            fresh = Reader(model.arch, mesh).started(settings.seed) if reading.enabled else None
+            model.reader = fresh or everywhere(self.reader, mesh)
             return heads.sft()
 
         return {"cpt": lambda: build.cpt(settings.cpt), "sft": sft, "rl": heads.rl}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 from ring_jax.console import warn
 from ring_jax.errors import require
@@ -15,6 +16,7 @@ from ring_jax.workflows.settings import Settings
 _ALONE = {"layer_share": 1 / 8, "epochs": 6}
 _WITH_SINGLE_PASS = {"layer_share": SINGLE_PASS_LAYER_SHARE, "epochs": 12}
 _OF_DCA = ("trains", "views", "every_view", "by_length", "sealed", "documents")
+_READ_ANYWAY = re.compile("^Search|rewards|warmup|max_gradient_norm")
 _FEWEST_TOKENS_AN_EXPERT = 2**15
 
 
@@ -86,7 +88,7 @@ def check(asked: Settings) -> None:
         "Experts.routed and each stage's `trains` alone, or set Addressing.enabled = False.",
     )
     bound = bound_for_the_paper(asked)
-    if settings.addressing.alone and (idle := [name for name in bound if name != "Search.single_pass"]):
+    if settings.addressing.alone and (idle := [name for name in bound if not _READ_ANYWAY.search(name)]):
         warn(
             f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}. "
             "They are for runs that start with --gin_file runs/single_pass.gin."

@@ -137,7 +137,7 @@ def answered(
 ) -> Sequence[Instruction]:
     """General requests with their responses. They are stored, so that a resumed run trains on the same ones."""
     store = folder.data / "general"
-    if not settings.sft.steps or settings.addressing.alone:
+    if not settings.sft.steps:
         return requests
     if not hosts.on_primary(lambda: is_written(store)):
         used = defaults.general_in_use(settings, streams, requests)

@@ -9,7 +9,7 @@ from ring_jax.model.weights import load_decoder
 from tests import tiny
 
 
-@pytest.mark.parametrize("mesh", [None, {"fsdp": 2, "tensor": 2}], ids=str)
+@pytest.mark.parametrize("mesh", [None, {"fsdp": 2, "expert": 2, "tensor": 2}], ids=str)
 def test_trees_in_shared_rows_show_what_transformers_shows_of_each_branch_alone(base, mesh):
     rng = np.random.default_rng(0)
 
@@ -19,7 +19,7 @@ def test_trees_in_shared_rows_show_what_transformers_shows_of_each_branch_alone(
     # Two share a row, the third has more branches than a row takes, and the last is longer than a row.
     sizes = [(9, 2), (30, 3), (5, 35), (400, 1)]
     trees = [Tree(tokens(trunk), [tokens(rng.integers(2, 7)) for _ in range(count)]) for trunk, count in sizes]
-    model = tiny.perturb(load_decoder(base, Experts(layer_share=0.3), tiny.on(mesh)))
+    model = tiny.perturb(load_decoder(base, Experts(2, layer_share=0.3), tiny.on(mesh)))
     theirs = transformers.AutoModelForCausalLM.from_pretrained(base.folder, attn_implementation="eager")
     pairs = [(tree.trunk, branch) for tree in trees for branch in tree.branches]
     for (trunk, branch), seen in zip(pairs, watch(model, trees), strict=True):

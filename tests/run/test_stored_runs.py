@@ -35,6 +35,7 @@ def test_a_stored_addressed_run_finds_recites_and_reads_its_units(tmp_path):
     shutil.unpack_archive(STORED / "format3.zip", tmp_path)
     ring = ring_jax.load(tmp_path / "default", base=tmp_path / "base")
     assert [ring.search(question, top=1, width=1)[0].source for question in FOUND] == [*FOUND.values()]
+    assert ring.stage == "rl" and ring.memory.reader is not None
     for question, (answer, confidence) in zip(FOUND, json.loads((tmp_path / "read.json").read_text()), strict=True):
         read = ring.ask(question, width=1)
         assert (read.answer, read.confidence) == (answer, pytest.approx(confidence, abs=1e-3))

@@ -1,6 +1,7 @@
 from ring_jax.corpus.records import Unit
-from ring_jax.search.choice import merits_by_words, ranked, relevance
-from ring_jax.search.records import Recollection
+from ring_jax.search.choice import decided, merits_by_words, ranked, relevance
+from ring_jax.search.records import Answer, Evidence, Recollection, Verdict
+from ring_jax.search.settings import Search
 
 SALT = Recollection(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0, True)
 FERRY = Recollection(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1, True)
@@ -50,3 +51,17 @@ def test_a_later_corpus_wins_only_where_it_speaks_of_the_same_thing():
 def test_a_later_passage_that_the_search_found_hopeless_does_not_win():
     stray = Recollection(Unit("Orvale", "No ferry leaves this page of the index."), "new:b", -30.0, True, edition=1)
     assert choose("When does the Orvale ferry leave?", [FERRY, stray], later_wins=0.8) is FERRY
+
+
+def test_a_doubted_passage_is_declined_unless_the_request_needs_no_documents():
+    def answer(confidence, needless, **search):
+        return decided("Which salt?", {SALT: Verdict(1.0, (13, 22), confidence, needless)}, Search(**search))
+
+    assert answer(0.9, True).answer == answer(0.1, True, threshold=0).answer == "blue salt"
+    assert (answer(0.1, False).declined, answer(0.1, False).nearest.source) == (True, "orvale")
+    assert answer(0.1, True) == Answer("Which salt?") and answer(0.1, True, decline=True).declined
+
+
+def test_a_part_of_a_word_is_no_quotation():
+    evidence = Evidence("", "North Gate, 1942. No 19.")
+    assert [Answer("?", text, evidence).span for text in ("No", "19", "Nor", "")] == [(18, 20), (21, 23), None, None]

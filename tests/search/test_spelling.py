@@ -9,12 +9,15 @@ UNITS = [Unit("Australia", "Invoice INV100234 covers the chimney, the mass of fe
 
 @pytest.mark.parametrize("typed", ["obsevatory", "observatroy", "Observatiry", "obserrvatory"])
 def test_one_slip_is_mended(chat, typed):
-    assert respelled(chat, f"Where is the {typed}?", UNITS) == "Where is the observatory?"
+    assert respelled(chat, f"Where is the {typed}?", UNITS, {"chimny"}.__contains__) == "Where is the observatory?"
 
 
-@pytest.mark.parametrize("question", ["Is INV100243 paid?", "What of Austria?", "Which ferry?", "a obsvatry", "moss"])
+@pytest.mark.parametrize(
+    "question",
+    ["Is INV100243 paid?", "What of Austria?", "Which ferry?", "a obsvatry", "moss", "`obsevatory`", "chimny"],
+)
 def test_identifiers_other_words_and_words_that_the_model_knows_are_left(chat, question):
-    assert respelled(chat, question, UNITS) == question
+    assert respelled(chat, question, UNITS, {"chimny"}.__contains__) == question
 
 
 def test_an_order_has_the_words_of_its_question():

@@ -57,9 +57,9 @@ def test_every_method_answers_and_those_that_train_learn(compared, trained):
     out, results = compared
     assert results.failed == {}
     found = json.loads((out / "results.json").read_text())["methods"]
-    assert list(found) == list(METHODS)
+    assert list(found) == [name for name in METHODS if name != "rag-reader"]
     answers = [json.loads(line) for line in (out / "answers.jsonl").read_text().splitlines()]
-    assert len(answers) == len(METHODS) * len(tiny.QUESTIONS)
+    assert len(answers) == len(found) * len(tiny.QUESTIONS)
     own = trained.ask_all([question for question, _, _ in tiny.QUESTIONS])
     assert [row["answer"] for row in answers if row["method"] == "ring"] == [answer.answer for answer in own]
     assert found["oracle"]["evidence_recall"] == found["rag-bm25"]["evidence_recall"] == 1
@@ -87,7 +87,7 @@ def test_a_kept_result_depends_on_the_passages_and_on_the_settings_that_it_uses(
         return {name for name in METHODS if one.inputs_of(name) != other.inputs_of(name)}
 
     assert changed([], ["Retrieval.reranked = 1"]) == {"rag-rerank"}
-    dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25"}
+    dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25", "rag-reader"}
     assert changed([], ["Retrieval.query_prefix = 'q: '"]) == dense
     own = rivals()
     recut = dataclasses.replace(own, passages=rivals(more=["DataSettings.sentences_per_unit = 1"]).passages)

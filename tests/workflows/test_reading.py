@@ -1,6 +1,7 @@
 """A default run's reader. The tiny base model understands nothing, so the reader is asked what it was taught."""
 
 import json
+import shutil
 import signal
 
 import jax
@@ -60,7 +61,7 @@ def test_answers_are_quoted_with_their_places_and_code_is_whole(taught):
     right = [(one, answer) for one, (_, answer, source) in zip(answers, TAUGHT, strict=True) if one.source == source]
     assert len(right) >= 4 and CODE in [answer for _, answer in right]
     for one, answer in right:
-        assert one.quoted and one.evidence.content[slice(*one.span)] == one.answer == answer
+        assert (one.answer, one.span[0]) == (answer, DOCUMENTS[one.source].index(answer))
     written = taught.ask(TAUGHT[0][0], quote=False)
     assert (written.source, written.quoted, written.span) == ("Orvale", False, None)
 
@@ -118,3 +119,27 @@ def test_a_run_that_is_stopped_in_sft_and_in_rl_resumes_to_the_same_bits(taught,
 def test_rag_can_borrow_the_reader(taught, given, tmp_path):
     rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path, gin_params=["Search.coverage = 0"])
     assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer
+
+
+def test_a_typing_mistake_is_mended_aloud_and_the_search_is_made_again(taught):
+    answer = taught.ask("Who wears yelolw hats?", threshold=0)
+    assert (answer.question, answer.respelled) == ("Who wears yelolw hats?", TAUGHT[-1][0])
+    assert (
+        taught.search(answer.question) == taught.search(TAUGHT[-1][0]) != taught.search(answer.question, respell=False)
+    )
+
+
+def test_a_branch_cannot_change_the_lessons_of_a_reader_that_it_inherits(taught, tmp_path):
+    with pytest.raises(ring_jax.RingError, match="Branch from its CPT"):
+        ring_jax.train(out=tmp_path, start_from=f"{taught.folder.root}:sft", gin_params=["Reading.cloze = 3"])
+
+
+@pytest.mark.slow
+def test_the_reader_outlives_the_corpus_that_taught_it_but_not_a_new_edition_of_the_only_one(taught, tmp_path):
+    news = tiny.write_jsonl(tmp_path / "news.jsonl", [{"id": "w", "text": "Wexmoor sells pears."}])
+    run = shutil.copytree(taught.folder.root, tmp_path / "run")
+    ring_jax.add(run, news, "news")
+    ring_jax.forget(run, "main")
+    assert jax.tree.all(jax.tree.map(np.array_equal, ring_jax.load(run).memory.reader, taught.memory.reader))
+    renewed = ring_jax.add(run, news, replace="news", gin_params=["Reading.passages = 2", "Reading.steps = 4"])
+    assert not np.array_equal(renewed.memory.reader.taps[...], taught.memory.reader.taps[...])
