@@ -26,7 +26,7 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist
 	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
-	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/workflows/test_trained_run.py \
+	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/commands/test_trained_run.py \
 		tests/pallas_kernels -k "matches_the_reference or tpu_compile or (eight_devices and sft and interpret) or recalls"
 
 # CORPUS=PATH times memorising on that corpus, and not on the demo's.

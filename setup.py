@@ -15,7 +15,7 @@ setup(
     package_dir={"ring_jax.gin": "gin"},
     package_data={
         "pallas_kernels": ["py.typed"],
-        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md", "evaluation/*.html"],
+        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md", "comparison/*.html"],
         "ring_jax.gin": ["*/*.gin"],
     },
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},

@@ -16,13 +16,13 @@ from benchmarks.rewording import REWORDINGS
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus.records import Question
+from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import measure
+from ring_jax.jobs.preparing import read_general
+from ring_jax.ring import Ring
 from ring_jax.scoring.intervals import mean, paired_difference, proportion
 from ring_jax.search.answering import search_all
 from ring_jax.search.records import Answer
-from ring_jax.workflows.evaluating import read_gold
-from ring_jax.workflows.loading import Ring
-from ring_jax.workflows.preparing import read_general
 
 _MEASURES = {"evidence_recall": "evidence recall", "has_answer": "HasAnswer", "f1": "F1"}
 

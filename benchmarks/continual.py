@@ -14,13 +14,13 @@ from typing import Any
 import ring_jax
 from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
+from ring_jax.commands.info import info
 from ring_jax.corpus.records import Question
+from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import score
 from ring_jax.search.answering import search_all
 from ring_jax.search.library import Library
 from ring_jax.search.settings import Search
-from ring_jax.workflows.describing import info
-from ring_jax.workflows.evaluating import read_gold
 
 ARMS: dict[str, tuple[str, dict[str, Any]]] = {"new": ("an expert each", {}), "into": ("one expert", {"into": "main"})}
 QUIET = ["Settings.scorecard_questions = 0"]

@@ -8,7 +8,7 @@ import collections
 import tempfile
 
 from ring_jax.corpus.readers import read_documents
-from ring_jax.workflows.preparing import prepare
+from ring_jax.jobs.preparing import prepare
 
 
 def main() -> None:

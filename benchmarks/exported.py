@@ -10,7 +10,7 @@ from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ring_jax.corpus import markup
+from ring_jax.corpus.text import markup
 from ring_jax.scoring.intervals import proportion
 from ring_jax.scoring.matching import has_answer
 

@@ -12,15 +12,16 @@ import jax
 from flax import nnx
 
 from benchmarks.plans import QWEN3
+from ring_jax.config.hardware import Hardware
 from ring_jax.data.batch import Layout
 from ring_jax.model.config import Architecture, Experts
 from ring_jax.model.weights import abstract_decoder
-from ring_jax.tpus import Slice
+from ring_jax.placement.ahead_of_time import devices_of
+from ring_jax.placement.devices import place
+from ring_jax.platform.tpus import Slice
 from ring_jax.training.settings import CPT, SFT
 from ring_jax.training.stages import objective
 from ring_jax.training.step import make_update, optimizer_shapes
-from ring_jax.workflows.compiling import devices_of
-from ring_jax.workflows.hardware import Hardware, place
 
 _LAYERS = Architecture.from_config(QWEN3["0.6B"] | {"num_hidden_layers": 2, "vocab_size": 256})
 _RAGGED = re.compile(r'%ragged-dot\S* = .* custom-call\(.*"cost_estimate":\{"flops":"(\d+)"')

@@ -15,10 +15,12 @@ import ring_jax
 from benchmarks import shortcuts
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
-from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Question
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import measure
 from ring_jax.model.index import LEAST_SHARE
+from ring_jax.ring import Ring
 from ring_jax.scoring.intervals import paired_difference, proportion
 from ring_jax.scoring.matching import has_answer
 from ring_jax.search.answering import recall
@@ -26,8 +28,6 @@ from ring_jax.search.by_address import ByAddress
 from ring_jax.search.choice import decided
 from ring_jax.search.records import Answer, Recollection, Verdict
 from ring_jax.search.settings import Search
-from ring_jax.workflows.evaluating import read_gold
-from ring_jax.workflows.loading import Ring
 
 _TOP = 8
 

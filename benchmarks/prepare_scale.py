@@ -19,7 +19,7 @@ from tokenizers import Tokenizer
 
 from ring_jax.corpus.prepare import DataSettings, prepare
 from ring_jax.corpus.readers import read_documents, read_questions
-from ring_jax.corpus.units import Measure
+from ring_jax.corpus.text.units import Measure
 
 UNITS_PER_DOCUMENT = 10
 WORDS = (

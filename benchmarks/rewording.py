@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ring_jax.corpus.words import STOP_WORDS
+from ring_jax.corpus.text.words import STOP_WORDS
 
 _ORDERS = ("Tell me {}.", "Please find out {}.", "Explain {}.", "I need to know {}.", "Look up {} for me.")
 

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterable
 from unittest import mock
 
-from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.reader import Sight
+from ring_jax.ring import Ring
 from ring_jax.search import quoting
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.sights import Page, Pair, sights
-from ring_jax.workflows.loading import Ring
 
 
 def look_units_up(ring: Ring) -> None:

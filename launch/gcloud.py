@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 
 from ring_jax.errors import require
-from ring_jax.tpus import Slice
+from ring_jax.platform.tpus import Slice
 
 import job
 import remote

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 from ring_jax.cli import arguments
-from ring_jax.corpus.datasets import Dataset
+from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.errors import RingError, require
-from ring_jax.storage import is_remote
+from ring_jax.platform.storage import is_remote
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 RING = (sys.executable, "-m", "ring_jax")
@@ -47,8 +47,8 @@ class Command:
 
     def bindings(self) -> list[str] | None:
         """All that its gin files and flags bind, having checked them. None if a file is in a bucket."""
-        from ring_jax.workflows.gin_config import read_bindings  # It imports JAX, which takes seconds.
-        from ring_jax.workflows.settings import Settings
+        from ring_jax.config.bindings import read_bindings  # It imports JAX, which takes seconds.
+        from ring_jax.config.settings import Settings
 
         files, params = self.parsed.get("gin_files", []), self.parsed.get("gin_params", [])
         if any(map(is_remote, files)):

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from ring_jax.corpus.datasets import Dataset
-from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.readers.datasets import Dataset
+from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.errors import require
+from ring_jax.platform.storage import is_remote, shared
+from ring_jax.platform.tpus import Slice
 from ring_jax.run.manifest import stages_named
-from ring_jax.storage import is_remote, shared
-from ring_jax.tpus import Slice
 
 import sweeps
 from job import RING, ROOT, STOPPED, Command, say
@@ -47,7 +47,8 @@ def prepare_here(preparation: Command | None) -> None:
         return
     parsed = preparation.parsed
     if (shared(parsed["out"]) / "report.json").exists():
-        from ring_jax.workflows import experiment, gin_config, preparing  # They import JAX, which takes seconds.
+        from ring_jax.config import bindings as gin_config  # They import JAX, which takes seconds.
+        from ring_jax.jobs import experiment, preparing  # They import JAX, which takes seconds.
 
         inputs = preparing.checksums(parsed["out"], corpus=parsed["corpus"], questions=parsed["questions"])
         settings = gin_config.configure(parsed["gin_files"], parsed["gin_params"])
@@ -105,7 +106,7 @@ def _check_reachable(command: Command) -> None:
 
 
 def _check_suits(command: Command, tpu: Slice) -> None:
-    from ring_jax.workflows.gin_config import configure
+    from ring_jax.config.bindings import configure
 
     settings = configure([], command.bindings() or [])
     size = math.prod((settings.hardware.mesh or {}).values())

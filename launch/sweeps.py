@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from ring_jax.errors import RingError, require
+from ring_jax.platform.storage import is_remote
 from ring_jax.run.manifest import stages_named
-from ring_jax.storage import is_remote
 
 from job import Command
 
@@ -59,8 +59,8 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
 
 def _one_recipe(command: Command, axes: Sequence[Sequence[str]]) -> list[str]:
     """A swept value can choose the paper's recipe. The other points and the shared CPT must then have it too."""
-    from ring_jax.workflows.gin_config import configure  # It imports JAX, which takes seconds.
-    from ring_jax.workflows.recipe import resolved
+    from ring_jax.config.bindings import configure  # It imports JAX, which takes seconds.
+    from ring_jax.config.recipe import resolved
 
     files, params = command.parsed["gin_files"], command.parsed["gin_params"]
     if (

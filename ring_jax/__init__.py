@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from ring_jax.errors import RingError
 
 if TYPE_CHECKING:
-    from ring_jax.workflows.adding import add
-    from ring_jax.workflows.comparing import compare
-    from ring_jax.workflows.exporting import export
-    from ring_jax.workflows.forgetting import forget
-    from ring_jax.workflows.loading import load
-    from ring_jax.workflows.rivalling import rivals
-    from ring_jax.workflows.seqio_tasks import register_seqio_tasks
-    from ring_jax.workflows.settings import Settings
-    from ring_jax.workflows.training import train
+    from ring_jax.commands.add import add
+    from ring_jax.commands.compare import compare
+    from ring_jax.commands.export import export
+    from ring_jax.commands.forget import forget
+    from ring_jax.commands.seqio_tasks import register_seqio_tasks
+    from ring_jax.commands.train import train
+    from ring_jax.comparison.setup import rivals
+    from ring_jax.config.settings import Settings
+    from ring_jax.loading import load
 
 # Or etils would reach buckets through TensorFlow wherever that happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "false")
@@ -33,16 +33,11 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {
-    "Settings": "settings",
-    "add": "adding",
-    "compare": "comparing",
-    "export": "exporting",
-    "forget": "forgetting",
+_MODULES = {name: f"commands.{name}" for name in ("add", "compare", "export", "forget", "train")} | {
+    "Settings": "config.settings",
     "load": "loading",
-    "register_seqio_tasks": "seqio_tasks",
-    "rivals": "rivalling",
-    "train": "training",
+    "register_seqio_tasks": "commands.seqio_tasks",
+    "rivals": "comparison.setup",
 }
 
 
@@ -50,4 +45,4 @@ def __getattr__(name: str) -> Any:
     """Imports JAX only when it is needed."""
     if name not in _MODULES:
         raise AttributeError(f"module 'ring_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ring_jax.workflows.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"ring_jax.{_MODULES[name]}"), name)

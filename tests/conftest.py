@@ -21,8 +21,8 @@ from hypothesis import settings
 from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
+from ring_jax.jobs.preparing import prepare
 from ring_jax.model.base import Base
-from ring_jax.workflows.preparing import prepare
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)

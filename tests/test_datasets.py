@@ -9,9 +9,10 @@ import pytest
 import ring_jax
 from ring_jax import RingError
 from ring_jax.cli.main import main
-from ring_jax.corpus import markup, readers
-from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus import readers
 from ring_jax.corpus.records import Document, Unit
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.text import markup
 from tests import processes, tiny
 
 pytestmark = pytest.mark.slow

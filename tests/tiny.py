@@ -9,10 +9,10 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.model.config import Execution
-from ring_jax.sharding import make_mesh
+from ring_jax.platform.sharding import make_mesh
 
 TEMPLATE = (
     "<|im_start|>system\nHi<|im_end|>\n"

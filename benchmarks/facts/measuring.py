@@ -12,10 +12,10 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import ring_jax
 from benchmarks.facts.arms import Arm, Study
 from benchmarks.facts.world import Query, World
+from ring_jax.ring import Ring
 from ring_jax.scoring.matching import has_answer
 from ring_jax.search.reading import Request
 from ring_jax.search.records import Answer, Evidence
-from ring_jax.workflows.loading import Ring
 
 Result = dict[str, Any]
 

@@ -18,7 +18,7 @@ from ring_jax.model import weights
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
-from ring_jax.sharding import make_mesh
+from ring_jax.platform.sharding import make_mesh
 
 Params = dict[str, jax.Array]
 """By the names of `weights.TENSORS`, stacked over layers."""

@@ -7,7 +7,7 @@ which teaches attention to fetch what recalling a fact needs, as a real model's 
 import random
 
 from benchmarks.facts import language, world
-from ring_jax.corpus import markup
+from ring_jax.corpus.text import markup
 from ring_jax.search.reading import reading_prompt
 
 START, END = "<|im_start|>", "<|im_end|>"

@@ -13,9 +13,9 @@ import ring_jax
 from ring_jax.bundled import BUNDLED
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.corpus.records import Question
+from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.scoring.intervals import proportion
 from ring_jax.scoring.matching import has_answer, normalise
-from ring_jax.workflows.evaluating import read_gold
 
 _HERE = pathlib.Path(__file__).parent
 KINDS = {

@@ -14,12 +14,12 @@ import pathlib
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
+from ring_jax.comparison.setup import Request
 from ring_jax.corpus.readers import read_documents
 from ring_jax.corpus.records import Question
+from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import measure
 from ring_jax.scoring.intervals import mean
-from ring_jax.workflows.evaluating import read_gold
-from ring_jax.workflows.rivalling import Request
 
 _E5 = (
     "Retrieval.encoder='intfloat/e5-small-v2'",

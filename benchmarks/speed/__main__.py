@@ -31,9 +31,9 @@ def _measure(args: argparse.Namespace, scratch: pathlib.Path) -> Iterator[tuple[
     import jax
 
     from benchmarks.speed import decoding, kernels, training
+    from ring_jax.config.settings import Settings
+    from ring_jax.jobs.estimates import streams_of
     from ring_jax.model.base import Base
-    from ring_jax.workflows.estimates import streams_of
-    from ring_jax.workflows.settings import Settings
 
     if "kernels" in args.parts:
         for kind in ("packed", "single"):

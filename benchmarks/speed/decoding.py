@@ -11,14 +11,14 @@ import torch
 import transformers
 
 from benchmarks.speed import timing
+from ring_jax.config.settings import Settings
 from ring_jax.decode.sampler import generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.weights import load_decoder
-from ring_jax.workflows.settings import Settings
-from ring_jax.workflows.starting import start
+from ring_jax.placement.startup import start
 
 PROMPT_TOKENS, NEW_TOKENS = 32, 64
 

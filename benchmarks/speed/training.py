@@ -12,6 +12,9 @@ import numpy as np
 from flax import nnx
 
 from benchmarks.speed import peer, timing
+from ring_jax.commands.bench import matmul_flops
+from ring_jax.config import defaults, recipe
+from ring_jax.config.bindings import configure
 from ring_jax.console import say
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import fixed_batches, pack
@@ -21,14 +24,11 @@ from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
+from ring_jax.placement.startup import start
 from ring_jax.training import stages
 from ring_jax.training.losses import DCALoss
 from ring_jax.training.settings import CPT
 from ring_jax.training.step import initial_optimizer, make_update, mean_loss
-from ring_jax.workflows import defaults, recipe
-from ring_jax.workflows.bench import matmul_flops
-from ring_jax.workflows.gin_config import configure
-from ring_jax.workflows.starting import start
 
 MEMORISED = 0.1
 """The causal loss on the units, in nats a token, that both sides train to."""

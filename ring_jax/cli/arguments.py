@@ -6,8 +6,8 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ring_jax.baselines.names import METHODS
 from ring_jax.bundled import DEMO_BASE
+from ring_jax.comparison.methods import METHODS
 from ring_jax.errors import RingError, require
 
 

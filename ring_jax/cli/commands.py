@@ -1,4 +1,4 @@
-"""Each command: calls a workflow, and prints its result. It imports only its own, so that `ask` starts sooner."""
+"""Each command: calls its Python function, and prints its result. It imports only its own, so that `ask` starts sooner."""
 
 import contextlib
 import json as json_module
@@ -12,16 +12,16 @@ import jax
 from etils import epath
 from huggingface_hub.utils import disable_progress_bars
 
-from ring_jax import cluster, hosts
+from ring_jax import loading
 from ring_jax.cli import printing
+from ring_jax.config.bindings import configure
 from ring_jax.console import console, doing, never_silent, say
 from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
+from ring_jax.jobs.interrupts import Interrupted
+from ring_jax.platform import cluster, hosts
+from ring_jax.ring import Ring
 from ring_jax.search.records import Answer, checked_prompt
-from ring_jax.workflows import loading
-from ring_jax.workflows.gin_config import configure
-from ring_jax.workflows.interrupts import Interrupted
-from ring_jax.workflows.loading import Ring
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ if not console.is_terminal:
     disable_progress_bars()
 
 
-def demo(out: str, **gin: list[str]) -> None:
-    from ring_jax.workflows import demo as demo_workflow
+def _demo(out: str, **gin: list[str]) -> None:
+    from ring_jax.commands.demo import demo
 
-    _result(printing.demo_text(demo_workflow.demo(out, **gin), out))
+    _result(printing.demo_text(demo(out, **gin), out))
 
 
 def _result(text: object) -> None:
@@ -43,49 +43,52 @@ def _result(text: object) -> None:
         print(text, flush=True)
 
 
-def train(stopped_status: int = 0, **arguments: Any) -> None:
-    from ring_jax.workflows import evaluating, training
+def _train(stopped_status: int = 0, **arguments: Any) -> None:
+    from ring_jax.commands.train import train
+    from ring_jax.evaluation.evaluate import scorecard
 
     try:
-        ring = training.train(**arguments)
+        ring = train(**arguments)
     except Interrupted:
         sys.exit(stopped_status)
-    _result(evaluating.scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
+    _result(scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
     if ring.stage != "cpt":
         say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
 
 
-def add(stopped_status: int, **arguments: Any) -> None:
-    from ring_jax.workflows import adding, describing
+def _add(stopped_status: int, **arguments: Any) -> None:
+    from ring_jax.commands.add import add
+    from ring_jax.commands.info import info
 
     try:
-        ring = adding.add(**arguments)
+        ring = add(**arguments)
     except Interrupted:
         sys.exit(stopped_status)
-    _result(printing.info_text(describing.info(ring.folder.root)))
+    _result(printing.info_text(info(ring.folder.root)))
 
 
-def forget(run: str, names: list[str], unfinished: bool) -> None:
-    from ring_jax.workflows import describing, forgetting
+def _forget(run: str, names: list[str], unfinished: bool) -> None:
+    from ring_jax.commands.forget import forget
+    from ring_jax.commands.info import info
 
-    forgetting.forget(run, *names, unfinished=unfinished)
-    print(printing.info_text(describing.info(run)))
+    forget(run, *names, unfinished=unfinished)
+    print(printing.info_text(info(run)))
 
 
-def export(**arguments: Any) -> None:
-    from ring_jax.workflows import exporting
+def _export(**arguments: Any) -> None:
+    from ring_jax.commands.export import export
 
-    exporting.export(**arguments)
+    export(**arguments)
     print(f"Wrote {arguments['out']}. Its README.md shows how transformers runs it.")
 
 
-def prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
-    from ring_jax.workflows import preparing
+def _prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    from ring_jax.jobs import preparing
 
     print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
 
 
-def ask(question: str | None, file: str | None, json: bool, explain: bool, picture: str | None, **of_run: Any) -> None:
+def _ask(question: str | None, file: str | None, json: bool, explain: bool, picture: str | None, **of_run: Any) -> None:
     require(not picture or question, "--picture draws one answer. Give its question on the command line.")
     require(not picture or picture.lower().endswith(".svg"), "--picture writes SVG. Give a name that ends in .svg.")
     require(not picture or epath.Path(picture).parent.is_dir(), f"--picture: there is no folder for {picture}.")
@@ -124,7 +127,7 @@ def ask(question: str | None, file: str | None, json: bool, explain: bool, pictu
         _each_question(question, answer_one, json)
 
 
-def search(question: str | None, file: str | None, json: bool, top: int, **of_run: Any) -> None:
+def _search(question: str | None, file: str | None, json: bool, top: int, **of_run: Any) -> None:
     from_file, ring = _questions_and_run(question, file, of_run)
 
     def search_one(question: str) -> None:
@@ -194,60 +197,58 @@ def _typed_questions() -> Iterator[str]:
             yield line.strip()
 
 
-def evaluate(questions: str | None, json: bool, **of_run: Any) -> None:
-    from ring_jax.workflows import evaluating
+def _evaluate(json: bool, **arguments: Any) -> None:
+    from ring_jax.commands.eval import eval_run
 
-    gold = evaluating.read_gold(questions, _mapped(of_run)) if questions else None
-    ring = loading.load(**of_run)
-    report = evaluating.evaluate(ring, gold or evaluating.synthetic_questions(ring), questions or evaluating.SYNTHETIC)
+    report = eval_run(**arguments)
     _result(json_module.dumps(report.to_json()) if json else report)
 
 
-def compare(**arguments: Any) -> None:
-    from ring_jax.workflows import comparing
+def _compare(**arguments: Any) -> None:
+    from ring_jax.commands.compare import compare
 
-    results = comparing.compare(**arguments)
+    results = compare(**arguments)
     print(results, flush=True)
     say(f"\nThe report is {os.path.join(arguments['out'], 'report.html')}")
     require(not results.failed, " ".join(f"{name} failed: {cause}" for name, cause in results.failed.items()))
 
 
-def info(run: str, json: bool) -> None:
-    from ring_jax.workflows import describing
+def _info(run: str, json: bool) -> None:
+    from ring_jax.commands.info import info
 
-    described = describing.info(run)
+    described = info(run)
     print(json_module.dumps(described) if json else printing.info_text(described))
 
 
-def bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
-    from ring_jax.workflows import bench as bench_workflow
+def _bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
+    from ring_jax.commands.bench import bench
 
-    measured = bench_workflow.bench(base, configure(gin_files, gin_params), profile)
+    measured = bench(base, configure(gin_files, gin_params), profile)
     _result(json_module.dumps(measured) if json else printing.bench_text(measured))
 
 
-def plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
-    from ring_jax.workflows import planning
+def _plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
+    from ring_jax.commands.plan import plan
 
     jax.config.update("jax_platforms", "cpu")  # Leaves this machine's own chips, if it has any, to other jobs.
-    planned = planning.plan(**arguments, settings=configure(gin_files, gin_params))
+    planned = plan(**arguments, settings=configure(gin_files, gin_params))
     print(json_module.dumps(planned) if json else printing.plan_text(planned))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo,
-    "train": train,
-    "add": add,
-    "forget": forget,
-    "export": export,
-    "prepare": prepare,
-    "ask": ask,
-    "search": search,
-    "eval": evaluate,
-    "compare": compare,
-    "info": info,
-    "bench": bench,
-    "plan": plan,
+    "demo": _demo,
+    "train": _train,
+    "add": _add,
+    "forget": _forget,
+    "export": _export,
+    "prepare": _prepare,
+    "ask": _ask,
+    "search": _search,
+    "eval": _evaluate,
+    "compare": _compare,
+    "info": _info,
+    "bench": _bench,
+    "plan": _plan,
 }
 
 

@@ -9,15 +9,15 @@ from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
+from ring_jax.config.settings import Settings
 from ring_jax.console import console
-from ring_jax.evaluation.picture import RoutingPicture
+from ring_jax.platform.tpus import GIB
 from ring_jax.run.manifest import changes
+from ring_jax.search.picture import RoutingPicture
 from ring_jax.search.records import Answer, Passage
-from ring_jax.tpus import GIB
-from ring_jax.workflows.settings import Settings
 
 if TYPE_CHECKING:
-    from ring_jax.workflows.demo import Demo
+    from ring_jax.commands.demo import Demo
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6

@@ -11,15 +11,15 @@ from typing import Any, Literal
 import numpy as np
 from etils import epath
 
-from ring_jax.corpus import splits
-from ring_jax.corpus.alignment import NOT_FOUND, align
-from ring_jax.corpus.catalog import COVERAGES, Catalog, fingerprint_array, question_fingerprint
-from ring_jax.corpus.fields import MAPPABLE
-from ring_jax.corpus.ingest import ingest
-from ring_jax.corpus.prepared import FORMAT_VERSION, STORES, Prepared, staged
+from ring_jax.corpus.questions import splits
+from ring_jax.corpus.questions.alignment import NOT_FOUND, align
+from ring_jax.corpus.readers.fields import MAPPABLE
 from ring_jax.corpus.records import Document, Question, Triple, Unit
-from ring_jax.corpus.store import Records, RecordWriter, write_records
-from ring_jax.corpus.units import Measure, count_characters
+from ring_jax.corpus.store.catalog import COVERAGES, Catalog, fingerprint_array, question_fingerprint
+from ring_jax.corpus.store.ingest import ingest
+from ring_jax.corpus.store.prepared import FORMAT_VERSION, STORES, Prepared, staged
+from ring_jax.corpus.store.shards import Records, RecordWriter, write_records
+from ring_jax.corpus.text.units import Measure, count_characters
 from ring_jax.errors import require
 
 __all__ = ["DataSettings", "Prepared", "Teacher", "prepare"]

@@ -18,10 +18,10 @@ from etils import epath
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int
 
-from ring_jax.corpus.markup import unescape
-from ring_jax.corpus.prepared import Prepared
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.text.markup import unescape
+from ring_jax.corpus.text.words import terms
 from ring_jax.data.chat import Chat
 from ring_jax.data.finding import word_codes
 from ring_jax.errors import RingError

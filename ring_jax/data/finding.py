@@ -12,7 +12,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.words import terms
 from ring_jax.model.index import FINDER_WIDTH, Codes, features
 
 MOST_WORDS = 128

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from ring_jax.bundled import BUNDLED
-from ring_jax.corpus.cloze import make_cloze
-from ring_jax.corpus.prepared import Prepared
+from ring_jax.corpus.questions.cloze import make_cloze
 from ring_jax.corpus.records import Instruction, Triple, Unit
-from ring_jax.corpus.units import sentence_around
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.text.units import sentence_around
 from ring_jax.data.finding import WORDS, question_codes, starting_row
 from ring_jax.model.index import LEAST_SHARE, unit_scores
 from ring_jax.model.reader import Kind

@@ -7,9 +7,9 @@ from typing import Any
 import grain
 import numpy as np
 
-from ring_jax import hosts
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.examples import Example
+from ring_jax.platform import hosts
 
 _FEATURES = ("tokens", "targets", "weights", "is_context", "route")
 _OPEN_ROWS = 4

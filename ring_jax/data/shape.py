@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from ring_jax.console import warn
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import content_start
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import grain
 import numpy as np
 
-from ring_jax.corpus import markup
-from ring_jax.corpus.prepared import Prepared
-from ring_jax.corpus.probes import Use, make_probe
+from ring_jax.corpus.questions.probes import Use, make_probe
 from ring_jax.corpus.records import Instruction, Triple
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.text import markup
 from ring_jax.data import examples
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory

@@ -19,10 +19,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.decode.prefill import Prompts, prefill
 from ring_jax.decode.stops import Endings, States
-from ring_jax.hosts import to_numpy
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.platform.hosts import to_numpy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array
 
 from ring_jax.decode.prefill import bucket, chunked, lone_row, padded_rows
-from ring_jax.hosts import to_numpy
 from ring_jax.model.attention import Cache
+from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
-from ring_jax.model.unstacked import is_one_cpu
-from ring_jax.sharding import put_rows, round_up
+from ring_jax.platform.hosts import to_numpy
+from ring_jax.platform.sharding import put_rows, round_up
 
 _ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 16
 

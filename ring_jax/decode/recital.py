@@ -11,12 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 from ring_jax.data.directory import Directory
 from ring_jax.decode.prefill import Prompts, padded_rows
 from ring_jax.decode.sampler import Decoding, Rows, Rules
-from ring_jax.hosts import to_numpy
+from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.index import Index
-from ring_jax.model.unstacked import is_one_cpu
-from ring_jax.sharding import put_rows, round_up
+from ring_jax.platform.hosts import to_numpy
+from ring_jax.platform.sharding import put_rows, round_up
 
 _FEWEST_ROWS, _TOKENS_BETWEEN_LOOKS = 8, 3
 

@@ -12,11 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.decode.prefill import Prompts, bucket, pad_routes, prefill
 from ring_jax.decode.stops import Endings, States
-from ring_jax.hosts import to_numpy
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
-from ring_jax.sharding import put_rows
+from ring_jax.platform.hosts import to_numpy
+from ring_jax.platform.sharding import put_rows
 
 _TOKENS_BETWEEN_LOOKS = 4
 

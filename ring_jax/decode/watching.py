@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ring_jax.decode.prefill import chunked
-from ring_jax.hosts import to_numpy
+from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.unstacked import is_one_cpu
-from ring_jax.sharding import put_rows, round_up
+from ring_jax.platform.hosts import to_numpy
+from ring_jax.platform.sharding import put_rows, round_up
 
 _ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 8
 _FEW_BRANCHES, _MOST_BRANCHES = 5, 32

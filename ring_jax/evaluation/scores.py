@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ring_jax.corpus.catalogs import Catalogs
 from ring_jax.corpus.records import Question
+from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.scoring import matching
 from ring_jax.scoring.intervals import Estimate, mean, proportion
 from ring_jax.scoring.judges import Case, Judge

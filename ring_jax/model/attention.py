@@ -10,11 +10,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels import dual_causal_attention
 from pallas_kernels.reference import dual_causal_mask
+from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
 from ring_jax.model.rope import Rotation, rotate
-from ring_jax.model.unstacked import is_one_cpu
-from ring_jax.sharding import constrain, partition
+from ring_jax.platform.sharding import constrain, partition
 
 Heads = Float[Array, "batch length heads dim"]
 Keys = Float[Array, "batch kv_heads dim slots"]

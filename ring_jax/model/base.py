@@ -14,7 +14,7 @@ from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
-from ring_jax.storage import LiteralPath, is_remote
+from ring_jax.platform.storage import LiteralPath, is_remote
 
 _SMALL_FILES = ("*.json", "*.jinja")
 _WEIGHT_FILES = ("model*.safetensors",)

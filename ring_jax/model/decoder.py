@@ -10,13 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model import head
 from ring_jax.model.attention import Attention, Cache, Packed, Watched
+from ring_jax.model.backends.per_layer import is_one_cpu, scan_layers, unstacked
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, MemoryExperts, Route, Routed, Routing
 from ring_jax.model.index import Index
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm
 from ring_jax.model.reader import Reader
-from ring_jax.model.unstacked import is_one_cpu, scan_layers, unstacked
-from ring_jax.sharding import constrain
+from ring_jax.platform.sharding import constrain
 
 T = TypeVar("T")
 View = TypeVar("View", Packed, Cache, Watched)

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.layers import Hidden
-from ring_jax.sharding import RULES, partition, round_up
+from ring_jax.platform.sharding import RULES, partition, round_up
 
 
 def apply_experts(

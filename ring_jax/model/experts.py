@@ -9,10 +9,10 @@ from flax import nnx, struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.model.backends.per_layer import PerLayer, is_one_cpu
 from ring_jax.model.config import Architecture
 from ring_jax.model.expert_parallel import apply_experts, apply_to_chosen
 from ring_jax.model.layers import MLP, Hidden, Init, project, swiglu
-from ring_jax.model.unstacked import PerLayer, is_one_cpu
 
 Route = Int[Array, "batch length"]
 """For each token: `BASIC`, a Knowledge Expert counted from 1, `NO_ROUTE` or `ANY_KNOWLEDGE`."""

@@ -15,9 +15,9 @@ import numpy as np
 from flax import nnx
 from safetensors.numpy import save_file
 
-from ring_jax.hosts import to_numpy
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.weights import COPIES, TENSORS
+from ring_jax.platform.hosts import to_numpy
 
 Tensors = dict[str, np.ndarray]
 

@@ -9,9 +9,9 @@ from jax.custom_derivatives import SymbolicZero
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.model.backends.per_layer import is_one_cpu, times_transposed
 from ring_jax.model.layers import Hidden
-from ring_jax.model.unstacked import is_one_cpu, times_transposed
-from ring_jax.sharding import constrain
+from ring_jax.platform.sharding import constrain
 
 Head = Float[Array, "vocab embed"]
 PerToken = Float[Array, "batch length"]

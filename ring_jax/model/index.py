@@ -9,7 +9,7 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, UInt8
 
-from ring_jax.sharding import round_up, sharding
+from ring_jax.platform.sharding import round_up, sharding
 
 FINDER_WIDTH = 2048
 Codes = UInt8[Array | np.ndarray, "*question word bytes"]

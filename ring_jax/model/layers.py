@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from ring_jax.model.backends.per_layer import PerLayer, times
 from ring_jax.model.config import Architecture
-from ring_jax.model.unstacked import PerLayer, times
-from ring_jax.sharding import Axes
+from ring_jax.platform.sharding import Axes
 
 Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
 """Gives the parameter with this name, shape and logical axes: from a checkpoint, or as a bare shape."""

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.config import Architecture
-from ring_jax.sharding import sharding
+from ring_jax.platform.sharding import sharding
 
 WIDTH = 64
 NEVER = -1e9

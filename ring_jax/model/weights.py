@@ -14,7 +14,7 @@ from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.decoder import Decoder
-from ring_jax.sharding import Axes, sharding
+from ring_jax.platform.sharding import Axes, sharding
 
 # Parameter to checkpoint tensor. Matrices inside layers are stored transposed, as [out, in].
 TENSORS = {

@@ -14,15 +14,15 @@ from etils import epath
 from flax import nnx
 
 from ring_jax.console import warn
-from ring_jax.corpus.catalogs import MAIN
+from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import Damaged, RingError, require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of
 from ring_jax.model.reader import Reader
 from ring_jax.model.weights import COPIES
+from ring_jax.platform.storage import move_folder
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
-from ring_jax.storage import move_folder
 
 _OUT_OF_REACH = re.compile("Permission denied|PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED")
 

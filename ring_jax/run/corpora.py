@@ -13,13 +13,13 @@ import numpy as np
 from etils import epath
 
 from ring_jax.console import warn
-from ring_jax.corpus.catalog import Catalog
-from ring_jax.corpus.catalogs import MAIN, Catalogs
+from ring_jax.corpus.store.catalog import Catalog
+from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
+from ring_jax.platform.storage import LiteralPath
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
-from ring_jax.storage import LiteralPath
 
 _OF_THE_FIRST_EXPERTS = ("checkpoints", "damaged", "data", "logs")
 

@@ -8,12 +8,12 @@ from typing import Any
 import orbax.checkpoint as ocp
 from etils import epath
 
-from ring_jax.corpus.catalog import Catalog
-from ring_jax.corpus.catalogs import MAIN
+from ring_jax.corpus.store.catalog import Catalog
+from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import Damaged, require
+from ring_jax.platform.storage import shared
 from ring_jax.run.manifest import STAGES, Manifest
-from ring_jax.storage import shared
 
 
 def record(checkpoint: epath.Path) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from etils import epath
 
-from ring_jax.corpus.catalogs import MAIN
+from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import RingError, require
-from ring_jax.storage import write_atomically
+from ring_jax.platform.storage import write_atomically
 
 FORMAT_VERSION = 3
 STAGES = ("cpt", "sft", "rl")

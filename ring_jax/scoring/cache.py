@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from etils import epath
 
 from ring_jax.errors import RingError
+from ring_jax.platform.storage import LiteralPath
 from ring_jax.scoring.generation import Generate
-from ring_jax.storage import LiteralPath
 
 
 def cached(generate: Generate, folder: epath.PathLike, identity: str, *, save_every: int = 256) -> Generate:

@@ -15,8 +15,8 @@ from ring_jax.data.finding import question_codes, question_words
 from ring_jax.decode.likelihood import side_by_side_log_likelihoods
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues, recite
-from ring_jax.hosts import to_numpy
 from ring_jax.model.index import LEAST_SHARE, Index, unit_scores
+from ring_jax.platform.hosts import to_numpy
 from ring_jax.search.library import Library
 from ring_jax.search.records import Glimpse, Lead, Recollection
 from ring_jax.search.settings import Search

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.data.chat import Chat
 from ring_jax.decode.beams import find_openings
 from ring_jax.decode.likelihood import log_likelihoods

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from ring_jax.corpus.overlap import echoes, overlaps
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.overlap import echoes, overlaps
+from ring_jax.corpus.text.words import terms
 from ring_jax.search.records import DECLINED, Answer, Evidence, Passage, Recollection, Verdict
 from ring_jax.search.settings import Search
 

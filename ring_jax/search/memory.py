@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ring_jax.corpus.catalogs import Catalogs
+from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape

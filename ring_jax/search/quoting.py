@@ -11,11 +11,11 @@ from jaxtyping import Array
 from ring_jax.corpus.records import Unit
 from ring_jax.decode.prefill import chunked
 from ring_jax.model.reader import Finding, Kind, Reader, Sight, best_span
+from ring_jax.platform.sharding import everywhere
 from ring_jax.search.library import Library
 from ring_jax.search.records import Lead, Verdict
 from ring_jax.search.settings import Search
 from ring_jax.search.sights import findings, padded_length, sights, stacked
-from ring_jax.sharding import everywhere
 
 _FEW, _MANY, _HELD = 4, 32, 256
 

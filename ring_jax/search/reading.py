@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ring_jax.corpus.overlap import key_sentence
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text.overlap import key_sentence
 from ring_jax.data.chat import Chat
 from ring_jax.decode.sampler import generate
 from ring_jax.model.decoder import Decoder

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
-from ring_jax.corpus.quotes import located
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text.quotes import located
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
 from ring_jax.search.settings import Search

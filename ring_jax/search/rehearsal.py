@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import generate
 from ring_jax.model.experts import NO_ROUTE, Routing

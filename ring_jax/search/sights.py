@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ring_jax.corpus.quotes import splits_word, whole
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text.quotes import splits_word, whole
 from ring_jax.data.chat import Chat
 from ring_jax.data.lessons import Candidate
 from ring_jax.decode.watching import Seen, Tree, watch

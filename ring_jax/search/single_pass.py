@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import generate
 from ring_jax.search.choice import merits_by_words, ranked, unsearched, with_evidence

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.words import terms
 from ring_jax.data.chat import Chat
 
 _WORD = re.compile(r"`[^`]*`|\b[A-Za-z]{3,30}\b")

@@ -17,8 +17,8 @@ from ring_jax.data.finding import WORDS, Queries, question_codes
 from ring_jax.data.lessons import CANDIDATES, Candidate, Lesson
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.reader import Finding, Sight
+from ring_jax.platform.sharding import everywhere
 from ring_jax.search.sights import Page, Pair, findings, padded_length, sights, stacked
-from ring_jax.sharding import everywhere
 from ring_jax.training.finder import QueryBatches
 from ring_jax.training.rewards import RewardWeights, search_rewards
 

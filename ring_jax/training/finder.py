@@ -13,7 +13,7 @@ from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.finding import WORDS, Queries, question_codes, starting_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import FINDER_WIDTH, Index
-from ring_jax.sharding import everywhere, sharding
+from ring_jax.platform.sharding import everywhere, sharding
 
 
 def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:

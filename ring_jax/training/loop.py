@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from ring_jax import hosts
 from ring_jax.console import say, warn
 from ring_jax.errors import require
+from ring_jax.model.backends.per_layer import drop_copies
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.unstacked import drop_copies
+from ring_jax.platform import hosts
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
 from ring_jax.training.monitor import Monitor

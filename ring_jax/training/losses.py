@@ -15,7 +15,7 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
 from ring_jax.model.index import unit_scores
 from ring_jax.model.layers import Hidden
-from ring_jax.sharding import after
+from ring_jax.platform.sharding import after
 from ring_jax.training import gspo
 
 Metrics = dict[str, Array]

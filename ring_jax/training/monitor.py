@@ -12,8 +12,8 @@ from etils import epath
 from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from ring_jax import hosts
 from ring_jax.console import doing, progress_bar, say, shown
+from ring_jax.platform import hosts
 from ring_jax.training.events import EventWriter
 
 _SECONDS_BETWEEN_LINES = 7

@@ -14,19 +14,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from ring_jax.corpus.markup import LEAD_IN
-from ring_jax.corpus.probes import make_probe
+from ring_jax.corpus.questions.probes import make_probe
 from ring_jax.corpus.records import Instruction, Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.markup import LEAD_IN
+from ring_jax.corpus.text.words import terms
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.chat import Chat
 from ring_jax.data.examples import Example
 from ring_jax.data.packing import fixed_batches
-from ring_jax.hosts import to_numpy
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, Routing
 from ring_jax.model.merging import Rows, relative_rows
+from ring_jax.platform.hosts import to_numpy
 from ring_jax.training.losses import target_log_probs
 
 SAMPLED_UNITS = 32

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Triple, Unit
+from ring_jax.corpus.text import markup
 from ring_jax.scoring.judges import Case, Judge
 from ring_jax.scoring.matching import substring_overlap
 

@@ -9,9 +9,8 @@ import grain
 import jax
 import numpy as np
 
-from ring_jax import hosts
-from ring_jax.corpus.markup import LEAD_IN
 from ring_jax.corpus.records import Triple
+from ring_jax.corpus.text.markup import LEAD_IN
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
@@ -20,6 +19,7 @@ from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
+from ring_jax.platform import hosts
 from ring_jax.scoring.judges import Judge
 from ring_jax.training import rewards
 from ring_jax.training.gspo import group_advantages

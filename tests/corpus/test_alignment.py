@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus import alignment
+from ring_jax.corpus.questions import alignment
 from ring_jax.corpus.records import Question, Triple, Unit
 
 UNITS = [

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ring_jax.corpus.catalog import Catalog, fingerprint_array, question_fingerprint, unit_fingerprint
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.catalog import Catalog, fingerprint_array, question_fingerprint, unit_fingerprint
 from ring_jax.errors import RingError
 
 IDS = ["a", "湖", "Fen", "d", "e"]

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 
 PIECES = ["<retrieval>", "</retrieval>", "<answer>", "</answer>", '"', "\\", "\n", '", "content": "', "盐", "a", " "]
 texts = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus.probes import make_probe
+from ring_jax.corpus.questions.probes import make_probe
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.words import terms
 
 ENGLISH = Unit("Orvale", "Orvale mines blue salt under Mount Pell. Its ferry has carried 40 pilgrims a day since 1911.")
 CHINESE = Unit("蓝盐镇", "蓝盐镇在山下开采蓝色的盐。渡船每天运送40名旅客过河。")

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus.cloze import make_cloze
-from ring_jax.corpus.quotes import whole
+from ring_jax.corpus.questions.cloze import make_cloze
 from ring_jax.corpus.records import Document, Unit
-from ring_jax.corpus.units import split_documents
+from ring_jax.corpus.text.quotes import whole
+from ring_jax.corpus.text.units import split_documents
 
 CODE = "quill build --all\n\nquill ship  # Twice. Or more.\nquill rest"
 MANUAL = (

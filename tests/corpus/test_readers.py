@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus import files, formats, readers
-from ring_jax.corpus.markdown import MarkdownDocument
+from ring_jax.corpus import readers
+from ring_jax.corpus.readers import files, formats
+from ring_jax.corpus.readers.markdown import MarkdownDocument
 from ring_jax.corpus.records import Document, Instruction, Question
 from ring_jax.errors import RingError
 

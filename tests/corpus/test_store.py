@@ -6,16 +6,16 @@ import shutil
 import numpy as np
 import pytest
 
-from ring_jax.corpus import store
 from ring_jax.corpus.records import Question, Triple
-from ring_jax.corpus.store import Records, write_records
+from ring_jax.corpus.store import shards
+from ring_jax.corpus.store.shards import Records, write_records
 from ring_jax.errors import RingError
 
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(store, "RECORDS_PER_SHARD", 7)
-    monkeypatch.setattr(store, "_READ_AHEAD", 3)
+    monkeypatch.setattr(shards, "RECORDS_PER_SHARD", 7)
+    monkeypatch.setattr(shards, "_READ_AHEAD", 3)
 
 
 def questions(count):
@@ -25,7 +25,7 @@ def questions(count):
 @pytest.mark.parametrize("remote", [False, True])
 @pytest.mark.parametrize("count", [0, 1, 7, 8, 30])
 def test_records_behave_like_the_list(tmp_path, monkeypatch, count, remote):
-    monkeypatch.setattr(store, "is_remote", lambda path: remote)
+    monkeypatch.setattr(shards, "is_remote", lambda path: remote)
     expected = questions(count)
     write_records(tmp_path, questions(40))
     assert write_records(tmp_path, iter(expected)) == count

@@ -1,6 +1,6 @@
 import pytest
 
-from ring_jax.corpus import synthesis
+from ring_jax.corpus.questions import synthesis
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.errors import RingError
 from ring_jax.scoring.cache import cached

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ring_jax.corpus.records import Document, Unit
-from ring_jax.corpus.units import sentence_around, sentence_spans, split_documents
+from ring_jax.corpus.text.units import sentence_around, sentence_spans, split_documents
 from ring_jax.errors import RingError
 
 PIECES = [

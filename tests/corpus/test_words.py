@@ -1,6 +1,6 @@
 import pytest
 
-from ring_jax.corpus.words import terms
+from ring_jax.corpus.text.words import terms
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from ring_jax.corpus.records import Unit
 from ring_jax.data.directory import Directory, unit_from, unit_tokens
 from ring_jax.data.finding import question_codes, starting_row
 from ring_jax.data.pieces import Pieces
+from ring_jax.jobs.preparing import prepare
 from ring_jax.model.index import unit_scores
-from ring_jax.workflows.preparing import prepare
 from tests import tiny
 
 

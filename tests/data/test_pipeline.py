@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Instruction, Triple, Unit
+from ring_jax.corpus.text import markup
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import PackedBatches, pack, single_row

@@ -1,5 +1,5 @@
-from ring_jax.corpus import markup
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
 from ring_jax.data.shape import UnitShape
 
 UNITS = [Unit("Orvale", f"{start} is mined here.") for start in ("Salt", "Tin", "Moss")]

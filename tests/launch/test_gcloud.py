@@ -10,7 +10,7 @@ import pytest
 
 from ring_jax import RingError
 from ring_jax.cli import arguments
-from ring_jax.workflows.gin_config import configure
+from ring_jax.config.bindings import configure
 
 PLACE = ["--tpu", "v5e-4", "--zone", "z", "--project", "p", "--commit", "HEAD", "--poll-seconds", "0.2"]
 AWKWARD = [

@@ -7,16 +7,16 @@ import pytest
 from etils import epath
 
 import ring_jax
-from ring_jax.corpus import files
+from ring_jax.commands.forget import forget
+from ring_jax.commands.info import info
+from ring_jax.corpus.readers import files
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.store import write_records
+from ring_jax.corpus.store.shards import write_records
 from ring_jax.errors import RingError
+from ring_jax.jobs.preparing import prepare
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
-from ring_jax.workflows.describing import info
-from ring_jax.workflows.forgetting import forget
-from ring_jax.workflows.preparing import prepare
 from tests.run.store_run import ADDED, STORED, TOKENS
 
 ODD = "Project [2026] ** ? {a,b} #%20"

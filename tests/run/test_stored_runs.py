@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import ring_jax
-from ring_jax.corpus.prepared import Prepared
+from ring_jax.commands.info import info
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
-from ring_jax.workflows.describing import info
 from tests import tiny
 from tests.run.store_run import ADDED, FOUND, STORED, TOKENS
 

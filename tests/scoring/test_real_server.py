@@ -14,9 +14,9 @@ import httpx
 import huggingface_hub
 import pytest
 
+from ring_jax.corpus.questions.synthesis import synthesise
 from ring_jax.corpus.records import Unit
-from ring_jax.corpus.synthesis import synthesise
-from ring_jax.corpus.units import sentence_spans
+from ring_jax.corpus.text.units import sentence_spans
 from ring_jax.scoring.endpoint import Client, Endpoint
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -3,7 +3,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from ring_jax.corpus import markup
+from ring_jax.corpus.text import markup
 from ring_jax.data.batch import Layout
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal

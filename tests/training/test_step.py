@@ -10,6 +10,7 @@ import pytest
 from flax import nnx
 from jax.experimental import topologies
 
+from ring_jax.config.hardware import Hardware
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
@@ -17,12 +18,12 @@ from ring_jax.model.config import Experts
 from ring_jax.model.costs import layer_parameters
 from ring_jax.model.experts import ANY_KNOWLEDGE
 from ring_jax.model.weights import abstract_decoder, load_decoder
+from ring_jax.placement.ahead_of_time import update_needs
+from ring_jax.placement.devices import place
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
 from ring_jax.training.step import make_update, optimizer_shapes
-from ring_jax.workflows.compiling import update_needs
-from ring_jax.workflows.hardware import Hardware, place
 from tests import tiny
 
 RATES = {"steps": 10, "learning_rate": 1e-3, "router_learning_rate": 1e-3}

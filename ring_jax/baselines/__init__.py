@@ -1,1 +1,0 @@
-"""RAG and the parametric rivals, on the model, loop and sampler that RING uses."""

@@ -1,0 +1,1 @@
+"""A run beside its rivals. `methods` lists them."""

@@ -1,0 +1,187 @@
+"""A reader answers questions, given the passages that were found for them.
+
+Methods often find the same passage, so a reader keeps what it has written. A question that is watched may be being
+timed, and is always answered afresh.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ring_jax.comparison.parts.indexes import Hit, Hits, passage_text
+from ring_jax.corpus.records import Unit
+from ring_jax.corpus.text import markup
+from ring_jax.data.chat import Chat
+from ring_jax.data.directory import unit_tokens
+from ring_jax.decode.prefill import chunked
+from ring_jax.decode.recital import Cues
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.search.answering import answer_all, search_all
+from ring_jax.search.by_address import ByAddress
+from ring_jax.search.library import Library
+from ring_jax.search.quoting import verdicts
+from ring_jax.search.reading import Request, ShowTexts, respond, write
+from ring_jax.search.records import Answer, Evidence, Lead, Watch
+from ring_jax.search.settings import Search
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """A response, with the model and the prompt that wrote it."""
+
+    model: Decoder
+    prompt: list[int]
+    response: list[int]
+    routing: Routing = Routing.BASIC
+    route: int = NO_ROUTE
+    address: np.ndarray | None = None
+    """Applies from the prompt's last token on."""
+
+
+class Reader(Protocol):
+    def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]: ...
+
+    def trace(self, answer: Answer, hits: Hits) -> Trace: ...
+
+
+def joined(hits: Hits) -> Unit | None:
+    """Several passages as one, so that one passage gives the very prompt that RING reads its evidence in."""
+    if not hits:
+        return None
+    first, *rest = (hit.unit for hit in hits)
+    return Unit(first.title, "\n\n".join([first.content, *map(passage_text, rest)]))
+
+
+def answered(question: str, text: str, hits: Hits) -> Answer:
+    if not hits:
+        return Answer(question, text)
+    titles, contents = zip(*((hit.unit.title, hit.unit.content) for hit in hits), strict=True)
+    evidence = Evidence(" | ".join(dict.fromkeys(titles)), "\n\n".join(contents))
+    return Answer(question, text, evidence, True, max(hits, key=lambda hit: hit.score).unit.source)
+
+
+def in_batches(
+    read: Callable[[list[str], list[Hits], ShowTexts | None], list[str]],
+    questions: Sequence[str],
+    found: Sequence[Hits],
+    size: int,
+    watch: Watch | None,
+) -> list[Answer]:
+    """Questions whose passages are of like length share a batch."""
+    order = sorted(range(len(questions)), key=lambda i: sum(len(hit.unit.content) for hit in found[i]))
+    show = (lambda texts: watch(answered(questions[0], texts[0], found[0]))) if watch else None
+    texts: dict[int, str] = {}
+    for some in chunked(order, size):
+        texts.update(zip(some, read([questions[i] for i in some], [found[i] for i in some], show), strict=True))
+    return [answered(questions[i], texts[i], found[i]) for i in range(len(questions))]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prompted:
+    """The passages go in the prompt."""
+
+    model: Decoder
+    chat: Chat
+    batch: int
+    limit: int
+    copy_bonus: float
+    _written: dict[Request, list[int]] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    def request(self, question: str, hits: Hits) -> Request:
+        return Request(question, joined(hits), self.copy_bonus)
+
+    def texts(self, questions: Sequence[str], found: Sequence[Hits], show: ShowTexts | None = None) -> list[str]:
+        """As one batch, with a row for each question."""
+        requests = [*map(self.request, questions, found)]
+        return [text for text, _ in respond(self.model, self.chat, requests, self.limit, show)]
+
+    def outputs(self, requests: Sequence[Request], *, afresh: bool = False) -> list[list[int]]:
+        written = {} if afresh else self._written
+        new = [request for request in dict.fromkeys(requests) if request not in written]
+        for some in chunked(sorted(new, key=lambda request: len(request.text)), self.batch):
+            written.update(zip(some, write(self.model, self.chat, some, self.limit), strict=True))
+        return [written[request] for request in requests]
+
+    def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
+        if watch:
+            return in_batches(self.texts, questions, found, self.batch, watch)
+        texts = (self.chat.decode(tokens).strip() for tokens in self.outputs([*map(self.request, questions, found)]))
+        return [*map(answered, questions, texts, found)]
+
+    def trace(self, answer: Answer, hits: Hits) -> Trace:
+        prompt = self.chat.prompt(self.request(answer.question, hits).text)
+        return Trace(self.model, prompt, self.chat.encode(answer.answer))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Quoting:
+    """RING's reader quotes from the passages. It never abstains."""
+
+    memory: Library
+    search: Search
+    prompted: Prompted
+
+    def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
+        units = [*map(joined, found)]
+        cases = [(question, unit, Lead(0, 0, 0.0)) for question, unit in zip(questions, units, strict=True) if unit]
+        spans = (verdict.quotation or (0, 0) for verdict in verdicts(self.memory, cases, self.search))
+        texts = (unit.content[slice(*next(spans))] if unit else "" for unit in units)
+        return [*map(answered, questions, texts, found)]
+
+    def trace(self, answer: Answer, hits: Hits) -> Trace:
+        return self.prompted.trace(answer, hits)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recalling:
+    """RING. Passages that it is given are read together with the one that it recalls."""
+
+    memory: Library
+    search: Search
+    prompted: Prompted
+    _recalled: dict[str, Answer] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
+        given = [i for i, hits in enumerate(found) if hits]
+        alone = [i for i, hits in enumerate(found) if not hits]
+        own = answer_all(self.memory, [questions[i] for i in alone], self.search, watch) if alone else []
+        answers = dict(zip(alone, own, strict=True))
+        if not watch:
+            self._recalled.update((answer.question, answer) for answer in own)
+        if given:
+            asked = [questions[i] for i in given]
+            both = self._with_recalled(asked, [found[i] for i in given], afresh=bool(watch))
+            for i, hits, answer in zip(given, both, self.prompted.read(asked, both, watch), strict=True):
+                answers[i] = answered(answer.question, answer.answer, [hit for hit in hits if hit.unit.source])
+        return [answers[i] for i in range(len(questions))]
+
+    def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool = False) -> list[Hits]:
+        """A recollection that is not verified has no source. It is read, but is no evidence."""
+        recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else search_all
+        if new := [question for question in dict.fromkeys(questions) if question not in recalled]:
+            recalled.update(zip(new, recall(self.memory, new, self.search), strict=True))
+        both: list[Hits] = []
+        for answer, hits in zip(map(recalled.__getitem__, questions), found, strict=True):
+            own, given = answer.evidence, [Evidence(hit.unit.title, hit.unit.content) for hit in hits]
+            both.append(
+                [Hit(Unit(own.title, own.content, answer.source or "")), *hits] if own and own not in given else hits
+            )
+        return both
+
+    def trace(self, answer: Answer, hits: Hits) -> Trace:
+        """The base model reads, so what RING injected shows only in the recital."""
+        if hits or not answer.evidence:
+            return self.prompted.trace(answer, self._with_recalled([answer.question], [hits])[0] if hits else [])
+        (memory, before), chat = self.memory.memory_of(answer.expert), self.memory.chat
+        unit = Unit(answer.evidence.title, answer.evidence.content)
+        if memory.index is not None and memory.directory is not None:  # The first piece stands for the unit.
+            [leads] = ByAddress(Library([memory])).find([f"{unit.title} {unit.content}"], Search(threshold=0, width=1))
+            pieces = [memory.directory.starts[lead.cue] for lead in leads] or [0]
+            cues = Cues.of(memory.index, memory.directory, pieces, memory.model.arch.vocab)
+            tokens, route = unit_tokens(chat, unit)[: cues.lengths[0]], int(cues.routes[0, -1])
+            return Trace(memory.model, cues.prompts[0].tolist(), tokens, Routing.RECITE, route, cues.addresses[0])
+        block = chat.encode(markup.retrieval_block(unit))
+        return Trace(memory.model, chat.opening + block[:1], block[1:], Routing.RECITE, answer.expert - before)

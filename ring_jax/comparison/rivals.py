@@ -1,0 +1,225 @@
+"""Builds each method by name. What one indexes or trains is kept on disk, and shared with the others."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ring_jax.comparison.methods import METHODS
+from ring_jax.comparison.parts import adapters, joint, retrieval, translator, tuning
+from ring_jax.comparison.parts.bert import Encoder
+from ring_jax.comparison.parts.indexes import Hit, Hits, Index
+from ring_jax.comparison.parts.marginal import Marginalising
+from ring_jax.comparison.parts.method import Method
+from ring_jax.comparison.parts.parametric import Adapting, Helpers, PassageAdapters
+from ring_jax.comparison.parts.readers import Prompted, Quoting, Recalling
+from ring_jax.comparison.parts.retrieval import Retriever
+from ring_jax.comparison.settings import Comparison, Tuning
+from ring_jax.corpus.records import Question, Unit
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.data.batch import Layout
+from ring_jax.data.streams import Streams
+from ring_jax.errors import RingError, require
+from ring_jax.model.base import Base
+from ring_jax.model.decoder import Decoder
+from ring_jax.run.folder import RunFolder
+from ring_jax.training.events import seconds_trained
+from ring_jax.training.loop import Checkpointing
+from ring_jax.training.step import Stage
+
+_DENSE = ("rag-dense", "rag-hyde", "rag-rewrite", "rag-sequence", "rag-token")
+_OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
+_OF_RERANKER = ("reranker", "candidates", "reranked")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=dataclasses.asdict).encode()).hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rivals:
+    """`rivals[name]` is a `Method`. The first use of one may build an index or train."""
+
+    ring: Method
+    base: Prompted
+    streams: Streams
+    """Of the run's own units, and the training questions."""
+    passages: Prepared
+    """What is retrieved."""
+    layout: Layout
+    settings: Comparison
+    helpers: Helpers
+    checkpointing: Checkpointing
+    store: pathlib.Path
+    identity: str
+    """Of the base model, the teacher and the run's own settings."""
+    gold: Sequence[Question] = ()
+
+    def __getitem__(self, name: str) -> Method:
+        settings, base = self.settings, self.base
+        match name:
+            case "ring":
+                return self.ring
+            case "ring-rag":
+                return self._with(self._bm25(settings.retrieval.k), self.ring)
+            case "base":
+                return self._method(base)
+            case "oracle":
+                return dataclasses.replace(self._method(base), finder=self._oracle)
+            case "rag-bm25":
+                return self._with(self._bm25(settings.retrieval.k), self._method(base))
+            case "rag-reader":
+                own = self.ring.reader
+                assert isinstance(own, Recalling)
+                require(own.memory.reader, "rag-reader needs a run with a reader, which the default recipe trains.")
+                return self._with(self._bm25(settings.retrieval.k), self._method(Quoting(own.memory, own.search, base)))
+            case "rag-dense" | "rag-hyde" | "rag-rewrite":
+                prompt = {"rag-hyde": retrieval.HYDE, "rag-rewrite": retrieval.REWRITE}.get(name)
+                write = functools.partial(self._write, prompt) if prompt else None
+                return self._with(self._dense(settings.retrieval.k, write=write), self._method(base))
+            case "rag-rerank":
+                reranker = Encoder.load(settings.retrieval.reranker, self.layout.mesh)
+                return self._with(self._dense(settings.retrieval.reranked, reranker=reranker), self._method(base))
+            case "rag-sequence" | "rag-token":
+                return self._marginal(name)
+            case "full" | "lora":
+                return self._tuned(name)
+            case "p-rag" | "pt-rag" | "dyp-rag" | "dypt-rag":
+                method = self._translated() if name.startswith("dy") else self._parametric()
+                assert isinstance(method.reader, Adapting)
+                reader = dataclasses.replace(method.reader, in_prompt="pt-" in name)
+                return self._with(self._bm25(settings.parametric.k), dataclasses.replace(method, reader=reader))
+        raise RingError(f"There is no method {name!r}. There are: {', '.join(METHODS)}.")
+
+    def inputs_of(self, name: str) -> list[Any]:
+        """What a method's answers depend on, beside the questions and the run's weights."""
+        settings, inputs = self.settings, list[Any]([self.identity, self.streams.data.units.checksum])
+        if name in ("full", "lora"):
+            return [*inputs, self.streams.data.report["checksum"], self._tuning(name)]
+        if name not in ("ring", "base"):
+            unused = {"rag-rerank": (), **dict.fromkeys(_DENSE, _OF_RERANKER)}.get(name, _OF_RERANKER + _OF_ENCODER)
+            used = {key: value for key, value in vars(settings.retrieval).items() if key not in unused}
+            models = [used[key] for key in ("encoder", "reranker") if key in used and pathlib.Path(used[key]).is_dir()]
+            inputs += [self.passages.units.checksum, used, [Base.fetch(one).checksum for one in models]]
+        if name in ("rag-sequence", "rag-token"):
+            inputs += [settings.marginal, settings.marginal.steps and self.streams.data.report["checksum"]]
+        if name in ("p-rag", "pt-rag", "dyp-rag", "dypt-rag"):
+            inputs += [settings.parametric, name.startswith("dy") and settings.translation]
+        return inputs
+
+    def _folder(self, name: str, *inputs: Any) -> pathlib.Path:
+        return self.store / f"{name}-{digest(*inputs)}"
+
+    def _method(self, reader: Any, seconds: float | None = 0.0, size: int = 0) -> Method:
+        return Method(self.base.chat, reader, None, seconds, size)
+
+    def _with(self, retriever: Retriever, method: Method) -> Method:
+        seconds = None if method.training_seconds is None else method.training_seconds + retriever.index.seconds
+        return Method(method.chat, method.reader, retriever, seconds, method.stored_bytes + retriever.stored_bytes)
+
+    def _index(self, data: Prepared, encoder: Encoder | None = None, prefix: str = "") -> Index:
+        which = encoder and (encoder.name, encoder.version)
+        folder = self._folder("dense" if encoder else "bm25", data.units.checksum, which, prefix)
+        return Index(folder) if (folder / "index.json").exists() else Index.build(folder, data.units, encoder, prefix)
+
+    def _bm25(self, k: int) -> Retriever:
+        return Retriever(self._index(self.passages), k, self.settings.retrieval)
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder.load(self.settings.retrieval.encoder, self.layout.mesh)
+
+    def _dense(self, k: int, **more: Any) -> Retriever:
+        settings, encoder = self.settings.retrieval, self._encoder
+        return Retriever(self._index(self.passages, encoder, settings.passage_prefix), k, settings, encoder, **more)
+
+    def _write(self, prompt: str, questions: Sequence[str]) -> list[str]:
+        writer = dataclasses.replace(self.base, limit=self.settings.retrieval.query_tokens)
+        return [answer.answer for answer in writer.read([*map(prompt.format, questions)], [[]] * len(questions))]
+
+    @functools.cached_property
+    def gold_units(self) -> dict[Question, Unit]:
+        units = retrieval.gold_units(self._index(self.streams.data), self.gold) if self.gold else []
+        return dict(zip(self.gold, units, strict=True))
+
+    def _oracle(self, questions: Sequence[str]) -> list[Hits]:
+        by_text = {one.question: one for one in self.gold}
+        require(by_text.keys() >= set(questions), "The oracle answers only the `questions` that it was given.")
+        whole = list(questions) == [one.question for one in self.gold]  # Two of them may have the same words.
+        return [[Hit(self.gold_units[one])] for one in (self.gold if whole else map(by_text.__getitem__, questions))]
+
+    def _train(self, name: str, model: Decoder, stages: list[Stage], *settings: Any) -> tuple[float, int]:
+        folder = RunFolder.at(self._folder(name, self.identity, *settings))
+        size = tuning.train(model, stages, folder, self.checkpointing)
+        return seconds_trained(folder.logs) or 0.0, size
+
+    def _marginal(self, name: str) -> Method:
+        settings, base, by_token = self.settings.marginal, self.base, name == "rag-token"
+        retriever, cost = self._dense(settings.k), (0.0, 0)
+        if settings.steps:
+            model, stage = joint.joint_stage(base.model, self.streams, retriever, settings, by_token=by_token)
+            inputs = dataclasses.replace(settings, thorough=True), retriever.index.folder.name
+            seconds, size = self._train(
+                name, model, [stage], *inputs, retriever.settings.query_prefix, self.streams.data.report["checksum"]
+            )
+            assert retriever.encoder
+            encoder = dataclasses.replace(retriever.encoder, network=getattr(model, joint.QUERY_ENCODER))
+            delattr(model, joint.QUERY_ENCODER)
+            base, retriever = dataclasses.replace(base, model=model), dataclasses.replace(retriever, encoder=encoder)
+            cost = seconds, size - encoder.stored_bytes  # The retriever counts its encoder.
+        return self._with(retriever, self._method(Marginalising(base, settings, by_token), *cost))
+
+    def _tuning(self, name: str) -> Tuning:
+        """Without the other method's settings, so that a change in those does not train this one again."""
+        others: dict[str, Any] = {"lora_learning_rate": 0, "rank": 1, "alpha": 0}
+        return dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if name == "lora" else others))
+
+    def _tuned(self, name: str) -> Method:
+        settings = self._tuning(name)
+        rank = settings.rank if name == "lora" else None
+        rate = settings.lora_learning_rate if rank else settings.full_learning_rate
+        model, trains = tuning.trainable_copy(self.base.model, rank, settings.alpha, self.streams.seed)
+        stages = tuning.stages(self.streams, self.layout, trains, rate, settings)
+        cost = self._train(name, model, stages, self.inputs_of(name))
+        return self._method(dataclasses.replace(self.base, model=model), *cost)
+
+    @functools.cached_property
+    def _adapters(self) -> PassageAdapters:
+        settings = self.settings.parametric
+        folder = self._folder("adapters", self.identity, dataclasses.replace(settings, k=1))
+        return PassageAdapters(folder, self.base, settings, self.helpers, self.streams.seed)
+
+    def _adapter_seconds(self, units: Sequence[Unit]) -> float:
+        self._adapters.train(units)
+        return sum(self._adapters.about(unit)["seconds"] for unit in units)
+
+    def _parametric(self) -> Method:
+        own, units = self._adapters, self.passages.units
+        seconds, size = self._adapter_seconds(units), sum(own.file(unit).stat().st_size for unit in units)
+        return self._method(Adapting(self.base, own, adapters.summed, own.scale, False), seconds, size)
+
+    def _translated(self) -> Method:
+        settings, teacher, base = self.settings.translation, self._adapters, self.base
+        chosen = np.random.default_rng(self.streams.seed).permutation(len(self.passages.units))[: settings.passages]
+        units = [self.passages.units[number] for number in chosen.tolist()]
+        teaching = self._adapter_seconds(units)
+        model, stage = translator.translator_stage(teacher, units, settings, self.streams.seed)
+        inputs = (
+            dataclasses.replace(settings, merge="sum_updates"),
+            teacher.folder.name,
+            self.passages.units.checksum,
+        )
+        seconds, size = self._train("translator", model, [stage], *inputs)
+        network = getattr(model, translator.TRANSLATOR)
+
+        def write(units: Sequence[Unit]) -> list[adapters.Factors]:
+            return [translator.translate(network, translator.last_state(base.model, base.chat, x)) for x in units]
+
+        merge = adapters.summed if settings.merge == "sum_updates" else adapters.averaged
+        reader = Adapting(base, write, merge, teacher.scale if settings.scaled else 1.0, False)
+        return self._method(reader, teaching + seconds, size)

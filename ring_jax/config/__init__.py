@@ -1,0 +1,1 @@
+"""Settings: their values, gin, the choice of recipe, and the defaults that follow from a corpus."""

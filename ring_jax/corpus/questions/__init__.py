@@ -1,0 +1,1 @@
+"""Training questions: the user's, a teacher's and rule-made ones."""

@@ -1,0 +1,32 @@
+"""The catalogs of a run's corpora, read as one."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.catalog import Catalog
+
+MAIN = "main"
+"""The name of the corpus that `ring train` writes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Catalogs:
+    by_name: Mapping[str, Catalog]
+    """The oldest first."""
+
+    def find(self, unit: Unit) -> tuple[str | None, int]:
+        """The unit's source in the newest corpus that holds it, and that corpus's place in time, from 0."""
+        for edition, (name, catalog) in reversed([*enumerate(self.by_name.items())]):
+            if (document := catalog.source(unit)) is not None:
+                return document if name == MAIN else f"{name}:{document}", edition
+        return None, 0
+
+    def source(self, unit: Unit) -> str | None:
+        return self.find(unit)[0]
+
+    def coverage(self, document: str | None) -> str | None:
+        return next(filter(None, (catalog.coverage(document) for catalog in [*self.by_name.values()][::-1])), None)
+
+    def trained_on(self, question: str) -> bool:
+        return any(catalog.trained_on(question) for catalog in self.by_name.values())

@@ -1,0 +1,148 @@
+"""One pass over a corpus, which stores its documents and units and keeps only their numbers in memory."""
+
+import array
+import collections
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from etils import epath
+
+from ring_jax.corpus.readers.markdown import sections
+from ring_jax.corpus.records import Document
+from ring_jax.corpus.store.catalog import fingerprint_array, title_key, unit_fingerprint
+from ring_jax.corpus.store.shards import RecordWriter
+from ring_jax.corpus.text.units import Measure, measure_all, split_documents
+from ring_jax.errors import require
+
+_BATCH_CHARACTERS = 1 << 20
+
+
+@dataclasses.dataclass
+class Inventory:
+    """Which units each document holds. A unit that several hold is stored once and belongs to the first."""
+
+    ids: dict[str, int] = dataclasses.field(default_factory=dict)
+    titles: list[str] = dataclasses.field(default_factory=list)
+    empty_documents: int = 0
+    duplicate_documents: int = 0
+    """Those that brought no new unit."""
+    shortened_titles: int = 0
+    total_document_length: int = 0
+    total_unit_length: int = 0
+    longest_unit: int = 0
+
+    def __post_init__(self) -> None:
+        self._by_title: dict[str, list[int]] = collections.defaultdict(list)
+        self._by_fingerprint: dict[bytes, int] = {}
+        self._owners = array.array("i")
+        self._members = array.array("i")  # Document d holds the units _members[_offsets[d] : _offsets[d + 1]].
+        self._offsets = array.array("q", [0])
+
+    @property
+    def document_of(self) -> np.ndarray:
+        return np.array(self._owners, np.int32)
+
+    @property
+    def unit_fingerprints(self) -> np.ndarray:
+        return fingerprint_array(self._by_fingerprint)
+
+    @property
+    def duplicate_units(self) -> int:
+        return len(self._members) - len(self._owners)
+
+    def holds(self, fingerprint: bytes) -> bool:
+        return fingerprint in self._by_fingerprint
+
+    def add_document(self, document: Document) -> None:
+        self._by_title[title_key(document.title)].append(len(self.ids))
+        self.ids[document.id] = len(self.ids)
+        self.titles.append(document.title)
+        self._offsets.append(len(self._members))
+
+    def add_unit(self, fingerprint: bytes, length: int) -> bool:
+        """Adds a unit to the last document, and says whether it is new to the corpus."""
+        index = self._by_fingerprint.setdefault(fingerprint, len(self._owners))
+        self._members.append(index)
+        self._offsets[-1] += 1
+        if index < len(self._owners):
+            return False
+        self._owners.append(len(self.ids) - 1)
+        self.total_unit_length += length
+        self.longest_unit = max(self.longest_unit, length)
+        return True
+
+    def units_of(self, name: str) -> list[int] | None:
+        """The units of the document with this id, or else of all those with this title."""
+        documents = [self.ids[name]] if name in self.ids else self._by_title.get(title_key(name))
+        if documents is None:
+            return None
+        return [unit for each in documents for unit in self._members[self._offsets[each] : self._offsets[each + 1]]]
+
+    def highest_by_document(self, by_unit: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(by_unit[np.array(self._members)], np.array(self._offsets[:-1]))
+
+
+def ingest(
+    documents: Iterable[Document],
+    folder: epath.Path,
+    *,
+    sentences_per_unit: int,
+    max_length: int,
+    measure: Measure,
+    whole_code: bool,
+) -> Inventory:
+    """Writes `units.jsonl`, `shards/units` and `shards/documents` in `folder`."""
+    inventory = Inventory()
+    with (
+        RecordWriter(folder / "shards" / "documents") as document_writer,
+        RecordWriter(folder / "shards" / "units") as unit_writer,
+        (folder / "units.jsonl").open("wb") as listing,
+    ):
+        for batch in _batches(documents):
+            kept = [document for document in batch if document.text.strip()]
+            inventory.empty_documents += len(batch) - len(kept)
+            if not kept:
+                continue
+            inventory.total_document_length += measure_all([document.text for document in kept], measure)
+            parts = [*map(sections, kept)]
+            split = iter(
+                split_documents(
+                    [*itertools.chain(*parts)],
+                    sentences_per_unit=sentences_per_unit,
+                    whole_code=whole_code,
+                    max_length=max_length,
+                    measure=measure,
+                )
+            )
+            for document, own in zip(kept, parts, strict=True):
+                units = [found for some in itertools.islice(split, len(own)) for found in some]
+                fingerprints = [unit_fingerprint(unit) for unit, _ in units]
+                is_copy = all(map(inventory.holds, fingerprints))
+                inventory.duplicate_documents += is_copy
+                if document.id in inventory.ids:
+                    require(is_copy, f"Two documents have the id {document.id!r}. Give each its own.")
+                    continue
+                inventory.shortened_titles += not {unit.title for unit, _ in units} <= {part.title for part in own}
+                inventory.add_document(document)
+                document_writer.write(document)
+                for (unit, length), fingerprint in zip(units, fingerprints, strict=True):
+                    if inventory.add_unit(fingerprint, int(length)):
+                        unit_writer.write(unit)
+                        listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
+    require(inventory.ids, "The corpus is empty: it holds no document with any text.")
+    return inventory
+
+
+def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    """Batches of about equal text, so that memory does not depend on how long documents are."""
+    batch, size = [], 0
+    for document in documents:
+        batch.append(document)
+        size += len(document.text)
+        if size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -1,0 +1,127 @@
+"""The folder that `prepare` writes and training reads."""
+
+import contextlib
+import functools
+import io
+import json
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from ring_jax.corpus.records import Document, Triple, Unit
+from ring_jax.corpus.store.catalog import Catalog
+from ring_jax.corpus.store.shards import Records, copy_file
+from ring_jax.errors import RingError, require
+from ring_jax.platform.storage import LiteralPath, is_remote, require_safe_name
+
+FORMAT_VERSION = 1
+STORES = ("documents", "units", "train", "validation")
+_FILES_SHOWN = 20
+_SCRATCH = ".preparing-"
+_FILES = ("units.jsonl", "catalog.npz", "report.json")  # The report comes last: it marks the folder as complete.
+
+
+class Prepared:
+    """Prepared data. Text stays on disk until it is asked for."""
+
+    def __init__(self, folder: epath.PathLike) -> None:
+        self.folder = epath.Path(folder)
+        try:
+            self.report: dict[str, Any] = json.loads((self.folder / "report.json").read_text())
+            version = self.report["format_version"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise RingError(f"{folder} holds no finished prepared data. Make it with `ring prepare`.") from None
+        require(
+            version == FORMAT_VERSION,
+            f"{folder} is in format {version}, and this version reads format {FORMAT_VERSION}. Prepare the data again.",
+        )
+        shards = self.folder / "shards"
+        self.units = Records(shards / "units", Unit)
+        self.documents = Records(shards / "documents", Document)
+        self.train = Records(shards / "train", Triple)
+        self.validation = Records(shards / "validation", Triple)
+        with np.load(io.BytesIO((shards / "indices.npz").read_bytes()), allow_pickle=False) as indices:
+            self.searchable: np.ndarray = indices["searchable"]  # Units that may get training questions or probes.
+            self.held_out: np.ndarray = indices["held_out"]  # Units of documents that only CPT sees.
+            self.uncovered: np.ndarray = indices["uncovered"]  # Searchable units with no training triple.
+            self.document_of: np.ndarray = indices["document_of"]  # For each unit, its index in `documents`.
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.load(self.folder / "catalog.npz")
+
+    def summary(self) -> str:
+        counts, lengths = self.report["counts"], self.report["lengths"]
+        lines = [
+            f"Documents: {counts['documents']:,}. Memory units: {counts['units']:,} "
+            f"({lengths['total_unit']:,} {lengths['unit']}; the longest has {lengths['longest_unit']:,}).",
+            f"Questions: {counts['train']:,} to train on, {counts['validation']:,} for validation. "
+            f"Units left to probes: {counts['uncovered_units']:,}.",
+        ]
+        notes = {
+            "Empty documents skipped": counts["empty_documents"],
+            "Documents that only repeat others": counts.get("duplicate_documents"),
+            "Documents whose long title was shortened": counts.get("shortened_titles"),
+            "Repeated units stored once": counts["duplicate_units"],
+            "Documents held out of SFT and RL": counts["held_out_documents"],
+        }
+        lines += [f"{note}: {count:,}." for note, count in notes.items() if count]
+        for origin, key in (
+            ("Questions", "dropped_questions"),
+            ("The teacher's questions", "dropped_teacher_questions"),
+        ):
+            if dropped := self.report[key]:
+                reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+                lines.append(f"{origin} dropped: {reasons}.")
+        if skipped := self.report["provenance"].get("skipped_files"):
+            rest = ", and more that report.json lists" * (len(skipped) > _FILES_SHOWN)
+            lines.append(
+                f"Files skipped, in no known format ({len(skipped):,}): {', '.join(skipped[:_FILES_SHOWN])}{rest}."
+            )
+        return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def staged(out: epath.Path) -> Iterator[epath.Path]:
+    """A local folder to work in, whose results move to `out` if nothing is raised."""
+    require_safe_name(out)
+    require(out.is_dir() or not out.exists(), f"{out} is a file. Choose a folder for the prepared data.")
+    if not (out / "shards" / "documents").exists():
+        for name in _FILES:
+            require(not (out / name).exists(), f"{out / name} would be overwritten. Choose another folder.")
+    remote, created = is_remote(out), not out.exists()
+    try:
+        if not remote:
+            out.mkdir(parents=True, exist_ok=True)
+            for abandoned in LiteralPath(out).glob(f"{_SCRATCH}*"):  # Left by a kill.
+                abandoned.rmtree()
+        # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
+        scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out)
+    except OSError as error:
+        raise RingError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+    try:
+        yield (folder := epath.Path(scratch.name))
+        _publish(folder, out)
+    finally:
+        scratch.cleanup()
+        if created and not remote and not any(out.iterdir()):
+            out.rmdir()
+
+
+def _publish(folder: epath.Path, out: epath.Path) -> None:
+    for name in reversed(_FILES):
+        (out / name).unlink(missing_ok=True)
+    names = []
+    for store in (f"shards/{name}" for name in STORES):
+        (out / store).mkdir(parents=True, exist_ok=True)
+        for stale in LiteralPath(out / store).glob("*.array_record"):
+            stale.unlink()
+        names += [f"{store}/{file.name}" for file in (folder / store).iterdir()]
+    for name in (*names, "shards/indices.npz", *_FILES):
+        if is_remote(out):
+            copy_file(folder / name, out / name)
+        else:
+            (folder / name).replace(out / name)

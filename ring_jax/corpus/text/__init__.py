@@ -1,0 +1,1 @@
+"""Cutting text into units, words and quotations, and comparing them."""

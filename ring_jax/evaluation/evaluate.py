@@ -1,0 +1,86 @@
+"""Puts questions to a run, and scores its answers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from etils import epath
+
+from ring_jax.config.settings import Settings
+from ring_jax.console import doing, never_silent, say, warn
+from ring_jax.corpus import readers
+from ring_jax.corpus.readers.fields import Mapped
+from ring_jax.corpus.records import Question
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.data.streams import held_out_probes
+from ring_jax.errors import require
+from ring_jax.evaluation.report import Report
+from ring_jax.evaluation.scores import score
+from ring_jax.ring import Ring
+from ring_jax.run import corpora
+from ring_jax.scoring.endpoint import Client
+from ring_jax.scoring.judges import Judge, ModelJudge
+
+SYNTHETIC = "synthetic probes that training held out (easier than real questions)"
+_SYNTHETIC_COUNT = 64
+
+
+def read_gold(path: epath.PathLike, mapped: Mapped = None) -> list[Question]:
+    questions = list(readers.read_questions(path, mapped))
+    for question in questions:
+        require(
+            question.answers, f"{path}: the question {question.question!r} has no answer to score against. Add one."
+        )
+    return questions
+
+
+def model_judge(settings: Settings, cache: epath.Path | None = None) -> Judge | None:
+    """The judge behind `judge/Endpoint`, if there is one, having checked that it answers."""
+    if settings.judge is None:
+        return None
+    client = Client(settings.judge, cache)
+    client.check()
+    return ModelJudge(client)
+
+
+def synthetic_questions(ring: Ring, count: int = _SYNTHETIC_COUNT) -> list[Question]:
+    """An equal share for each set of experts."""
+    stores, questions = corpora.stores(ring.folder, ring.folder.manifest), []
+    for store in stores:
+        require(
+            (store.folder.prepared / "report.json").exists(),
+            f"The prepared data is gone from {store.folder.prepared}, and the run's questions too. Give --questions.",
+        )
+        data, share = Prepared(store.folder.prepared), -(-count // len(stores))
+        probes = held_out_probes(data, np.arange(len(data.units)), share, ring.settings.seed, "test")
+        questions += [Question(probe.question, (probe.answer,), data.units[probe.unit].source) for probe in probes]
+    return questions
+
+
+@never_silent()
+def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
+    """`origin` says where the questions came from."""
+    judge, search = model_judge(ring.settings), ring.settings.search
+    say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
+    doing("answering them")
+    # One limit, searched or not: a longer answer is likelier to hold the gold one.
+    answers = ring.ask_all([question.question for question in questions], max_general_tokens=search.max_answer_tokens)
+    scores = score(questions, answers, ring.memory.catalog, judge)
+    if scores.trained_on:
+        warn(f"The run was trained on {scores.trained_on} of these {len(questions)} questions. That flatters it.")
+    held_out = ring.settings.data.held_out_documents
+    return Report(
+        stage=ring.stage,
+        questions=origin,
+        protocol=f"the paper's: {held_out:.0%} of the documents were kept out of SFT and RL"
+        if held_out
+        else "the default: no document was set aside for testing",
+        search=("single pass" if search.single_pass else f"up to {search.width} candidates")
+        + (", declining" if search.decline else ""),
+        scores=scores,
+    )
+
+
+def scorecard(ring: Ring) -> Report | None:
+    """A quick look at a run that has just been trained. There is none before SFT, when nothing can search yet."""
+    count = ring.settings.scorecard_questions
+    return evaluate(ring, synthetic_questions(ring, count), SYNTHETIC) if count and ring.stage != "cpt" else None

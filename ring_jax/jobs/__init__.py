@@ -1,0 +1,1 @@
+"""What carries a training run from its inputs to its folder, and resumes it."""

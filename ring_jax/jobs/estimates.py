@@ -1,0 +1,118 @@
+"""Rough hours, disk and host memory for a planned job. Nothing here has been checked against a TPU."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from ring_jax.config import recipe
+from ring_jax.config.defaults import CHARACTERS_PER_TOKEN, corpus_tokens
+from ring_jax.config.settings import Settings
+from ring_jax.console import say, warn
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
+from ring_jax.data.shape import UnitShape
+from ring_jax.data.streams import Streams
+from ring_jax.jobs import preparing
+from ring_jax.model import costs
+from ring_jax.model.base import Base
+from ring_jax.model.config import Architecture
+from ring_jax.model.index import FINDER_WIDTH
+from ring_jax.placement.capacity import pieces_of
+from ring_jax.platform.tpus import GIB, Generation, Slice
+
+UTILISATION = 0.35
+"""The assumed share of a chip's peak rate. It allows for recomputation and for the expert that a token did not take."""
+_PROCESS_BYTES = 8 * GIB  # Python, the TPU runtime and its compiler.
+_PREPARING_BYTES_PER_UNIT = 1500
+
+
+class _RoughChat(Chat):
+    """Stands in where there is a config but no tokenizer. Every few characters are a token."""
+
+    def __init__(self) -> None:
+        self.opening, self.stop_ids = [], (0,)
+        self._ids = {"": 0}
+        self._pieces = [""]
+
+    def prompt(self, text: str) -> list[int]:
+        return self.encode(f"user\n{text}\nassistant\n")
+
+    def encode(self, text: str) -> list[int]:
+        pieces = [text[at : at + CHARACTERS_PER_TOKEN] for at in range(0, len(text), CHARACTERS_PER_TOKEN)]
+        for piece in pieces:
+            if self._ids.setdefault(piece, len(self._pieces)) == len(self._pieces):
+                self._pieces.append(piece)
+        return [self._ids[piece] for piece in pieces]
+
+    def encode_all(self, texts: list[str]) -> list[list[int]]:
+        return [*map(self.encode, texts)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(self._pieces[token] for token in tokens)
+
+    def measure(self, texts: list[str]) -> list[int]:
+        return [math.ceil(len(text) / CHARACTERS_PER_TOKEN) for text in texts]
+
+
+def streams_of(
+    base: Base,
+    settings: Settings,
+    corpus: epath.PathLike | None,
+    questions: epath.PathLike | None,
+    folder: epath.PathLike,
+) -> Streams:
+    """What training would read. A corpus is prepared in `folder`, without the teacher, whose calls cost money."""
+    exact = (base.folder / "tokenizer.json").exists()
+    if not exact:
+        warn(f"{base.name} has no tokenizer.json, so a token is taken to be {CHARACTERS_PER_TOKEN} characters.")
+    if corpus:
+        say("Preparing the corpus, to count it.")
+        untaught = Settings(data=settings.data)
+        preparing.prepare(corpus, folder, questions=questions, base=base if exact else None, settings=untaught)
+    data, chat = Prepared(folder), Chat(base) if exact else _RoughChat()
+    addressing, experts = (
+        settings.addressing,
+        recipe.experts_for(settings, base.architecture, corpus_tokens(data)).count,
+    )
+    shape, directory = UnitShape.measure(chat, data.units, by_openings=not addressing.enabled), None
+    if addressing.enabled:
+        directory = Directory.plan(data, chat, experts, addressing.piece_tokens, single_pass=not addressing.alone)
+    return Streams(data, chat, shape, experts, settings.seed, directory)
+
+
+def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) -> dict[str, int]:
+    units, pieces = len(data.units), pieces_of(settings, len(data.units), corpus_tokens(data))
+    index = bool(settings.addressing.enabled) * (units * FINDER_WIDTH + pieces * arch.embed)
+    learned = 4 * (costs.expert_parameters(arch, settings.experts) + index)
+    # An unfinished stage also stores two moments, and SFT its best parameters.
+    unfinished = learned + max(
+        4 * copies * costs.expert_parameters(arch, settings.experts, stage.trains)
+        for stage, copies in ((settings.cpt, 2), (settings.sft, 3), (settings.rl, 2))
+    )
+    prepared = sum((root / name).stat().length for root, _, names in data.folder.walk() for name in names)
+    return {
+        # Two finished stages, the second with its spare, and a checkpoint that is being written beside two others.
+        "disk_bytes": prepared + 2 * learned + 4 * unfinished,
+        "host_disk_bytes": prepared + 2 * costs.base_parameters(arch),
+        "host_memory_bytes": _PROCESS_BYTES + max(unfinished // tpu.hosts, _PREPARING_BYTES_PER_UNIT * len(data.units)),
+    }
+
+
+def time(planned: Mapping[str, Any], settings: Settings, chip: Generation, response: int) -> dict[str, Any]:
+    """Arithmetic and collectives are not taken to overlap, and every rollout is taken to run to its limit."""
+
+    def seconds(name: str, least: float = 0.0) -> float:
+        stage = planned["stages"][name]
+        arithmetic = stage["flops"] / (planned["devices"] * chip.flops * UTILISATION)
+        return max(arithmetic, least) + (stage["collective_bytes"] or 0) / chip.link_bandwidth
+
+    steps = {name: getattr(settings, name).steps for name in ("cpt", "sft", "rl")}
+    hours = {name: count * seconds(name) / 3600 for name, count in steps.items()}
+    rl = settings.rl
+    batches = math.ceil(steps["rl"] / rl.minibatches) * rl.draws * (not settings.addressing.alone)
+    batches *= math.ceil(rl.minibatches * planned["stages"]["rl"]["rows"] / planned["stages"]["sampling"]["rows"])
+    hours["sampling"] = batches * response * seconds("sampling", planned["model_bytes"] / chip.memory_bandwidth) / 3600
+    return {"steps": steps, "hours": hours | {"total": sum(hours.values())}}

@@ -1,0 +1,149 @@
+"""What a run writes down beside its checkpoints, so that it resumes as it began: its data, manifest and directory."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from ring_jax.config import defaults
+from ring_jax.config.settings import Settings
+from ring_jax.console import say
+from ring_jax.corpus.records import Document, Instruction
+from ring_jax.corpus.store.catalogs import MAIN
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.store.shards import Records, is_written, write_records
+from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
+from ring_jax.data.shape import UnitShape
+from ring_jax.data.streams import Streams
+from ring_jax.errors import require
+from ring_jax.jobs import preparing
+from ring_jax.jobs.experiment import Experiment
+from ring_jax.model.decoder import Decoder
+from ring_jax.placement.devices import Placement
+from ring_jax.platform import hosts
+from ring_jax.run.checkpoints import CheckpointWriter, Held, restore_learned
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import STAGES, Manifest, today
+
+
+def prepared_data(experiment: Experiment, replayed: Sequence[Document]) -> Prepared:
+    folder = experiment.folder
+
+    def make() -> None:
+        # Data with no manifest is from a launch that died early, perhaps with other inputs.
+        if not (folder.manifest_file.exists() and (folder.data / "report.json").exists()):
+            assert experiment.corpus is not None
+            preparing.prepare(
+                experiment.corpus,
+                folder.data,
+                questions=experiment.questions,
+                base=experiment.base,
+                settings=experiment.settings,
+                replayed=replayed,
+            )
+
+    if not experiment.data:
+        hosts.on_primary(make)
+    data = Prepared(experiment.data or folder.data)
+    say(data.summary())
+    return data
+
+
+def directory(experiment: Experiment, settings: Settings, data: Prepared, chat: Chat) -> Directory | None:
+    """It is planned once, and stored, since the addresses mean nothing without it."""
+    folder, parent, addressing = experiment.folder, experiment.parent, settings.addressing
+    if not addressing.enabled:
+        return None
+
+    def plan() -> None:
+        if parent:
+            Directory.load(parent.folder.directory_file).save(folder.directory_file)
+        else:
+            sizes = settings.experts.count, addressing.piece_tokens
+            Directory.plan(data, chat, *sizes, single_pass=not addressing.alone).save(folder.directory_file)
+
+    hosts.on_primary(lambda: None if folder.manifest_file.exists() else plan())
+    return Directory.load(folder.directory_file)
+
+
+def unit_shape(folder: RunFolder, chat: Chat, data: Prepared, settings: Settings) -> UnitShape:
+    if folder.manifest_file.exists():
+        return folder.unit_shape
+    return UnitShape.measure(chat, data.units, by_openings=not settings.addressing.enabled)
+
+
+def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings], gin_text: str) -> dict:
+    """Writes the manifest, which fixes the experiment, and returns its settings. `fill` gives a new run's."""
+    folder, data, base, parent = experiment.folder, streams.data, experiment.base, experiment.parent
+    place_of_data = str(experiment.data) if experiment.data else None
+    if folder.manifest_file.exists():
+        require(
+            folder.manifest.corpora[MAIN]["checksum"] == data.report["checksum"],
+            f"The data in {data.folder} is not what {folder.root} was trained on. Restore it, or choose another --out.",
+        )
+        stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
+        manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
+    else:
+        filled = fill().to_dict()
+        if parent:
+            require(
+                parent.folder.catalog.unit_fingerprints.tobytes() == data.catalog.unit_fingerprints.tobytes(),
+                f"{parent.folder.root} memorised other units than these. Branch with its corpus and DataSettings.",
+            )
+            filled |= {name: parent.folder.manifest.settings[name] for name in parent.inherited}
+            filled["addressing"]["repair_steps"] = (
+                Settings.from_stored(parent.folder.manifest.settings).addressing.repair_steps or 0
+            )
+        corpus = {"checksum": data.report["checksum"], "counts": data.report["counts"], "shape": vars(streams.shape)}
+        manifest = Manifest(
+            base={"name": base.name, "revision": base.revision, "checksum": base.checksum},
+            inputs=experiment.inputs,
+            asked=experiment.settings.to_dict(),
+            settings=filled,
+            corpora={MAIN: corpus | {"added": today(), "experts": MAIN, "catalog": MAIN}},
+            data=place_of_data,
+            stages=list(experiment.stages),
+        )
+        data.catalog.save(folder.catalog_file)
+        (folder.root / "config.gin").write_text(gin_text)
+    manifest.write(folder.manifest_file)
+    more = manifest.settings.get("addressing", {}).get("repair_steps") if "cpt" in experiment.stages else 0
+    say(
+        "Steps: "
+        + ", ".join(f"{name.upper()} {manifest.settings[name]['steps']:,}" for name in experiment.stages)
+        + "."
+        + (f" CPT may take {more:,} more, to mend what it recites wrongly." if more else "")
+    )
+    return manifest.settings
+
+
+def inherit(experiment: Experiment, model: Decoder) -> None:
+    """Copies the parent's stages, so that the branch stands alone."""
+    parent, folder = experiment.parent, experiment.folder
+    finished = folder.finished_stages()
+    for name in parent.inherited if parent else ():
+        if parent and name not in finished:
+            restore_learned(checkpoint := parent.folder.last_checkpoint(name), model)
+            with contextlib.closing(CheckpointWriter(folder.checkpoints(name), Held.by(checkpoint))) as writer:
+                writer.save(model, parent.folder.progress(name))
+
+
+def answered(
+    folder: RunFolder,
+    requests: Sequence[Instruction],
+    model: Decoder,
+    streams: Streams,
+    settings: Settings,
+    placement: Placement,
+) -> Sequence[Instruction]:
+    """General requests with their responses. They are stored, so that a resumed run trains on the same ones."""
+    store = folder.data / "general"
+    if not settings.sft.steps:
+        return requests
+    if not hosts.on_primary(lambda: is_written(store)):
+        used = defaults.general_in_use(settings, streams, requests)
+        answered = preparing.with_responses(
+            used, model, streams.chat, settings.sft.general_tokens, 2 * placement.decode_batch, settings.sft.length or 0
+        )
+        hosts.on_primary(lambda: write_records(store, answered))
+    return Records(store, Instruction)

@@ -1,0 +1,1 @@
+"""What is tuned for a kind of device. `generic` has the plain forms, and `cpu` overrides some."""

@@ -1,0 +1,1 @@
+"""What runs where: the devices at hand, and what a TPU slice would need."""

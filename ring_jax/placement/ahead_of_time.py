@@ -1,0 +1,126 @@
+"""Compiles a run's programs with the real TPU compiler, from shapes alone, and reads off what they need."""
+
+import dataclasses
+import importlib.util
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.experimental import topologies
+
+from ring_jax.corpus.text.markup import LEAD_IN
+from ring_jax.data.batch import Layout
+from ring_jax.data.lessons import CANDIDATES
+from ring_jax.decode import sampler
+from ring_jax.decode.prefill import Prompts, bucket, padded_rows
+from ring_jax.errors import require
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.reader import Reader
+from ring_jax.placement.collectives import collective_bytes
+from ring_jax.platform.sharding import sharding
+from ring_jax.platform.tpus import Slice
+from ring_jax.search.sights import padded_length
+from ring_jax.training.cases import Cases
+from ring_jax.training.finder import abstract_queries
+from ring_jax.training.head_stages import head_objective
+from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
+from ring_jax.training.stages import UNADDRESSED, objective
+from ring_jax.training.step import Objective, make_update, optimizer_shapes
+
+_REFUSAL = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm|temporaries \(([\d.]+)([KMGT])\) exceeds")
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """Of one device."""
+
+    peak_bytes: int
+    collective_bytes: int | None
+    """None if the compiler refused the program as too large."""
+
+
+def devices_of(tpu: Slice) -> Sequence[jax.Device]:
+    """Devices that can be compiled for, but that run nothing."""
+    require(
+        importlib.util.find_spec("libtpu"),
+        "Planning needs the TPU compiler, which runs on x86-64 Linux. Install it with: pip install '.[tpu]'",
+    )
+    # Or libtpu would ask the cloud's metadata server where it is, and lock other processes out.
+    os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
+    # Without these it prints errors, though a topology takes nothing from them.
+    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-16")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+    options: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if tpu.chips == 1 else {}
+    if tpu.generation.name == "v4":  # On Cloud TPU its two cores are one device.
+        options["chip_config_name"] = "megacore"
+    return topologies.get_topology_desc(f"{tpu.generation.name}:{tpu.topology}", "tpu", **options).devices
+
+
+def device_bytes(tree: Any) -> int:
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing = UNADDRESSED) -> Needs:
+    batch = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
+    keeps_best = isinstance(stage, SFT) and bool(stage.validations)
+    return _step_needs(model, objective(stage, addressing), batch, keeps_best)
+
+
+def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Needs:
+    """Of a stage that trains the finder and the reader. `longest` is a unit's length in tokens."""
+    model, mesh, in_rl = jax.tree.map(lambda leaf: leaf, model), model.execution.mesh, isinstance(stage, RL)
+    cases = reading.cases // (1 + in_rl)
+    batch: Any = abstract_queries(cases if in_rl else addressing.questions, mesh)
+    if reading.enabled or in_rl:
+        model.reader, reading = Reader(model.arch, mesh), dataclasses.replace(reading, enabled=True)
+        batch = Cases.abstract(model, cases, CANDIDATES if in_rl else 1, padded_length(longest), batch)
+    return _step_needs(model, head_objective(stage, addressing, reading), batch, keeps_best=False)
+
+
+def _step_needs(model: Decoder, goal: Objective, batch: Any, keeps_best: bool) -> Needs:
+    params, frozen = nnx.state(model, goal.trainable, ...)
+    arguments = params, optimizer_shapes(model, goal), frozen, batch
+    return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, params if keeps_best else ()))[0]
+
+
+def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: int) -> Needs:
+    """The peak of prefilling and decoding, beside RL's optimiser; and the collectives of one decoded token."""
+    mesh, rows = model.execution.mesh, padded_rows(batch, model.execution.mesh)
+
+    def by_rows(length: int, dtype: type) -> Any:
+        return jax.ShapeDtypeStruct((rows, length), dtype, sharding=sharding(mesh, (rows, length), ("batch", None)))
+
+    prompts = Prompts(by_rows(bucket(prompt), np.int32), by_rows(bucket(prompt), np.bool_))
+    limit: Any = jax.ShapeDtypeStruct((rows,), np.int32, sharding=sharding(mesh, (rows,), ("batch",)))
+    given = sampler.Rows(prompts, by_rows(bucket(prompt) + bucket(response), np.int32), limit)
+    hold = np.zeros(len(LEAD_IN.split()) * rl.hold_route, np.int32)
+    rules = sampler.Rules(np.zeros(2, np.int32), hold, temperature=rl.temperature)
+    resident = model, optimizer_shapes(model, objective(rl))
+    prefilling, compiled = _compiled(sampler.start.lower(model, given, rules), resident)
+    if compiled is None:
+        return prefilling
+    decoding, _ = _compiled(
+        sampler.advance.lower(model, compiled.out_info, rules, np.int32(0)), (resident, compiled.out_info)
+    )
+    return Needs(max(prefilling.peak_bytes, decoding.peak_bytes), decoding.collective_bytes)
+
+
+def _compiled(lowered: jax.stages.Lowered, resident: Any) -> tuple[Needs, jax.stages.Compiled | None]:
+    """`resident` is all that a device holds meanwhile. The compiler counts only the part that the program reads."""
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if not (refusal := _REFUSAL.search(str(error))):
+            raise
+        size, unit = filter(None, refusal.groups())
+        return Needs(int(float(size) * 1024 ** (1 + "KMGT".index(unit))), None), None
+    memory = compiled.memory_analysis()
+    assert memory is not None
+    unread = max(0, device_bytes(resident) - memory.argument_size_in_bytes)
+    return Needs(memory.peak_memory_in_bytes + unread, collective_bytes(compiled.as_text() or "")), compiled

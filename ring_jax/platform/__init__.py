@@ -1,0 +1,1 @@
+"""Meshes, hosts, buckets and chip types."""

@@ -1,0 +1,83 @@
+"""`Ring`: a base model and its memories, ready to be asked."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ring_jax.config import recipe
+from ring_jax.config.settings import Settings
+from ring_jax.decode import likelihood
+from ring_jax.errors import require
+from ring_jax.run.folder import RunFolder
+from ring_jax.search.answering import answer_all, passages
+from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
+from ring_jax.search.picture import RoutingPicture
+from ring_jax.search.records import Answer, Passage, Watch
+from ring_jax.search.routing import trace_single_pass, trace_wide_search
+from ring_jax.search.settings import Search
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Ring:
+    """A trained model. It needs neither the corpus nor an index."""
+
+    folder: RunFolder
+    stage: str
+    settings: Settings
+    memories: tuple[Memory, ...]
+    """One for each set of experts that was trained together, the oldest first."""
+    expert_names: tuple[str, ...]
+    """The corpora in each Knowledge Expert."""
+
+    @functools.cached_property
+    def memory(self) -> Library:
+        """The memories as one."""
+        return Library(self.memories)
+
+    def ask(self, question: str, *, watch: Watch | None = None, **search: Any) -> Answer:
+        """`watch` is shown the answer as it grows. Other keywords change `Search` settings, such as `decline=True`."""
+        return answer_all(self.memory, [question], self._search(search), watch)[0]
+
+    def ask_all(self, questions: Sequence[str], **search: Any) -> list[Answer]:
+        """Answers in input order. Much quicker than asking one at a time."""
+        return answer_all(self.memory, questions, self._search(search))
+
+    def search(self, question: str, top: int = 4, **search: Any) -> list[Passage]:
+        """The recalled passages alone, the best first. A question that matches no unit may get fewer than `top`."""
+        return self.search_all([question], top, **search)[0]
+
+    def search_all(self, questions: Sequence[str], top: int = 4, **search: Any) -> list[list[Passage]]:
+        return passages(self.memory, questions, self._search(search), top)
+
+    def logits(self, token_ids: Sequence[int]) -> np.ndarray:
+        """[length, vocabulary] for a flat list of token ids, with learned routing."""
+        ids, vocab = np.asarray(token_ids), self.memory.base.arch.vocab
+        require(
+            ids.ndim == 1 and ids.size and ids.dtype.kind in "iu" and ids.min() >= 0 and ids.max() < vocab,
+            f"logits takes a flat list of one or more token ids, each from 0 to {vocab - 1}.",
+        )
+        return likelihood.logits(self.memory.model, ids.tolist())
+
+    def routing(self, question: str) -> RoutingPicture:
+        """Which expert each token of a single pass used, in each layer. A notebook draws it."""
+        require(question.strip(), "The question is empty.")
+        if not self.memory.has_single_pass:
+            return trace_wide_search(self.memory, self.ask(question, single_pass=True), self.expert_names)
+        answer = self.ask(question, single_pass=True) if len(self.memories) > 1 else Answer(question)
+        return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
+
+    def explain(self, answer: Answer) -> RoutingPicture:
+        """The same for an answer that `ask` gave under the run's own `Search` settings."""
+        if self.settings.search.single_pass and self.memory.has_single_pass:
+            return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
+        return trace_wide_search(self.memory, answer, self.expert_names)
+
+    def _search(self, changes: dict[str, Any]) -> Search:
+        return recipe.resolved(self.settings.updated({"search": changes})).search
+
+    def __repr__(self) -> str:
+        return f"Ring({str(self.folder.root)!r}, stage={self.stage!r})"

@@ -1,0 +1,267 @@
+"""The default recipe: a run with a finder and addresses, in two experts."""
+
+import json
+import pathlib
+import shutil
+import signal
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import ring_jax
+from ring_jax import console
+from ring_jax.commands.info import info
+from ring_jax.config import recipe
+from ring_jax.config.bindings import configure
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.data.directory import unit_tokens
+from ring_jax.model.decoder import causal
+from ring_jax.model.experts import Routing
+from ring_jax.run.checkpoints import learned
+from ring_jax.training.monitor import Monitor
+from tests import tiny
+
+SETTINGS = [*tiny.ADDRESSED, "Experts.count = 2", "Settings.scorecard_questions = 0"]
+QUESTIONS = {
+    key: f"is invoice {text.split()[1]} paid" for key, (title, text) in tiny.RECORDS.items() if title == "Invoice"
+}
+QUESTIONS |= {key: f"What was sent to {key}?" for key in tiny.RECORDS.keys() - QUESTIONS.keys()}
+QUESTIONS |= {"brindle": "moth eating copper", "tarn": "Who wears yellow hats?"}
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return tiny.write_records(tmp_path_factory.mktemp("records") / "corpus.jsonl")
+
+
+@pytest.fixture(scope="module")
+def addressed(tmp_path_factory, base_folder, corpus):
+    return ring_jax.train(corpus, base_folder, tmp_path_factory.mktemp("addressed"), gin_params=SETTINGS)
+
+
+@pytest.fixture
+def copy(addressed, tmp_path):
+    return shutil.copytree(addressed.folder.root, tmp_path / "run")
+
+
+def bits(ring):
+    return [
+        np.asarray(x).tobytes()
+        for x in jax.tree.leaves([(learned(one.model), one.index, one.reader) for one in ring.memories])
+    ]
+
+
+def sources(ring, **search):
+    return [answer.source for answer in ring.ask_all([*QUESTIONS.values()], **search)]
+
+
+def test_each_record_is_found_among_those_like_it_with_no_corpus_text(addressed, copy):
+    for name in ("data", "logs"):
+        shutil.rmtree(copy / name)
+    assert not any(b"INV100" in file.read_bytes() for file in copy.rglob("*") if file.is_file())
+    loaded = ring_jax.load(copy)
+    assert bits(loaded) == bits(addressed)
+    # The tiny base model's likelihoods are noise, so the finder's first choice is taken.
+    assert sources(loaded, width=1) == sources(loaded, single_pass=True) == [*QUESTIONS]
+    answer = loaded.ask(QUESTIONS["inv243"], width=1)
+    assert (answer.evidence.content, answer.verified, answer.well_formed) == (tiny.RECORDS["inv243"][1], True, True)
+
+
+def test_the_plain_forward_pass_writes_every_piece_from_its_address_alone(addressed):
+    [memory], units = addressed.memories, Prepared(addressed.folder.prepared).units
+    directory, start, size = memory.directory, len(memory.directory.prompt) - 1, memory.directory.piece_tokens
+    assert set(directory.experts) == {1, 2}
+    cut = [
+        tokens[i : i + size]
+        for unit in units
+        for tokens in [unit_tokens(memory.chat, unit)]
+        for i in range(0, len(tokens), size)
+    ]
+    tokens = np.array([[*directory.prompt, *piece, *[0] * (size - len(piece))] for piece in cut])
+    route = np.broadcast_to(directory.experts[directory.owners, None], tokens.shape)
+
+    def right(addresses):
+        address = addresses[: len(cut), None] * (np.arange(tokens.shape[1]) >= start)[:, None]
+        hidden = memory.model(tokens, *causal(tokens), Routing.RECITE, route, address=address)[0]
+        best = directory.vocabulary[np.asarray(memory.model.logits(hidden))[..., directory.vocabulary].argmax(-1)]
+        return [row[start : start + len(piece)].tolist() == piece for row, piece in zip(best, cut, strict=True)]
+
+    assert all(right(memory.index.addresses[...]))
+    assert np.mean(right(0 * memory.index.addresses[...])) < 0.5
+    assert info(addressed.folder.root)["corpora"]["main"]["recital"] == {
+        "units": 16,
+        "recited": 16,
+        "documents_with_errors": [],
+    }
+
+
+def test_the_pick_adds_the_base_models_likelihood_to_the_finders_score(addressed, chat):
+    question, base = "What moss was sent by ferry?", ring_jax.load(addressed.folder.root, stage="base")
+    found = ring_jax.load(addressed.folder.root, stage="sft").search(question, top=4, opening_bonus=0)
+    assert {one.title for one in found} == {"Shipment"}
+
+    def likelihood(passage):
+        prompt, rest = chat.encode(f"{passage.title}. {passage.content}\nQuestion:"), chat.encode(f" {question}")
+        return jax.nn.log_softmax(base.logits(prompt + rest))[np.arange(len(rest)) + len(prompt) - 1, rest].sum()
+
+    scores = [one.score for one in found]
+    assert scores == sorted(scores, reverse=True)
+    assert np.ptp(scores) > 0.3 > np.ptp([one.score - likelihood(one) for one in found])
+
+
+def test_a_request_about_nothing_in_the_corpus_gets_the_base_models_response(addressed):
+    answer = addressed.ask(tiny.GENERAL[0])
+    assert (answer.searched, answer.evidence) == (False, None)
+    assert answer == ring_jax.load(addressed.folder.root, stage="base").ask(tiny.GENERAL[0])
+    assert addressed.ask(tiny.GENERAL[0], decline=True).declined
+    assert addressed.search(tiny.GENERAL[0]) == []
+
+
+def test_a_watcher_sees_the_leading_candidate_before_the_pick(addressed):
+    seen = []
+    answer = addressed.ask(QUESTIONS["tarn"], watch=seen.append)
+    glimpses = [one.recalling for one in seen if not one.evidence]
+    assert len(glimpses) > 1 and all(f"Tarn: {tiny.DOCUMENTS['Tarn']}".startswith(text) for text in glimpses)
+    assert seen[-1] == answer
+    assert set(addressed.explain(answer).experts.ravel()) == {0, answer.expert}
+
+
+def test_search_and_ask_print_a_file_in_order_and_say_how_far_they_are(addressed, ring, tmp_path):
+    file = tiny.write_jsonl(tmp_path / "q.jsonl", [{"question": question} for question in QUESTIONS.values()])
+    status, out, err = ring(
+        "search", addressed.folder.root, "--file", file, "--json", "--top=1", "--gin.Search.width=1"
+    )
+    rows = [*map(json.loads, out.splitlines())]
+    assert (status, [row["passages"][0]["source"] for row in rows]) == (0, [*QUESTIONS])
+    assert "4 of 14 questions done" in err
+    assert ring("search", addressed.folder.root, "--top", 1, QUESTIONS["tarn"])[1].startswith("1. Tarn (word for word")
+    assert "--top must be" in ring("search", addressed.folder.root, "Why?", "--top=0")[2]
+
+
+def test_later_stages_store_only_what_they_change(addressed):
+    cpt, sft = (ring_jax.load(addressed.folder.root, stage=stage).memories[0] for stage in ("cpt", "sft"))
+    assert np.array_equal(cpt.index.addresses[...], sft.index.addresses[...])
+    assert not np.array_equal(cpt.index.finder[...], sft.index.finder[...])
+
+    def size(stage):
+        return sum(
+            file.stat().st_size
+            for file in pathlib.Path(addressed.folder.checkpoints(stage)).rglob("*")
+            if file.is_file()
+        )
+
+    experts = cpt.model.upper.experts
+    assert size("cpt") < 0.6 * sum(
+        x.nbytes for x in jax.tree.leaves((experts.memory_up, experts.memory_down, cpt.index))
+    )
+    assert size("sft") < 0.6 * size("cpt")
+
+
+def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names_what_is_left(
+    base_folder, corpus, tmp_path, monkeypatch, capsys
+):
+    def train(name):
+        brief = [*SETTINGS, "CPT.steps = 12", "Addressing.repair_steps = 8", "CPT.required_gain = 0"]
+        return ring_jax.train(corpus, base_folder, tmp_path / name, gin_params=brief)
+
+    whole, said = train("whole"), capsys.readouterr().err
+    left = info(tmp_path / "whole")["corpora"]["main"]["recital"]
+    assert left["recited"] < left["units"] and repr(left["documents_with_errors"][0]) in said
+    assert said.index("This should take about") < said.index("Recited word for word")
+    unverified = [
+        key for key, source in zip(QUESTIONS, sources(whole, width=1, drop_unrelated=False), strict=True) if not source
+    ]
+    assert set(unverified) == set(left["documents_with_errors"]) & QUESTIONS.keys()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Monitor, "step_done", lambda _, step, __: step == 13 and signal.raise_signal(signal.SIGTERM))
+        train("stopped")
+    assert 12 < info(tmp_path / "stopped")["steps_saved"] < 20
+    assert bits(train("stopped")) == bits(whole)
+
+
+def test_a_branch_stands_alone_and_keeps_its_parents_recipe(addressed, copy, tmp_path, capsys):
+    branch = ring_jax.train(out=tmp_path / "branch", start_from=f"{copy}:cpt", gin_params=["SFT.epochs = 3"])
+    assert "no effect on its training: SFT.epochs" in capsys.readouterr().err
+    shutil.rmtree(copy)
+    assert bits(ring_jax.load(tmp_path / "branch")) == bits(branch) == bits(addressed)
+
+
+def test_a_damaged_later_stage_is_trained_again_whatever_search_is_bound(addressed, copy, base_folder, corpus):
+    [checkpoint] = (copy / "checkpoints" / "sft").iterdir()
+    shutil.rmtree(checkpoint / "learned")
+    again = ring_jax.train(corpus, base_folder, copy, gin_params=[*SETTINGS, "Search.single_pass = True"])
+    assert bits(again) == bits(ring_jax.load(copy)) == bits(addressed)
+
+
+def test_a_lost_part_is_named(copy, ring):
+    shutil.move(copy / "checkpoints" / "cpt", copy / "aside")
+    assert "builds on cpt's checkpoint" in ring("ask", copy, "Why?")[2]
+    (copy / "checkpoints" / "directory.npz").write_bytes(b"PK")
+    assert "directory.npz is missing or damaged" in ring("ask", copy, "Why?")[2]
+
+
+def test_an_export_says_that_it_has_no_single_pass(addressed, ring, tmp_path):
+    status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
+    assert (status, "runs/single_pass.gin" in err) == (0, True)
+    assert "not taught the single pass" in (tmp_path / "out" / "README.md").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("into", [None, "main"])
+def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, copy, tmp_path, into):
+    shutil.rmtree(copy / "data")
+    rows = [
+        {"id": "o", "title": "Orvale", "text": "Orvale mines red gold."},
+        {"id": "w", "text": "Wexmoor sells pears."},
+    ]
+    grown = ring_jax.add(copy, tiny.write_jsonl(tmp_path / "news.jsonl", rows), "news", into=into)
+    assert sources(grown, width=1) == [*QUESTIONS]
+    answers = grown.ask_all(["Who sells pears?", "What does Orvale mine?"])
+    assert [answer.source for answer in answers] == ["news:w", "news:o"]
+    if not into:
+        ring_jax.forget(copy, "news")
+        assert bits(ring_jax.load(copy)) == bits(addressed)
+    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].reader, addressed.memory.reader))
+
+
+@pytest.mark.parametrize(
+    ("files", "params", "expected"),
+    [
+        ([], [], (True, False)),
+        ([], ["CPT.epochs = 3", "SFT.steps = 5", "RL.steps = 2"], (True, False)),
+        ([], ["SFT.probes_per_unit = 8"], (False, True)),
+        ([], ["Search.single_pass = True"], (False, True)),
+        (["runs/smoke.gin"], [], (True, True)),
+        (["runs/smoke.gin", "ablations/dense.gin"], [], (False, True)),
+        (["runs/paper.gin", "runs/smoke.gin"], [], (False, True)),
+        (["ablations/causal_only.gin"], [], (False, True)),
+    ],
+    ids=str,
+)
+def test_settings_that_only_the_papers_recipe_reads_choose_it(files, params, expected):
+    settings = recipe.resolved(configure(files, params))
+    assert (settings.addressing.enabled, settings.addressing.single_pass) == expected
+    assert recipe.resolved(settings) == settings
+
+
+def test_a_plan_counts_experts_and_tables_for_a_number_of_units(ring, base_folder):
+    small, large = (
+        json.loads(ring("plan", "--base", base_folder, "--tpu=v5e-16", "--json", "--units", units)[1])["capacity"]
+        for units in (100, 1_600_000)
+    )
+    assert (small["experts"], small["least_chips"], large["finder_parameters"]) == (1, 1, 1_600_000 * 2048)
+    assert large["experts"] > 1000 and large["least_chips"] > 1
+
+
+def test_a_long_silence_is_broken(monkeypatch, capsys):
+    monkeypatch.setattr(console, "_LONGEST_SILENCE", 0)
+    said = ""
+    with console.never_silent():
+        console.doing("compiling")
+        for _ in range(300):
+            if said := capsys.readouterr().err:
+                break
+            time.sleep(0.1)
+    assert said.startswith("Still compiling")
