@@ -21,6 +21,7 @@ setup(
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
     install_requires=[
         "array-record",
+        "cattrs>=24.1",
         "etils[epath]",
         "filelock",
         "flax>=0.12",

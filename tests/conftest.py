@@ -14,6 +14,12 @@ os.environ.update(
 # The models are tiny, so optimising their machine code takes longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
+import jaxtyping
+
+from tests import shapes
+
+jaxtyping.install_import_hook(shapes.PACKAGES, "tests.shapes.checked")
+
 import jax
 import pytest
 from hypothesis import settings

@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks.speed import timing
 from ring_jax.config.settings import Settings
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
@@ -51,7 +51,7 @@ def _compare(model: Decoder, mixtral: Any, prompts: np.ndarray, repeats: int, co
         return mixtral.generate(ids, attention_mask=torch.ones_like(ids), **options)[:, PROMPT_TOKENS:].numpy()
 
     def ours() -> np.ndarray:
-        return np.array(generate(model, prompts.tolist(), NEW_TOKENS, [model.arch.vocab]))
+        return np.array(generate(model, prompts.tolist(), NEW_TOKENS, Rules.of([model.arch.vocab])))
 
     # batched_mm copies an expert for each token, so it is tried only on one row.
     implementations = ["eager", "grouped_mm", *["batched_mm"] * (len(prompts) == 1)]

@@ -1,4 +1,4 @@
-"""Each command: calls its Python function, and prints its result. It imports only its own, so that `ask` starts sooner."""
+"""Each command: calls its function, and prints the result. It imports only its own, so that `ask` starts sooner."""
 
 import contextlib
 import json as json_module

@@ -9,10 +9,8 @@ from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
-from ring_jax.config.settings import Settings
 from ring_jax.console import console
 from ring_jax.platform.tpus import GIB
-from ring_jax.run.manifest import changes
 from ring_jax.search.picture import RoutingPicture
 from ring_jax.search.records import Answer, Passage
 
@@ -152,9 +150,9 @@ def info_text(info: dict[str, Any]) -> str:
     lines += _stage_lines(info["stages"])
     if adding := info["adding"]:
         lines += [f"Adding: {adding['name']}", *(f"  {line}" for line in _stage_lines(adding["stages"]))]
-    changed = changes(Settings().experiment(), Settings.from_stored(info["settings"]).experiment())
-    lines.append("Settings, where they are not the defaults:")
-    return _printable("\n".join([*lines, *(f"  {name} = {value!r}" for name, _, value in changed)]))
+    changed = [f"  {name} = {value!r}" for name, value in info["changed"].items()]
+    lines += ["Settings, where they are not the defaults:", *changed] if changed else ["Settings: the defaults"]
+    return _printable("\n".join(lines))
 
 
 def _stage_lines(stages: dict[str, Any]) -> list[str]:

@@ -22,7 +22,8 @@ from ring_jax.data.batch import Layout
 from ring_jax.errors import require
 from ring_jax.jobs import preparing
 from ring_jax.jobs.experiment import Experiment
-from ring_jax.jobs.job import Job, writing
+from ring_jax.jobs.job import Job
+from ring_jax.jobs.writing import writing
 from ring_jax.loading import load, memories_of, stored_base
 from ring_jax.model.reader import Reader
 from ring_jax.model.weights import load_decoder

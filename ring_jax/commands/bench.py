@@ -22,7 +22,7 @@ from ring_jax.console import say
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
 from ring_jax.model.costs import forward_flops, update_flops
 from ring_jax.model.decoder import Decoder
@@ -78,7 +78,9 @@ def bench(base: epath.PathLike, settings: Settings, profile: epath.PathLike | No
         say(f"  {rate:,.0f} tokens/s")
     say("Compiling and timing the sampler.")
     prompts = [[0]] * placement.decode_batch
-    seconds = timed("sampling", lambda: generate(model, prompts, _SAMPLED_TOKENS, [arch.vocab], temperature=1.0))
+    seconds = timed(
+        "sampling", lambda: generate(model, prompts, _SAMPLED_TOKENS, Rules.of([arch.vocab], temperature=1.0))
+    )
     rate = len(prompts) * _SAMPLED_TOKENS / seconds
     utilisation = rate * forward_flops(arch, _SAMPLED_TOKENS) / peak
     sampling = {"batch": len(prompts), "tokens_per_second": rate, "utilisation": utilisation}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from etils import epath
 
 from ring_jax import loading
-from ring_jax.comparison.methods import methods_named
+from ring_jax.comparison.methods import METHODS, methods_named
 from ring_jax.comparison.page import page
 from ring_jax.comparison.results import Results, Scored, scored
 from ring_jax.comparison.rivals import Rivals, digest
@@ -50,7 +50,8 @@ def compare(
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
     names = methods_named(methods, reader=ring.memory.reader is not None)
-    if ring.folder.manifest.inputs.get("questions") and not train_questions and {"full", "lora"} & set(names):
+    wanted = any(METHODS[name].takes_questions for name in names)
+    if wanted and ring.folder.manifest.inputs.get("questions") and not train_questions:
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
     with request.writing():
         return _compared(ring, rivals_of(ring, request, base), names, request)
@@ -73,7 +74,7 @@ def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request
     for number, name in enumerate(names, 1):
         say(f"{name} ({number} of {len(names)})")
         try:
-            key = digest(common, rivals.inputs_of(name), name.startswith(("ring", "rag-reader")) and _weights(ring))
+            key = digest(common, rivals.inputs_of(name), METHODS[name].uses_run and _weights(ring))
             trial = _kept(rivals.store / f"{name}-{key}.json", lambda: trials(rivals[name]))  # noqa: B023
             finished[name] = scored(trial, request.gold, ring.memory.catalog, judge)
         except Exception as error:

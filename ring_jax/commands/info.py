@@ -4,9 +4,10 @@ from typing import Any
 
 from etils import epath
 
+from ring_jax.config.settings import Settings
 from ring_jax.run import corpora
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES
+from ring_jax.run.manifest import STAGES, changes
 
 
 def info(run: epath.PathLike) -> dict[str, Any]:
@@ -40,7 +41,13 @@ def info(run: epath.PathLike) -> dict[str, Any]:
         "corpora": {name: held[name] for name in manifest.corpora},
         "adding": adding,
         "settings": stores[0].folder.manifest.settings,
+        "changed": _changed(stores[0].folder.manifest.asked),
     }
+
+
+def _changed(asked: dict[str, Any]) -> dict[str, Any]:
+    """What was bound to something other than today's default. What training filled in is left out."""
+    return {name: new for name, _, new in changes(Settings().experiment(), Settings().updated(asked).experiment())}
 
 
 def _stages(folder: RunFolder) -> dict[str, dict[str, Any]]:

@@ -1,38 +1,128 @@
-"""The methods' names. This imports no JAX, so that `--help` can list them."""
+"""Every method of a comparison, as one record. This imports no JAX, so that `--help` can list them."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ring_jax.errors import require
 
+if TYPE_CHECKING:
+    from ring_jax.comparison.parts.method import Method
+    from ring_jax.comparison.rivals import Rivals
+
+_OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
+_OF_RERANKER = ("reranker", "candidates", "reranked")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rival:
+    description: str
+    build: Callable[["Rivals"], "Method"]
+    depends_on: Callable[["Rivals"], Any] = lambda _: None
+    """What its kept answers depend on, beside the questions, the units, the base model and this code."""
+    uses_run: bool = False
+    """They depend on the run's weights too."""
+    needs_reader: bool = False
+    trains: bool = False
+    takes_questions: bool = False
+
+
+def _bm25(r: "Rivals") -> Any:
+    return r.retrieval_inputs(without=_OF_ENCODER + _OF_RERANKER)
+
+
+def _dense(r: "Rivals") -> Any:
+    return r.retrieval_inputs(without=_OF_RERANKER)
+
+
+def _marginal(r: "Rivals") -> Any:
+    return _dense(r), r.settings.marginal, r.settings.marginal.steps and r.streams.data.report["checksum"]
+
+
+def _adapters(r: "Rivals") -> Any:
+    return _bm25(r), r.settings.parametric
+
+
+def _translator(r: "Rivals") -> Any:
+    return _adapters(r), r.settings.translation
+
+
 METHODS = {
-    "ring": "the run alone",
-    "ring-rag": "the run, with BM25's passages beside the one that it recalls",
-    "base": "the base model, closed book",
-    "oracle": "the gold unit in the prompt",
-    "rag-bm25": "BM25's passages in the prompt",
-    "rag-reader": "BM25's passages, read by the run's own reader",
-    "rag-dense": "a dense retriever's passages in the prompt",
-    "rag-rerank": "dense retrieval, and then a cross-encoder",
-    "rag-hyde": "dense retrieval for a likely answer that the base model writes",
-    "rag-rewrite": "dense retrieval for the base model's rewording of the question",
-    "rag-sequence": "an answer for each passage, and the likeliest under all of them",
-    "rag-token": "the passages' next-token distributions, mixed",
-    "full": "all weights tuned on the corpus, and then on questions",
-    "lora": "the same through LoRA",
-    "p-rag": "the summed adapters of BM25's passages",
-    "pt-rag": "those adapters, and their passages in the prompt",
-    "dyp-rag": "adapters that a network writes for BM25's passages",
-    "dypt-rag": "those adapters, and their passages in the prompt",
+    "ring": Rival("the run alone", lambda r: r.ring, uses_run=True),
+    "ring-rag": Rival(
+        "the run, with BM25's passages beside the one that it recalls",
+        lambda r: r.with_bm25(r.ring),
+        _bm25,
+        uses_run=True,
+    ),
+    "base": Rival("the base model, closed book", lambda r: r.prompted()),
+    "oracle": Rival("the gold unit in the prompt", lambda r: r.oracle(), _bm25),
+    "rag-bm25": Rival("BM25's passages in the prompt", lambda r: r.with_bm25(r.prompted()), _bm25),
+    "rag-reader": Rival(
+        "BM25's passages, read by the run's own reader",
+        lambda r: r.with_bm25(r.quoting()),
+        _bm25,
+        uses_run=True,
+        needs_reader=True,
+    ),
+    "rag-dense": Rival("a dense retriever's passages in the prompt", lambda r: r.dense(), _dense),
+    "rag-rerank": Rival(
+        "dense retrieval, and then a cross-encoder", lambda r: r.reranked(), lambda r: r.retrieval_inputs()
+    ),
+    "rag-hyde": Rival("dense retrieval for a likely answer that the base model writes", lambda r: r.hyde(), _dense),
+    "rag-rewrite": Rival(
+        "dense retrieval for the base model's rewording of the question", lambda r: r.rewriting(), _dense
+    ),
+    "rag-sequence": Rival(
+        "an answer for each passage, and the likeliest under all of them",
+        lambda r: r.marginal(by_token=False),
+        _marginal,
+    ),
+    "rag-token": Rival("the passages' next-token distributions, mixed", lambda r: r.marginal(by_token=True), _marginal),
+    "full": Rival(
+        "all weights tuned on the corpus, and then on questions",
+        lambda r: r.tuned(low_rank=False),
+        lambda r: r.tuning_inputs(low_rank=False),
+        trains=True,
+        takes_questions=True,
+    ),
+    "lora": Rival(
+        "the same through LoRA",
+        lambda r: r.tuned(low_rank=True),
+        lambda r: r.tuning_inputs(low_rank=True),
+        trains=True,
+        takes_questions=True,
+    ),
+    "p-rag": Rival(
+        "the summed adapters of BM25's passages", lambda r: r.parametric(in_prompt=False), _adapters, trains=True
+    ),
+    "pt-rag": Rival(
+        "those adapters, and their passages in the prompt",
+        lambda r: r.parametric(in_prompt=True),
+        _adapters,
+        trains=True,
+    ),
+    "dyp-rag": Rival(
+        "adapters that a network writes for BM25's passages",
+        lambda r: r.translated(in_prompt=False),
+        _translator,
+        trains=True,
+    ),
+    "dypt-rag": Rival(
+        "those adapters, and their passages in the prompt",
+        lambda r: r.translated(in_prompt=True),
+        _translator,
+        trains=True,
+    ),
 }
-TRAINED = ("full", "lora", "p-rag", "pt-rag", "dyp-rag", "dypt-rag")
-_GROUPS = {"default": [name for name in METHODS if name not in TRAINED], "all": [*METHODS]}
 
 
 def methods_named(names: Sequence[str] | str | None, *, reader: bool = True) -> list[str]:
-    """With no `reader`, a group leaves out the method that needs one."""
-    groups = {key: [name for name in own if reader or name != "rag-reader"] for key, own in _GROUPS.items()}
+    """With no `reader`, a group leaves out the methods that need one."""
+    possible = [name for name, rival in METHODS.items() if reader or not rival.needs_reader]
+    groups = {"default": [name for name in possible if not METHODS[name].trains], "all": possible}
     words = ["default"] if names is None else names.split(",") if isinstance(names, str) else names
     wanted = [name for word in words if (key := word.strip().lower()) for name in groups.get(key, [key])]
     for name in wanted or [""]:
-        require(name in METHODS, f"There is no method {name!r}. There are: {', '.join([*METHODS, *_GROUPS])}.")
+        require(name in METHODS, f"There is no method {name!r}. There are: {', '.join([*METHODS, *groups])}.")
     return list(dict.fromkeys(wanted))

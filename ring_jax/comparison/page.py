@@ -96,7 +96,7 @@ def page(results: Results) -> str:
         results=results,
         latency=_latency_plot(results),
         layers=_layer_plot(results),
-        descriptions=METHODS,
+        descriptions={name: rival.description for name, rival in METHODS.items()},
         hues=hues,
         width=WIDTH,
         height=HEIGHT,

@@ -1,4 +1,4 @@
-"""Builds each method by name. What one indexes or trains is kept on disk, and shared with the others."""
+"""What `methods` builds each rival from. What one indexes or trains is kept on disk, and shared with the others."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.batch import Layout
 from ring_jax.data.streams import Streams
-from ring_jax.errors import RingError, require
+from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.run.folder import RunFolder
@@ -32,13 +32,16 @@ from ring_jax.training.events import seconds_trained
 from ring_jax.training.loop import Checkpointing
 from ring_jax.training.step import Stage
 
-_DENSE = ("rag-dense", "rag-hyde", "rag-rewrite", "rag-sequence", "rag-token")
-_OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
-_OF_RERANKER = ("reranker", "candidates", "reranked")
-
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=dataclasses.asdict).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def code_version() -> str:
+    """A checkout changes without its version number, so this is a digest of the source."""
+    files = sorted(pathlib.Path(__file__).parents[1].rglob("*.py"))
+    return digest(*(file.read_text(encoding="utf-8") for file in files))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -61,56 +64,50 @@ class Rivals:
     gold: Sequence[Question] = ()
 
     def __getitem__(self, name: str) -> Method:
-        settings, base = self.settings, self.base
-        match name:
-            case "ring":
-                return self.ring
-            case "ring-rag":
-                return self._with(self._bm25(settings.retrieval.k), self.ring)
-            case "base":
-                return self._method(base)
-            case "oracle":
-                return dataclasses.replace(self._method(base), finder=self._oracle)
-            case "rag-bm25":
-                return self._with(self._bm25(settings.retrieval.k), self._method(base))
-            case "rag-reader":
-                own = self.ring.reader
-                assert isinstance(own, Recalling)
-                require(own.memory.reader, "rag-reader needs a run with a reader, which the default recipe trains.")
-                return self._with(self._bm25(settings.retrieval.k), self._method(Quoting(own.memory, own.search, base)))
-            case "rag-dense" | "rag-hyde" | "rag-rewrite":
-                prompt = {"rag-hyde": retrieval.HYDE, "rag-rewrite": retrieval.REWRITE}.get(name)
-                write = functools.partial(self._write, prompt) if prompt else None
-                return self._with(self._dense(settings.retrieval.k, write=write), self._method(base))
-            case "rag-rerank":
-                reranker = Encoder.load(settings.retrieval.reranker, self.layout.mesh)
-                return self._with(self._dense(settings.retrieval.reranked, reranker=reranker), self._method(base))
-            case "rag-sequence" | "rag-token":
-                return self._marginal(name)
-            case "full" | "lora":
-                return self._tuned(name)
-            case "p-rag" | "pt-rag" | "dyp-rag" | "dypt-rag":
-                method = self._translated() if name.startswith("dy") else self._parametric()
-                assert isinstance(method.reader, Adapting)
-                reader = dataclasses.replace(method.reader, in_prompt="pt-" in name)
-                return self._with(self._bm25(settings.parametric.k), dataclasses.replace(method, reader=reader))
-        raise RingError(f"There is no method {name!r}. There are: {', '.join(METHODS)}.")
+        require(name in METHODS, f"There is no method {name!r}. There are: {', '.join(METHODS)}.")
+        return METHODS[name].build(self)
 
     def inputs_of(self, name: str) -> list[Any]:
         """What a method's answers depend on, beside the questions and the run's weights."""
-        settings, inputs = self.settings, list[Any]([self.identity, self.streams.data.units.checksum])
-        if name in ("full", "lora"):
-            return [*inputs, self.streams.data.report["checksum"], self._tuning(name)]
-        if name not in ("ring", "base"):
-            unused = {"rag-rerank": (), **dict.fromkeys(_DENSE, _OF_RERANKER)}.get(name, _OF_RERANKER + _OF_ENCODER)
-            used = {key: value for key, value in vars(settings.retrieval).items() if key not in unused}
-            models = [used[key] for key in ("encoder", "reranker") if key in used and pathlib.Path(used[key]).is_dir()]
-            inputs += [self.passages.units.checksum, used, [Base.fetch(one).checksum for one in models]]
-        if name in ("rag-sequence", "rag-token"):
-            inputs += [settings.marginal, settings.marginal.steps and self.streams.data.report["checksum"]]
-        if name in ("p-rag", "pt-rag", "dyp-rag", "dypt-rag"):
-            inputs += [settings.parametric, name.startswith("dy") and settings.translation]
-        return inputs
+        return [code_version(), self.identity, self.streams.data.units.checksum, METHODS[name].depends_on(self)]
+
+    def retrieval_inputs(self, without: Sequence[str] = ()) -> list[Any]:
+        used = {key: value for key, value in vars(self.settings.retrieval).items() if key not in without}
+        models = [used[key] for key in ("encoder", "reranker") if key in used and pathlib.Path(used[key]).is_dir()]
+        return [self.passages.units.checksum, used, [Base.fetch(one).checksum for one in models]]
+
+    def tuning_inputs(self, *, low_rank: bool) -> list[Any]:
+        data = self.streams.data
+        return [self.identity, data.units.checksum, data.report["checksum"], self._tuning(low_rank)]
+
+    def prompted(self) -> Method:
+        return self._method(self.base)
+
+    def quoting(self) -> Method:
+        own = self.ring.reader
+        assert isinstance(own, Recalling)
+        require(own.memory.reader, "This needs a run with a reader, which the default recipe trains.")
+        return self._method(Quoting(own.memory, own.search, self.base))
+
+    def oracle(self) -> Method:
+        return dataclasses.replace(self.prompted(), finder=self._oracle)
+
+    def with_bm25(self, method: Method) -> Method:
+        return self._with(self._bm25(self.settings.retrieval.k), method)
+
+    def dense(self, query_prompt: str | None = None) -> Method:
+        write = functools.partial(self._write, query_prompt) if query_prompt else None
+        return self._with(self._dense(self.settings.retrieval.k, write=write), self.prompted())
+
+    def hyde(self) -> Method:
+        return self.dense(retrieval.HYDE)
+
+    def rewriting(self) -> Method:
+        return self.dense(retrieval.REWRITE)
+
+    def reranked(self) -> Method:
+        reranker = Encoder.load(self.settings.retrieval.reranker, self.layout.mesh)
+        return self._with(self._dense(self.settings.retrieval.reranked, reranker=reranker), self.prompted())
 
     def _folder(self, name: str, *inputs: Any) -> pathlib.Path:
         return self.store / f"{name}-{digest(*inputs)}"
@@ -158,8 +155,8 @@ class Rivals:
         size = tuning.train(model, stages, folder, self.checkpointing)
         return seconds_trained(folder.logs) or 0.0, size
 
-    def _marginal(self, name: str) -> Method:
-        settings, base, by_token = self.settings.marginal, self.base, name == "rag-token"
+    def marginal(self, *, by_token: bool) -> Method:
+        settings, base, name = self.settings.marginal, self.base, "rag-token" if by_token else "rag-sequence"
         retriever, cost = self._dense(settings.k), (0.0, 0)
         if settings.steps:
             model, stage = joint.joint_stage(base.model, self.streams, retriever, settings, by_token=by_token)
@@ -174,18 +171,18 @@ class Rivals:
             cost = seconds, size - encoder.stored_bytes  # The retriever counts its encoder.
         return self._with(retriever, self._method(Marginalising(base, settings, by_token), *cost))
 
-    def _tuning(self, name: str) -> Tuning:
+    def _tuning(self, low_rank: bool) -> Tuning:
         """Without the other method's settings, so that a change in those does not train this one again."""
         others: dict[str, Any] = {"lora_learning_rate": 0, "rank": 1, "alpha": 0}
-        return dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if name == "lora" else others))
+        return dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if low_rank else others))
 
-    def _tuned(self, name: str) -> Method:
-        settings = self._tuning(name)
-        rank = settings.rank if name == "lora" else None
+    def tuned(self, *, low_rank: bool) -> Method:
+        settings = self._tuning(low_rank)
+        name, rank = ("lora", settings.rank) if low_rank else ("full", None)
         rate = settings.lora_learning_rate if rank else settings.full_learning_rate
         model, trains = tuning.trainable_copy(self.base.model, rank, settings.alpha, self.streams.seed)
         stages = tuning.stages(self.streams, self.layout, trains, rate, settings)
-        cost = self._train(name, model, stages, self.inputs_of(name))
+        cost = self._train(name, model, stages, self.tuning_inputs(low_rank=low_rank))
         return self._method(dataclasses.replace(self.base, model=model), *cost)
 
     @functools.cached_property
@@ -198,12 +195,13 @@ class Rivals:
         self._adapters.train(units)
         return sum(self._adapters.about(unit)["seconds"] for unit in units)
 
-    def _parametric(self) -> Method:
+    def parametric(self, *, in_prompt: bool) -> Method:
         own, units = self._adapters, self.passages.units
         seconds, size = self._adapter_seconds(units), sum(own.file(unit).stat().st_size for unit in units)
-        return self._method(Adapting(self.base, own, adapters.summed, own.scale, False), seconds, size)
+        reader = Adapting(self.base, own, adapters.summed, own.scale, in_prompt)
+        return self._with(self._bm25(self.settings.parametric.k), self._method(reader, seconds, size))
 
-    def _translated(self) -> Method:
+    def translated(self, *, in_prompt: bool) -> Method:
         settings, teacher, base = self.settings.translation, self._adapters, self.base
         chosen = np.random.default_rng(self.streams.seed).permutation(len(self.passages.units))[: settings.passages]
         units = [self.passages.units[number] for number in chosen.tolist()]
@@ -221,5 +219,5 @@ class Rivals:
             return [translator.translate(network, translator.last_state(base.model, base.chat, x)) for x in units]
 
         merge = adapters.summed if settings.merge == "sum_updates" else adapters.averaged
-        reader = Adapting(base, write, merge, teacher.scale if settings.scaled else 1.0, False)
-        return self._method(reader, teaching + seconds, size)
+        reader = Adapting(base, write, merge, teacher.scale if settings.scaled else 1.0, in_prompt)
+        return self._with(self._bm25(self.settings.parametric.k), self._method(reader, teaching + seconds, size))

@@ -16,7 +16,8 @@ from ring_jax.comparison.parts.readers import Prompted, Recalling
 from ring_jax.comparison.rivals import Rivals, digest
 from ring_jax.comparison.settings import Comparison
 from ring_jax.config.bindings import SECTIONS, read_bindings
-from ring_jax.config.settings import Settings, Teacher, convert
+from ring_jax.config.settings import Settings, Teacher
+from ring_jax.config.structuring import structured
 from ring_jax.console import say, warn
 from ring_jax.corpus.questions.synthesis import synthesise
 from ring_jax.corpus.records import Question, Triple, Unit
@@ -61,7 +62,7 @@ class Request:
     ) -> "Request":
         require(not is_remote(out), "A comparison's --out must be a local folder. Copy it to the bucket afterwards.")
         changes = read_bindings(gin_files, gin_params, SECTIONS | _OWN_SECTIONS).changes
-        comparison = convert(Comparison, changes.pop("comparison", {}), "Comparison")
+        comparison = structured(Comparison, changes.pop("comparison", {}))
         if ignored := sorted(changes.keys() - {*_OF_RIVALS, *_OF_RUN}):
             warn(f"A comparison takes these settings from the run, and ignores their bindings: {', '.join(ignored)}.")
         gold = read_gold(questions, Settings.from_dict(changes).data.fields) if questions else []

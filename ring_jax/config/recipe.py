@@ -93,6 +93,25 @@ def check(asked: Settings) -> None:
             f"This run teaches no single pass, so these settings have no effect on its training: {', '.join(idle)}. "
             "They are for runs that start with --gin_file runs/single_pass.gin."
         )
+    for reason, names in _without_effect(asked, settings).items():
+        if names:
+            warn(f"These settings have no effect, since {reason}: {', '.join(names)}.")
+
+
+def _without_effect(asked: Settings, settings: Settings) -> dict[str, list[str]]:
+    def bound(section: str, name: str) -> list[str]:
+        return [f"{name}.{key}" for key, _, _ in changes(Settings().to_dict()[section], asked.to_dict()[section])]
+
+    stages = {"CPT": asked.cpt, "SFT": asked.sft, "RL": asked.rl}
+    unrouted = [
+        name for name, one in stages.items() if one.router_learning_rate is not None and "router" not in one.trains
+    ]
+    of_addresses = [name for name in bound("addressing", "Addressing") if not name.endswith(("enabled", "single_pass"))]
+    return {
+        "their stages train no router": [f"{name}.router_learning_rate" for name in unrouted],
+        "a run with a single pass has no reader": bound("reading", "Reading") * (not settings.addressing.alone),
+        "the run has no addresses": of_addresses * (not settings.addressing.enabled),
+    }
 
 
 def experts_for(settings: Settings, arch: Architecture, tokens: int) -> Experts:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-import types
-import typing
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from ring_jax.config.hardware import Hardware
+from ring_jax.config.structuring import structured
 from ring_jax.corpus.prepare import DataSettings
-from ring_jax.errors import RingError, require
+from ring_jax.errors import require
 from ring_jax.model.config import Experts
 from ring_jax.scoring.endpoint import Endpoint
 from ring_jax.search.settings import Search
@@ -74,7 +73,7 @@ class Settings:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """From nested dictionaries, such as `{"cpt": {"epochs": 8}}`. What is left out keeps its default."""
-        return convert(cls, values, cls.__name__)
+        return structured(cls, values)
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> Self:
@@ -92,28 +91,3 @@ def _merged(old: Any, new: Any) -> Any:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
     return new
-
-
-def convert(kind: Any, value: Any, where: str) -> Any:
-    """`value` as the annotated type `kind`, so that a wrong type fails now and not an hour into training."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # Every union here is `X | None`.
-        return None if value is None else convert(arguments[0], value, where)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
-        hints, name = typing.get_type_hints(kind), kind.__name__
-        for field in value:
-            require(field in hints, f"{name} has no setting {field!r}. It has: {', '.join(hints)}.")
-        for needed in dataclasses.fields(kind):
-            optional = needed.default is not dataclasses.MISSING or needed.default_factory is not dataclasses.MISSING
-            require(optional or needed.name in value, f"{name}.{needed.name} must be set too.")
-        return kind(**{field: convert(hints[field], item, f"{name}.{field}") for field, item in value.items()})
-    if origin is tuple and isinstance(value, list | tuple):
-        kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
-        if len(kinds) == len(value):
-            return tuple(convert(one, item, where) for one, item in zip(kinds, value, strict=True))
-    if origin is dict and isinstance(value, Mapping):
-        return {convert(arguments[0], key, where): convert(arguments[1], item, where) for key, item in value.items()}
-    if (origin is Literal and value in arguments) or type(value) is kind or (kind is float and type(value) is int):
-        return value
-    expected = f"one of {arguments}" if origin is Literal else f"of type {kind if origin else kind.__name__}"
-    raise RingError(f"{where} must be {expected}, not {value!r}.")

@@ -9,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ring_jax.decode.prefill import bucket, chunked, lone_row, padded_rows
+from ring_jax.decode.prefill import bucket, lone_row, padded_rows
 from ring_jax.model.attention import Cache
-from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
 from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import put_rows, round_up
-
-_ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 16
+from ring_jax.platform.sharding import put_rows
 
 
 @functools.partial(jax.jit, static_argnames="routing")
@@ -38,49 +35,6 @@ def log_likelihoods(
         tokens[row, :end] = [*prompt, *rest]
         wanted[row, len(prompt) - 1 : end - 1] = True
     return to_numpy(_log_probs(model, put_rows(tokens, mesh), put_rows(wanted, mesh), routing))[: len(pairs)].sum(1)
-
-
-@jax.jit
-def _packed_log_probs(model: Decoder, tokens: Array, positions: Array, segments: Array, places: Array) -> Array:
-    """Of the tokens that follow `places`, which are few, so that the head runs on nothing else."""
-    seen = jnp.tril(segments[:, None] == segments[..., None])
-    cache = Cache.empty(model.arch, model.execution, *tokens.shape).replace(mask=seen)
-    hidden = jnp.take_along_axis(model(tokens, positions, cache, Routing.BASIC)[0], places[..., None], axis=1)
-    targets = jnp.take_along_axis(tokens, places + 1, axis=1)
-    return jnp.take_along_axis(jax.nn.log_softmax(model.logits(hidden)), targets[..., None], axis=-1)[..., 0]
-
-
-def side_by_side_log_likelihoods(model: Decoder, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[float]:
-    """The base model's log-probability of each pair's continuation. Pairs share rows, so little is spent on padding."""
-    rows: list[list[int]] = []
-    lengths, used = [len(prompt) + len(rest) for prompt, rest in pairs], _ROW
-    for number, length in enumerate(lengths):
-        if used + length > _ROW:
-            rows.append([])
-            used = 0
-        rows[-1].append(number)
-        used += length
-    mesh, totals = model.execution.mesh, np.zeros(len(pairs))
-    model = model.for_decoding()
-    for some in chunked(rows, 1 if is_one_cpu(mesh) else padded_rows(_ROWS_AT_ONCE, mesh)):
-        batch = padded_rows(len(some), mesh)
-        length = round_up(max(sum(lengths[i] for i in row) for row in some), _STRIDE if is_one_cpu(mesh) else _ROW)
-        tokens, positions, segments = np.zeros((3, batch, length), np.int32)
-        places, owners = np.zeros((2, batch, length), np.int32)
-        for row, numbers in enumerate(some):
-            end = scored = 0
-            for number in numbers:
-                (prompt, rest), start, end = pairs[number], end, end + lengths[number]
-                tokens[row, start:end], positions[row, start:end] = [*prompt, *rest], range(end - start)
-                segments[row, start:end] = owners[row, scored : scored + len(rest)] = number + 1
-                places[row, scored : scored + len(rest)] = range(end - len(rest) - 1, end - 1)
-                scored += len(rest)
-        wanted = round_up(int(owners.any(0).sum()), _STRIDE)
-        arrays = (put_rows(array, mesh) for array in (tokens, positions, segments, places[:, :wanted]))
-        totals += np.bincount(
-            owners[:, :wanted].ravel(), to_numpy(_packed_log_probs(model, *arrays)).ravel(), len(pairs) + 1
-        )[1:]
-    return totals.tolist()
 
 
 @jax.jit

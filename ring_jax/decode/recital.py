@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int
 from ring_jax.data.directory import Directory
 from ring_jax.decode.prefill import Prompts, padded_rows
 from ring_jax.decode.sampler import Decoding, Rows, Rules
-from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.index import Index
@@ -65,7 +64,7 @@ def recite(
     """Greedy and free: each token follows from those that the model itself wrote before it."""
     mesh, count = model.execution.mesh, len(cues.lengths)
     batch = padded_rows(max(count, _FEWEST_ROWS), mesh)
-    batch = min(batch, round_up(count, 3 * _FEWEST_ROWS)) if is_one_cpu(mesh) else batch  # There a spare row costs.
+    batch = batch if model.backend.pads_cheaply else min(batch, round_up(count, 3 * _FEWEST_ROWS))
 
     def placed(array: np.ndarray) -> Array:
         return put_rows(np.pad(array, [(0, batch - count)] + [(0, 0)] * (array.ndim - 1), "edge"), mesh)

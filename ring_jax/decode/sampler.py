@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,10 @@ class Rules(struct.PyTreeNode):
     seed: np.uint32 = dataclasses.field(default_factory=np.uint32)
     routing: Routing = struct.field(pytree_node=False, default=Routing.LEARNED)
     temperature: float = struct.field(pytree_node=False, default=0.0)
+
+    @classmethod
+    def of(cls, stop_ids: Sequence[int], hold_after: Sequence[int] = (), seed: int = 0, **others: Any) -> Self:
+        return cls(np.array(stop_ids, np.int32), np.array(hold_after, np.int32), seed=np.uint32(seed), **others)
 
 
 class Rows(struct.PyTreeNode):
@@ -173,16 +178,10 @@ def generate(
     model: Decoder,
     prompts: Sequence[Sequence[int]],
     max_tokens: int,
-    stop_ids: Sequence[int],
+    rules: Rules,
     *,
-    routing: Routing = Routing.LEARNED,
     routes: Sequence[Sequence[int]] | None = None,
-    hold_after: Sequence[int] = (),
-    endings: Endings | None = None,
     bonuses: Sequence[Mapping[int, float]] = (),
-    mixture: np.ndarray | None = None,
-    temperature: float = 0.0,
-    seed: int = 0,
     pad_to: int = 0,
     watch: Callable[[list[list[int]]], object] | None = None,
 ) -> list[list[int]]:
@@ -191,7 +190,6 @@ def generate(
     Args:
         routes: for each prompt, the route of each of its tokens and of those that follow. The last entry carries on.
         bonuses: for each prompt, what some tokens gain in their logits, until their first use.
-        mixture: [prompts, prompts]. Greedy rows that have the same weights write one continuation together.
         pad_to: prompts up to this length share one compilation.
         watch: is shown the continuations at once and then every few tokens.
     """
@@ -205,9 +203,10 @@ def generate(
         for row, bonus in zip(table, bonuses, strict=False):
             row[list(bonus)] = list(bonus.values())
         rows = rows.replace(bonus=put_rows(table, mesh))
-    weights = None if mixture is None else put_rows(np.pad(mixture.astype(np.float32), (0, batch - len(prompts))), mesh)
-    stops, hold = np.array(stop_ids, np.int32), np.array(hold_after, np.int32)
-    rules = Rules(stops, hold, endings, weights, np.uint32(seed), routing, temperature)
+    if rules.mixture is not None:
+        rules = rules.replace(
+            mixture=put_rows(np.pad(np.asarray(rules.mixture, np.float32), (0, batch - len(prompts))), mesh)
+        )
     for outputs in Decoding(model, rows, rules, _TOKENS_BETWEEN_LOOKS if watch else None):
         if watch:
             watch(outputs[: len(prompts)])

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ring_jax.decode.prefill import chunked
-from ring_jax.model.backends.per_layer import is_one_cpu
 from ring_jax.model.decoder import Decoder
 from ring_jax.platform.hosts import to_numpy
 from ring_jax.platform.sharding import put_rows, round_up
@@ -68,19 +67,19 @@ def _log_probs(model: Decoder, final: Array, table: Array, places: Array) -> Flo
 
 def watch(model: Decoder, trees: Sequence[Tree]) -> Iterator[Seen]:
     """For each branch, in order. Trees share rows, so little is spent on padding."""
-    mesh, model = model.execution.mesh, model.for_decoding()
-    for rows in chunked(_packed(trees), 1 if is_one_cpu(mesh) else _ROWS_AT_ONCE):
+    mesh, roomy, model = model.execution.mesh, model.backend.pads_cheaply, model.for_decoding()
+    for rows in chunked(_packed(trees), _ROWS_AT_ONCE if roomy else 1):
         # Every host gathers all that is seen, so the batch does not grow with the mesh.
         batch, most = (
             1 if len(rows) == 1 else _ROWS_AT_ONCE,
             max(sum(len(tree.branches) for tree in row) for row in rows),
         )
-        length = round_up(max(sum(map(len, row)) for row in rows), _STRIDE if is_one_cpu(mesh) else _ROW)
+        length = round_up(max(sum(map(len, row)) for row in rows), _ROW if roomy else _STRIDE)
         table = np.zeros((batch, 4, length), np.int32)
         pools = np.zeros((batch, _FEW_BRANCHES if most <= _FEW_BRANCHES else _MOST_BRANCHES, 2, length), np.float32)
         spans = [_lay_out(*one) for one in zip(rows, table, pools, strict=False)]
         in_branch = table[:, 3] > 0
-        scored = round_up(int(in_branch.sum(1).max()), _STRIDE if is_one_cpu(mesh) else 2 * _STRIDE)
+        scored = round_up(int(in_branch.sum(1).max()), 2 * _STRIDE if roomy else _STRIDE)
         places = np.argsort(~in_branch, axis=1, kind="stable")[:, :scored].astype(np.int32)
 
         placed = put_rows(table, mesh)

@@ -1,11 +1,8 @@
-"""Carries out an experiment: prepares its data, records it, and trains the stages that are left."""
+"""Carries out an experiment: prepares its data, sizes a model for it, and builds its stages."""
 
-import contextlib
 import dataclasses
 import functools
-import signal
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax
@@ -20,11 +17,11 @@ from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
-from ring_jax.errors import Damaged, require
 from ring_jax.evaluation import evaluate
 from ring_jax.jobs import forecast, recording
 from ring_jax.jobs.experiment import Experiment
-from ring_jax.jobs.interrupts import Interrupted, saving_on_signals
+from ring_jax.jobs.resuming import Remainder
+from ring_jax.jobs.writing import writing
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.merging import experts_of
@@ -35,15 +32,10 @@ from ring_jax.placement.startup import start
 from ring_jax.platform import hosts
 from ring_jax.platform.sharding import batch_shards, everywhere
 from ring_jax.ring import Ring
-from ring_jax.run import checkpoints, lease
-from ring_jax.run.checkpoints import restore_learned
-from ring_jax.run.folder import RunFolder, record
-from ring_jax.run.manifest import STAGES
 from ring_jax.scoring.judges import Judge, match_judge
 from ring_jax.search.memory import Memory
 from ring_jax.training.finder import start_index
 from ring_jax.training.head_stages import HeadStages
-from ring_jax.training.loop import run_stage
 from ring_jax.training.stages import Stages
 from ring_jax.training.step import Stage
 
@@ -115,19 +107,14 @@ class Job:
         filled = self._filled(streams)
         recording.inherit(experiment, model)
         self._forecast(streams, filled)
-        while True:
-            try:
-                self._train_the_rest(streams, filled)
-                break
-            except Damaged as damaged:
-                hosts.exchange(None)  # Every host must have seen it before it is moved.
-                hosts.on_primary(functools.partial(checkpoints.set_aside, folder, damaged))
-        finished = folder.finished_stages()
-        hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))
+        builders, begin = self._builders(streams, filled), functools.partial(self._begin, streams)
+        Remainder(
+            folder, model, {name: builders[name] for name in experiment.stages}, begin, filled.checkpointing
+        ).train()
         index, reader = model.detach_heads()
         catalogs = Catalogs({MAIN: prepared.catalog})
         memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, directory, reader=reader)
-        return Ring(folder, finished[-1], filled, (memory,), (MAIN,) * model.experts.count)
+        return Ring(folder, folder.finished_stages()[-1], filled, (memory,), (MAIN,) * model.experts.count)
 
     def _filled(self, streams: Streams) -> Settings:
         """The first launch fills the settings in, and every later one reads them."""
@@ -156,25 +143,6 @@ class Job:
         if left := forecast.seconds_left(settings, model.arch, streams, model.execution, cache, done):
             parts = ", ".join(f"{name.upper()} {forecast.in_words(seconds)}" for name, seconds in left.items())
             say(f"This should take about {forecast.in_words(sum(left.values()))} ({parts}).")
-
-    def _train_the_rest(self, streams: Streams, settings: Settings) -> None:
-        folder = self.experiment.folder
-        for name in STAGES:
-            for newest in folder.written(name)[:1]:
-                record(newest)  # Or a damaged one would be passed over in silence.
-        finished = folder.finished_stages()
-        rest = [name for name in self.experiment.stages if name not in finished]
-        if finished:
-            say(f"Already finished: {', '.join(finished).upper()}.")
-        if not (rest and folder.latest(rest[0])):  # Or the stage resumes from its own checkpoint.
-            if finished:
-                restore_learned(folder.newest_checkpoint, self.model)
-            else:
-                self._begin(streams)
-        builders = self._builders(streams, settings)
-        for name in rest:
-            self._train(name, builders[name], settings)
-            hosts.on_primary(functools.partial(checkpoints.drop_spares, folder, STAGES[: STAGES.index(name)]))
 
     def _begin(self, streams: Streams) -> None:
         model = self.model
@@ -209,25 +177,3 @@ class Job:
             return heads.sft()
 
         return {"cpt": lambda: build.cpt(settings.cpt), "sft": sft, "rl": heads.rl}
-
-    def _train(self, name: str, build: Callable[[], Stage], settings: Settings) -> None:
-        folder, model, started, stage = self.experiment.folder, self.model, time.monotonic(), build()
-        with saving_on_signals() as (stop, received):  # Outside a stage there is nothing to save.
-            done = run_stage(model, stage, folder, settings.checkpointing, stop)
-        if not done or any(hosts.exchange(stop.is_set())):
-            say(f"Stopped in {name.upper()}, and saved. Run the same command to resume.")
-            raise KeyboardInterrupt if signal.SIGINT in received else Interrupted(0)
-        if stage.steps or not settings.addressing.alone:
-            say(f"{name.upper()} finished in {(time.monotonic() - started) / 60:.1f} minutes.")
-
-
-@contextlib.contextmanager
-def writing(folder: RunFolder) -> Iterator[None]:
-    """The primary host holds the lease for them all."""
-    with contextlib.ExitStack() as stack:
-        hosts.on_primary(lambda: stack.enter_context(lease.writing(folder.lease_file)))
-        with hosts.together():
-            require(
-                folder.lease_file.exists(), f"{folder.root} is not shared by the hosts. Give a gs:// path as --out."
-            )
-        yield

@@ -1,7 +1,7 @@
 """Grouped-query attention, over packed rows (`Packed`), over a KV cache (`Cache`), or on the record (`Watched`)."""
 
 import functools
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels import dual_causal_attention
 from pallas_kernels.reference import dual_causal_mask
-from ring_jax.model.backends.per_layer import is_one_cpu
+from ring_jax.model.backends.cpu import backend
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
 from ring_jax.model.rope import Rotation, rotate
@@ -125,23 +125,20 @@ class Cache(struct.PyTreeNode):
                 values, v.swapaxes(1, 2), layer, self.slot, 3
             )
 
-        def write_unfused(keys: Array, values: Array) -> tuple[Array, Array]:
-            # XLA on CPU would fuse the write into the read too, and so copy the whole cache in every layer.
-            # It drops an optimization_barrier before it fuses, but it does not look inside a conditional
-            # whose outcome it cannot foresee. `slot` is a constant in a prefill, and `layer` in a scan of one.
-            return jax.lax.cond(layer + self.slot.max() >= 0, write, lambda *old: old, keys, values)
-
-        keys, values = jax.lax.platform_dependent(self.keys, self.values, cpu=write_unfused, default=write)
+        # `slot` is a constant in a prefill, and `layer` in a scan of one.
+        keys, values = backend(execution).write_cache(write, (self.keys, self.values), layer + self.slot.max())
 
         def read(slots: int, keys: Array, values: Array) -> Heads:
             return _masked_attention(q, keys[layer, ..., :slots], values[layer, :, :, :slots], mask[..., :slots])
 
-        # A CPU copies what it reads of the cache, so it leaves out the quarters that are still empty.
         slots = mask.shape[-1]
-        size = -(-slots // 4) if is_one_cpu(execution.mesh) else slots
+        size = -(-slots // backend(execution).cache_parts)
         readers = [functools.partial(read, min(end, slots)) for end in range(size, slots + size, size)]
         y = jax.lax.switch((self.slot.max() + q.shape[1] - 1) // size, readers, keys, values)
         return y, self.replace(keys=keys, values=values)
+
+
+View = TypeVar("View", Packed, Cache, Watched)
 
 
 class Attention(nnx.Module):
@@ -160,8 +157,8 @@ class Attention(nnx.Module):
         self.key_norm = RMSNorm("key_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
 
     def __call__(
-        self, x: Hidden, rotation: Rotation, view: Packed | Cache | Watched, layer: Array, execution: Execution
-    ) -> tuple[Hidden, Packed | Cache | Watched]:
+        self, x: Hidden, rotation: Rotation, view: View, layer: Array, execution: Execution
+    ) -> tuple[Hidden, View]:
         def heads(weight: nnx.Param, bias: nnx.Param | None) -> Heads:
             y = project(x, weight, bias).reshape(*x.shape[:2], -1, self.head_dim)
             return constrain(y, execution.mesh, "batch", None, "heads", None)

@@ -102,3 +102,5 @@ class Execution:
     dtype: DTypeLike = jnp.float32
     attention: Literal["xla", "pallas", "interpret"] = "xla"
     remat: bool = False
+    kept: dict[int, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """What the backend keeps between calls, for the models that were loaded with this execution."""

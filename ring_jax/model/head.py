@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model.backends.per_layer import is_one_cpu, times_transposed
+from ring_jax.model.backends.cpu import backend
+from ring_jax.model.config import Execution
 from ring_jax.model.layers import Hidden
 from ring_jax.platform.sharding import constrain
 
@@ -19,12 +19,9 @@ PerToken = Float[Array, "batch length"]
 _CHUNK = 128
 
 
-def logits(hidden: Hidden, head: Head, mesh: Mesh) -> Float[Array, "batch length vocab"]:
-    if is_one_cpu(mesh):
-        scores = times_transposed(hidden, head.astype(hidden.dtype), preferred_element_type=jnp.float32)
-    else:
-        scores = jnp.einsum("ble,ve->blv", hidden, head.astype(hidden.dtype), preferred_element_type=jnp.float32)
-    return constrain(scores, mesh, "batch", None, "vocab")
+def logits(hidden: Hidden, head: Head, execution: Execution) -> Float[Array, "batch length vocab"]:
+    scores = backend(execution).logits(hidden, head.astype(hidden.dtype))
+    return constrain(scores, execution.mesh, "batch", None, "vocab")
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5))
@@ -34,34 +31,43 @@ def log_probs(
     targets: Int[Array, "batch length"],
     wanted: Bool[Array, "batch length"],
     temperature: float,
-    mesh: Mesh,
+    execution: Execution,
 ) -> PerToken:
     """The float32 log-probability of each wanted target, and 0 elsewhere."""
-    return _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=False)[0]
+    return _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0]
 
 
 @functools.partial(log_probs.defjvp, symbolic_zeros=True)
-def _log_probs_jvp(temperature: float, mesh: Mesh, primals: tuple, tangents: tuple) -> tuple[PerToken, PerToken]:
+def _log_probs_jvp(
+    temperature: float, execution: Execution, primals: tuple, tangents: tuple
+) -> tuple[PerToken, PerToken]:
     """A frozen head lets the gradient be taken while the logits are at hand, so they are not computed again."""
     d_hidden, d_head, *_ = tangents
     hidden, head, targets, wanted = primals
     if not isinstance(d_head, SymbolicZero):
         return jax.jvp(
-            lambda hidden, head: _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=False)[0],
+            lambda hidden, head: _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0],
             (hidden, head),
             (jnp.zeros_like(hidden) if isinstance(d_hidden, SymbolicZero) else d_hidden, d_head),
         )
-    values, slope = _in_chunks(hidden, head, targets, wanted, temperature, mesh, with_slope=True)
+    values, slope = _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=True)
     return values, jnp.sum(slope.astype(jnp.float32) * d_hidden, axis=-1)
 
 
 def _in_chunks(
-    hidden: Hidden, head: Head, targets: Array, wanted: Array, temperature: float, mesh: Mesh, *, with_slope: bool
+    hidden: Hidden,
+    head: Head,
+    targets: Array,
+    wanted: Array,
+    temperature: float,
+    execution: Execution,
+    *,
+    with_slope: bool,
 ) -> tuple[PerToken, Any]:
     """Wanted positions are moved to the front of each row, so that chunks of prompts and padding are skipped."""
     batch, length = targets.shape
     order = jnp.argsort(~wanted, axis=1)
-    head = constrain(head.astype(hidden.dtype), mesh, "vocab", None)  # Gathered once, and not for each chunk.
+    head = constrain(head.astype(hidden.dtype), execution.mesh, "vocab", None)  # Gathered once, and not for each chunk.
     take = jax.vmap(lambda row, index: row[index])
 
     def split(x: Array) -> Array:
@@ -73,7 +79,7 @@ def _in_chunks(
         return jnp.where(jnp.expand_dims(wanted, range(2, x.ndim)), x, 0)
 
     def score(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
-        scores = logits(hidden, head, mesh) / temperature
+        scores = logits(hidden, head, execution) / temperature
         is_target = targets[..., None] == jnp.arange(len(head))  # Unlike a gather, this shards by vocabulary.
         total = jax.nn.logsumexp(scores, axis=-1, keepdims=True)
         values = jnp.sum(scores, axis=-1, where=is_target) - total[..., 0]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from ring_jax.model.backends.per_layer import PerLayer, times
+from ring_jax.model.backends.per_layer import product
 from ring_jax.model.config import Architecture
 from ring_jax.platform.sharding import Axes
 
@@ -29,9 +29,7 @@ def project(x: Array, weight: nnx.Param | LowRank, bias: nnx.Param | None = None
     if isinstance(weight, LowRank):
         a, b = (factor[...].astype(x.dtype) for factor in (weight.factor_a, weight.factor_b))
         return project(x, weight.matrix, bias) + weight.scale * (x @ a) @ b
-    matrix = weight.get_value()
-    # A lone Knowledge Expert's matrices have a leading axis of one.
-    y = times(x, matrix) if isinstance(matrix, PerLayer) else x @ matrix.reshape(matrix.shape[-2:]).astype(x.dtype)
+    y = product(x, weight.get_value())
     return y if bias is None else y + bias[...].astype(x.dtype)
 
 

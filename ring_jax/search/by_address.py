@@ -12,7 +12,6 @@ from jaxtyping import Array
 from ring_jax.corpus.records import Unit
 from ring_jax.data.directory import Directory, unit_from
 from ring_jax.data.finding import question_codes, question_words
-from ring_jax.decode.likelihood import side_by_side_log_likelihoods
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues, recite
 from ring_jax.model.index import LEAST_SHARE, Index, unit_scores
@@ -20,14 +19,15 @@ from ring_jax.platform.hosts import to_numpy
 from ring_jax.search.library import Library
 from ring_jax.search.records import Glimpse, Lead, Recollection
 from ring_jax.search.settings import Search
+from ring_jax.search.sights import asked_tokens, sights
 
 WIDTH = 4
 _FEWEST_WORDS, _WORDS_AT_ONCE = 16, 1024
-_WEIGHED_TOKENS = 64
 _LEAST_SCORE = 0.05
 
-# A request is about the documents if a unit holds a large share of its words' weight, or if a passage makes each of its
-# tokens likelier by some nats. Each pair is the value that gives even odds, and the change that multiplies them by e.
+# With no reader, a request is about the documents if a unit holds a large share of its words' weight, or if a passage
+# makes each of its tokens likelier by some nats. Each pair is the value that gives even odds, and the change that
+# multiplies them by e.
 _BY_SHARE, _BY_GAIN = (0.36, 0.03), (0.6, 0.1)
 
 
@@ -109,26 +109,23 @@ class ByAddress:
         self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
     ) -> list[list[float] | None]:
         """With no reader, a merit is the finder's score, plus how much likelier the passage makes the question."""
-        chat, nothing = self._library.chat, Unit("", "")
-        asked = {one: chat.encode(f" {' '.join(one.split())}")[:_WEIGHED_TOKENS] for one in questions}
+        chat = self._library.chat
 
         def is_sure(found: Sequence[Recollection]) -> bool:
             share = max((one.lead.share for one in found if one.lead), default=0)
             return _confidence(share, *_BY_SHARE) >= search.threshold
 
-        pairs = dict.fromkeys(
-            (question, unit)
+        pairs = (
+            (one.unit, question)
             for question, found in zip(questions, recalled, strict=True)
             if len(found) > is_sure(found)  # A lone candidate that is sure to be used needs no weighing.
-            for unit in (nothing, *(one.unit for one in found))
+            for one in found
         )
-        rows = [(chat.encode(f"{unit.title}. {unit.content}\nQuestion:"), asked[question]) for question, unit in pairs]
-        likelihoods = dict(zip(pairs, side_by_side_log_likelihoods(self._library.base, rows), strict=True))
+        gained = {pair: float(sight.gain) for pair, (_, sight) in sights(self._library.base, chat, pairs).items()}
 
         def merits(question: str, found: Sequence[Recollection]) -> list[float] | None:
-            unaided = likelihoods.get((question, nothing), 0)
-            gains = [likelihoods.get((question, one.unit), 0) - unaided for one in found]
-            for_a_token = max(gains, default=0) / max(len(asked[question]), 1)
+            gains = [gained.get((one.unit, question), 0) for one in found]
+            for_a_token = max(gains, default=0) / max(len(asked_tokens(chat, question)), 1)
             if not is_sure(found) and _confidence(for_a_token, *_BY_GAIN) < search.threshold:
                 return None
             bonuses = (search.opening_bonus * bool(one.lead and one.lead.opens) for one in found)

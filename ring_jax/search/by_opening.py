@@ -13,7 +13,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.decode.beams import find_openings
 from ring_jax.decode.likelihood import log_likelihoods
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.decode.stops import Endings
 from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.search.choice import merits_by_words
@@ -53,10 +53,8 @@ def continued(memory: Memory, openings: Sequence[tuple[tuple[int, ...], int]]) -
             memory.model,
             [chat.opening + tokens for tokens in starts],
             memory.shape.longest_block,
-            chat.stop_ids,
-            routing=Routing.RECITE,
+            Rules.of(chat.stop_ids, routing=Routing.RECITE, endings=_endings(chat, memory.model.arch.vocab, None)),
             routes=[[NO_ROUTE] * len(chat.opening) + [expert] for _, expert in some],
-            endings=_endings(chat, memory.model.arch.vocab, None),
         )
         texts += [chat.decode(tokens + rest) for tokens, rest in zip(starts, rests, strict=True)]
     return texts

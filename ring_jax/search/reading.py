@@ -8,7 +8,7 @@ import numpy as np
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.overlap import key_sentence
 from ring_jax.data.chat import Chat
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 
@@ -68,10 +68,8 @@ def write(
         model,
         [chat.prompt(request.text) for request in requests],
         max_tokens,
-        chat.stop_ids,
-        routing=Routing.BASIC,
+        Rules.of(chat.stop_ids, routing=Routing.BASIC, mixture=mixture),
         bonuses=[request.bonuses(chat) for request in requests],
-        mixture=mixture,
         watch=show if watch else None,
     )
 

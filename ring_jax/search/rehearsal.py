@@ -9,7 +9,7 @@ import numpy as np
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.by_opening import block_start, continued, opening_endings
@@ -59,12 +59,10 @@ def _openings(memory: Memory, seed: int) -> Iterator[tuple[tuple[int, ...], int]
             memory.model,
             [chat.opening + start] * len(experts),
             memory.shape.longest_opening - len(start),
-            chat.stop_ids,
-            routing=Routing.RECITE,
+            Rules.of(
+                chat.stop_ids, routing=Routing.RECITE, endings=opening_endings(memory), temperature=1.0, seed=draw
+            ),
             routes=[[NO_ROUTE] * len(chat.opening) + [expert] for expert in experts],
-            endings=opening_endings(memory),
-            temperature=1.0,
-            seed=draw,
         )
         for tokens, expert in zip(sampled, experts, strict=True):
             yield tuple(tokens), expert

@@ -11,7 +11,7 @@ from ring_jax.corpus.text import markup
 from ring_jax.data.directory import unit_tokens
 from ring_jax.data.examples import content_start
 from ring_jax.decode.prefill import lone_row
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, NO_ROUTE
 from ring_jax.platform.hosts import to_numpy
@@ -46,7 +46,7 @@ def trace_single_pass(memory: Library, answer: Answer, search: Search, names: Se
     (one, before), chat = memory.memory_of(answer.expert), memory.chat
     prompt, hold = chat.prompt(answer.question), chat.encode(markup.LEAD_IN) if search.hold_route else []
     limit = one.shape.longest_response(search.max_answer_tokens)
-    [response] = generate(one.model, [prompt], limit, chat.stop_ids, hold_after=hold)
+    [response] = generate(one.model, [prompt], limit, Rules.of(chat.stop_ids, hold_after=hold))
     held_from = len(prompt) + len(hold) - 1 if hold and response[: len(hold)] == hold else None
     return _picture(one, prompt + response, _routed(one.model, prompt + response, before, held_from), names)
 

@@ -62,15 +62,19 @@ class Page:
         return whole(self.content, int(self.starts[first]), int(self.ends[last]))
 
 
+def asked_tokens(chat: Chat, question: str) -> list[int]:
+    tokens = chat.encode(f" {' '.join(question.split())}")
+    del tokens[_FIRST_ASKED:-_LAST_ASKED]
+    return tokens
+
+
 def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tuple[Page, Sight]]:
     """Each question is also run with no passage, to see how much likelier a passage makes it."""
     questions: dict[Unit, dict[str, None]] = {_NOTHING: {}}
     for unit, question in pairs:
         questions[_NOTHING][question] = questions.setdefault(unit, {})[question] = None
     pages, closing = {unit: Page.of(chat, unit) for unit in questions}, chat.encode("\nAnswer:")
-    asked = {one: chat.encode(f" {' '.join(one.split())}") for one in questions[_NOTHING]}
-    for tokens in asked.values():
-        del tokens[_FIRST_ASKED:-_LAST_ASKED]
+    asked = {one: asked_tokens(chat, one) for one in questions[_NOTHING]}
     trees = []
     for unit, own in questions.items():
         *trunk, fork = pages[unit].tokens  # A branch needs a token to predict its question's first one from.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.search.choice import merits_by_words, ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
@@ -72,8 +72,7 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
         memory.model,
         [*map(chat.prompt, questions)],
         memory.shape.longest_response(search.max_answer_tokens),
-        chat.stop_ids,
-        hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else (),
+        Rules.of(chat.stop_ids, hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else ()),
         watch=show if watch and not search.decline else None,  # Declining shows nothing that has not been checked.
     )
     return [*map(read, questions, outputs)]

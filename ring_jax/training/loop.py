@@ -13,7 +13,6 @@ from flax import nnx
 
 from ring_jax.console import say, warn
 from ring_jax.errors import require
-from ring_jax.model.backends.per_layer import drop_copies
 from ring_jax.model.decoder import Decoder
 from ring_jax.platform import hosts
 from ring_jax.run import checkpoints
@@ -79,7 +78,7 @@ class _Trainer:
         )
 
     def update(self, batch: Any, monitor: Monitor) -> None:
-        drop_copies()  # What a CPU made for decoding would add to the step's peak.
+        self.model.backend.for_training()
         params, frozen = nnx.state(self.model, self.stage.objective.trainable, ...)
         params, self.optimizer, metrics = self._update(params, self.optimizer, frozen, batch)
         nnx.update(self.model, params)

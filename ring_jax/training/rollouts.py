@@ -16,7 +16,7 @@ from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
 from ring_jax.platform import hosts
@@ -99,10 +99,12 @@ class Rollouts:
                 model,
                 some,
                 limit,
-                chat.stop_ids,
-                hold_after=self._hold_after,
-                temperature=self._settings.temperature,
-                seed=(seed + i) % 2**32,
+                Rules.of(
+                    chat.stop_ids,
+                    hold_after=self._hold_after,
+                    temperature=self._settings.temperature,
+                    seed=(seed + i) % 2**32,
+                ),
                 pad_to=len(chat.opening) + QUESTION_TOKENS,
             )
         if self._settings.demonstrations:

@@ -140,6 +140,11 @@ def test_search_and_ask_print_a_file_in_order_and_say_how_far_they_are(addressed
     assert "--top must be" in ring("search", addressed.folder.root, "Why?", "--top=0")[2]
 
 
+def test_info_lists_what_was_bound_and_not_what_was_filled_in(addressed):
+    changed = info(addressed.folder.root)["changed"]
+    assert (changed["cpt.steps"], "cpt.rows" in changed, "sft.steps" in changed) == (60, False, False)
+
+
 def test_later_stages_store_only_what_they_change(addressed):
     cpt, sft = (ring_jax.load(addressed.folder.root, stage=stage).memories[0] for stage in ("cpt", "sft"))
     assert np.array_equal(cpt.index.addresses[...], sft.index.addresses[...])

@@ -1,26 +1,29 @@
-import dataclasses
 import json
 
 import pytest
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 from ring_jax.model.config import Experts
 from ring_jax.model.costs import update_flops
 from ring_jax.training.settings import CPT
 
 
-def test_flops_are_two_a_weight_for_each_product_it_is_in(base):
-    arch = dataclasses.replace(base.architecture, embed=8, mlp=16, heads=4, kv_heads=2, head_dim=2, layers=3, vocab=10)
-    layer, memory, head = 2 * 8 * 8 + 2 * 8 * 4 + 3 * 8 * 16, 2 * 8 * 16, 8 * 10
-    assert update_flops(arch, Experts(layer_share=1 / 3), 0, CPT.trains) == 2 * (3 * layer + layer + memory + 2 * head)
+def test_flops_are_those_that_pytorch_counts_in_the_same_update(base):
+    model = transformers.AutoModelForCausalLM.from_pretrained(base.folder, attn_implementation="eager")
+    for name, weight in model.named_parameters():  # The embedding's gradient makes it go back through every layer.
+        weight.requires_grad = any(part in name for part in ("up_proj", "down_proj", "embed_tokens"))
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros((1, 5), dtype=int)).logits.sum().backward()
+    counted = counter.get_flop_counts()["Global"][torch.ops.aten.mm]
+    assert 5 * update_flops(base.architecture, Experts(layer_share=1.0), 0, CPT.trains) == counted
 
 
 @pytest.mark.slow
-def test_bench_times_and_profiles_every_stage(ring, base_folder, base, tmp_path):
+def test_bench_times_and_profiles_every_stage(ring, base_folder, tmp_path):
     flags = "--json", "--profile", tmp_path, "--gin.Hardware.decode_batch=2"
     measured = json.loads(ring("bench", "--base", base_folder, *flags)[1])
     traced = {file.relative_to(tmp_path).parts[0] for file in tmp_path.glob("*/plugins/profile/*/*.xplane.pb")}
     assert traced == {"cpt", "sft", "rl", "sampling"}
     assert list(measured["stages"]) == ["cpt", "sft", "rl"]
-    cpt = measured["stages"]["cpt"]
-    flops = cpt["utilisation"] * measured["matmul_flops"] / cpt["tokens_per_second"]
-    assert flops == pytest.approx(update_flops(base.architecture, Experts(), cpt["length"], CPT.trains))

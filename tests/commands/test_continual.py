@@ -14,7 +14,7 @@ import ring_jax
 from ring_jax.commands.info import info
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.run.manifest import today
 from ring_jax.search import routing
 from ring_jax.search.library import Library
@@ -227,7 +227,7 @@ def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     tokens = grown.memory.chat.prompt(NEW)
     assert prompt["input_ids"][0].tolist() == tokens
     written = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "news").generate(**prompt)
-    [ours] = generate(grown.memory.memories[1].model, [tokens], 16, grown.memory.chat.stop_ids)
+    [ours] = generate(grown.memory.memories[1].model, [tokens], 16, Rules.of(grown.memory.chat.stop_ids))
     assert written[0, len(tokens) :][:16].tolist() == ours
     assert markup.RETRIEVAL_START in tokenizer.decode(written[0])
 

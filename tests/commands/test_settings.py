@@ -4,7 +4,7 @@ import pytest
 
 from ring_jax import RingError, Settings
 from ring_jax.cli import arguments
-from ring_jax.config import defaults
+from ring_jax.config import defaults, recipe
 from ring_jax.config.bindings import configure
 
 
@@ -125,3 +125,18 @@ def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
     sft = defaults.with_shapes(Settings(), arch, defaults.CorpusSize(4000, 100, 20), 1).sft
     assert (sft.basic_questions, sft.router_margin, sft.decision_margin) == expected
+
+
+@pytest.mark.parametrize(
+    ("bindings", "named"),
+    [
+        (["CPT.router_learning_rate = 0.1"], "CPT.router_learning_rate"),
+        (["SFT.epochs = 1", "Reading.cloze = 1"], "Reading.cloze"),
+        (["Addressing.enabled = False", "Addressing.piece_tokens = 4"], "Addressing.piece_tokens"),
+        (["SFT.router_learning_rate = 0.1"], None),
+    ],
+)
+def test_a_setting_with_no_effect_is_named(bindings, named, capsys):
+    recipe.check(configure(gin_params=bindings))
+    said = " ".join(capsys.readouterr().err.split())
+    assert said.endswith(f": {named}.") if named else not said

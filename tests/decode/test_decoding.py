@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies
 
 from ring_jax.decode.beams import find_openings
-from ring_jax.decode.likelihood import log_likelihoods, logits, side_by_side_log_likelihoods
+from ring_jax.decode.likelihood import log_likelihoods, logits
 from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.sampler import Decoding, Rows, Rules, generate
 from ring_jax.decode.stops import Endings
@@ -36,15 +36,15 @@ def model(base):
 @pytest.mark.parametrize("mesh", [{}, {"fsdp": 2, "expert": 2, "tensor": 2}], ids=str)
 def test_cached_decoding_equals_the_full_forward_pass(base, mesh):
     one, many = (tiny.perturb(load_decoder(base, Experts(count=2), tiny.on(m))) for m in ({}, mesh))
-    for prompt, output in zip(PROMPTS, generate(many, PROMPTS, 10, NEVER), strict=True):
+    for prompt, output in zip(PROMPTS, generate(many, PROMPTS, 10, Rules.of(NEVER)), strict=True):
         assert len(output) == 10
         assert logits(one, prompt + output)[len(prompt) - 1 : -1].argmax(-1).tolist() == output
 
 
 def test_a_row_ends_with_its_stop_token_and_streaming_changes_nothing(model):
-    free = generate(model, PROMPTS, 10, NEVER)
+    free = generate(model, PROMPTS, 10, Rules.of(NEVER))
     stop, seen = free[0][3], []
-    stopped = generate(model, PROMPTS, 10, [stop], watch=seen.append)
+    stopped = generate(model, PROMPTS, 10, Rules.of([stop]), watch=seen.append)
     assert stopped == [row[: row.index(stop) + 1] if stop in row else row for row in free]
     assert len(seen) > 1
 
@@ -59,7 +59,7 @@ def test_a_row_that_enters_a_batch_in_progress_writes_what_it_would_alone(model)
         if step == 4:
             assert decoding.done.tolist() == [False, True]
             decoding.admit(rows(PROMPTS[1:]), np.array([False, True]))
-    alone = generate(model, PROMPTS, 10, NEVER)
+    alone = generate(model, PROMPTS, 10, Rules.of(NEVER))
     assert outputs == [alone[0], alone[2][:3]]
 
 
@@ -80,46 +80,44 @@ def test_an_ending_is_reached_however_tokens_spell_it(tokens):
 
 
 def test_a_row_stops_on_the_device_at_a_text(model):
-    free = generate(model, PROMPTS, 10, NEVER)
+    free = generate(model, PROMPTS, 10, Rules.of(NEVER))
     spellings = [f"<{token}>" for token in range(tiny.VOCAB)]
     text = f"{free[0][2]}><{free[0][3]}>"
-    stopped = generate(model, PROMPTS, 10, NEVER, endings=Endings.of(spellings, {text: 0}))
+    stopped = generate(model, PROMPTS, 10, Rules.of(NEVER, endings=Endings.of(spellings, {text: 0})))
     assert stopped == [free[0][:4], *free[1:]]
 
 
-@pytest.mark.parametrize("mesh", [{}, {"fsdp": 2}], ids=str)
-def test_pairs_that_share_rows_get_the_likelihoods_that_they_have_apart(base, model, mesh):
-    rng = np.random.default_rng(0)
-    pairs = [tuple(rng.integers(2, tiny.VOCAB, size).tolist() for size in sizes) for sizes in [(150, 9), (3, 70)] * 2]
-    together = side_by_side_log_likelihoods(load_decoder(base, Experts(), tiny.on(mesh)), pairs)
-    np.testing.assert_allclose(together, log_likelihoods(model, pairs, Routing.BASIC), rtol=1e-4)
-
-
 def test_a_route_overrides_the_router(model):
-    as_base = generate(model, PROMPTS, 10, NEVER, routing=Routing.BASIC)
-    assert generate(model, PROMPTS, 10, NEVER, routes=[[BASIC]] * 3) == as_base != generate(model, PROMPTS, 10, NEVER)
+    as_base = generate(model, PROMPTS, 10, Rules.of(NEVER, routing=Routing.BASIC))
+    assert (
+        generate(model, PROMPTS, 10, Rules.of(NEVER), routes=[[BASIC]] * 3)
+        == as_base
+        != generate(model, PROMPTS, 10, Rules.of(NEVER))
+    )
 
 
 @pytest.mark.parametrize("taking", [0, 1, 8, 9, 25, 32])
 def test_an_expert_serves_a_wide_batch_however_many_rows_take_it(model, taking):
     prompts, chosen = [[5 + row, 6] for row in range(32)], np.random.default_rng(0).permutation(32) < taking
-    basic, knowledge = (generate(model, prompts, 4, NEVER, routing=one) for one in (Routing.BASIC, Routing.KNOWLEDGE))
+    basic, knowledge = (
+        generate(model, prompts, 4, Rules.of(NEVER, routing=one)) for one in (Routing.BASIC, Routing.KNOWLEDGE)
+    )
     assert np.any(np.not_equal(basic, knowledge), axis=1).mean() > 0.8
-    mixed = generate(model, prompts, 4, NEVER, routes=chosen[:, None].astype(int).tolist())
+    mixed = generate(model, prompts, 4, Rules.of(NEVER), routes=chosen[:, None].astype(int).tolist())
     np.testing.assert_array_equal(mixed, np.where(chosen[:, None], knowledge, basic))
 
 
 def test_only_a_row_that_opens_with_the_given_tokens_is_held_to_the_knowledge_expert(model):
-    free = generate(model, PROMPTS, 10, NEVER)
-    held = generate(model, PROMPTS, 10, NEVER, hold_after=free[0][:2])
+    free = generate(model, PROMPTS, 10, Rules.of(NEVER))
+    held = generate(model, PROMPTS, 10, Rules.of(NEVER, hold_after=free[0][:2]))
     assert held[1:] == free[1:]
-    assert [held[0]] == generate(model, PROMPTS[:1], 10, NEVER, routes=[[NO_ROUTE] * 4 + [1]]) != free[:1]
+    assert [held[0]] == generate(model, PROMPTS[:1], 10, Rules.of(NEVER), routes=[[NO_ROUTE] * 4 + [1]]) != free[:1]
 
 
 def test_a_bonus_counts_in_its_own_row_until_its_token_is_written(model):
     bonuses = [{20: 50.0, 21: 100.0}, {}, dict.fromkeys(range(0, tiny.VOCAB, 3), 0.5)]
     for prompt, bonus, output in zip(
-        PROMPTS, bonuses, generate(model, PROMPTS, 8, NEVER, bonuses=bonuses), strict=True
+        PROMPTS, bonuses, generate(model, PROMPTS, 8, Rules.of(NEVER), bonuses=bonuses), strict=True
     ):
         for step, row in enumerate(logits(model, prompt + output)[len(prompt) - 1 : -1]):
             gains = [bonus.get(token, 0) * (token not in output[:step]) for token in range(len(row))]
@@ -127,7 +125,7 @@ def test_a_bonus_counts_in_its_own_row_until_its_token_is_written(model):
 
 
 def test_samples_follow_the_tempered_distribution(model):
-    drawn = [row[0] for row in generate(model, [[5, 6, 7]] * 1024, 1, NEVER, temperature=0.6, seed=1)]
+    drawn = [row[0] for row in generate(model, [[5, 6, 7]] * 1024, 1, Rules.of(NEVER, temperature=0.6, seed=1))]
     expected = jax.nn.softmax(logits(model, [5, 6, 7])[-1] / 0.6)
     np.testing.assert_allclose(np.bincount(drawn, minlength=tiny.VOCAB) / 1024, expected, atol=0.05)
 

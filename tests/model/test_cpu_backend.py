@@ -32,7 +32,7 @@ def test_either_form_decodes_as_the_stacked_model_does(model, monkeypatch, copie
     assert gates(model).transposed == copied
     assert np.shares_memory(gates(model).matrices[0], model.upper.mlp.gate[...]) != copied
     prompts = [[5 + row, 6, 7] for row in range(rows)]
-    for prompt, output in zip(prompts, generate(model, prompts, 8, [tiny.VOCAB]), strict=True):
+    for prompt, output in zip(prompts, generate(model, prompts, 8, Rules.of([tiny.VOCAB])), strict=True):
         assert logits(model, prompt + output)[len(prompt) - 1 : -1].argmax(-1).tolist() == output
 
 
@@ -40,12 +40,12 @@ def test_a_copy_is_made_once_and_goes_with_the_weights_that_it_is_of(model):
     first = gates(model)
     assert gates(model).matrices[0] is first.matrices[0]
     gc.collect()
-    kept = len(per_layer._copies)
+    kept = len(model.execution.kept)
     for scale in (2, 4, 8):
         model.upper.mlp.gate[...] = 2 * model.upper.mlp.gate[...]
         np.testing.assert_array_equal(gates(model).matrices[0], scale * first.matrices[0])
     gc.collect()
-    assert len(per_layer._copies) == kept
+    assert len(model.execution.kept) == kept
 
 
 def test_a_prefill_does_not_copy_the_whole_cache_in_each_layer(base):

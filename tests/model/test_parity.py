@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from ring_jax import RingError
 from ring_jax.data.chat import Chat
 from ring_jax.decode.likelihood import logits
-from ring_jax.decode.sampler import generate
+from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.export import write_checkpoint
@@ -137,4 +137,4 @@ def test_the_real_smollm2_writes_the_same_text():
     expected = oracle.generate(**prompt, max_new_tokens=24, do_sample=False)[0].tolist()
     base = Base.find(name)
     chat, model = Chat(base), load_decoder(base, Experts(), tiny.on())
-    assert chat.prompt(question) + generate(model, [chat.prompt(question)], 24, chat.stop_ids)[0] == expected
+    assert chat.prompt(question) + generate(model, [chat.prompt(question)], 24, Rules.of(chat.stop_ids))[0] == expected

@@ -18,7 +18,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 T = TypeVar("T")
@@ -64,15 +63,16 @@ def _product(rows: Float[Array, "rows inputs"], matrix: Array, transposed: bool)
     return jnp.einsum("rpi,pio->pro", rows.reshape(1, len(parts), -1), parts).sum(0)
 
 
+def product(x: Float[Array, "*tokens inputs"], matrix: Array | PerLayer) -> Float[Array, "*tokens outputs"]:
+    """A lone Knowledge Expert's matrices have a leading axis of one."""
+    return _times(x, matrix) if isinstance(matrix, PerLayer) else x @ matrix.reshape(matrix.shape[-2:]).astype(x.dtype)
+
+
 @jax.jit  # Matrices of one shape are then traced once.
-def times(x: Float[Array, "*tokens inputs"], weight: PerLayer) -> Float[Array, "*tokens outputs"]:
-    rows, product = x.reshape(-1, x.shape[-1]), functools.partial(_product, transposed=weight.transposed)
-    branches = [lambda rows, matrix=matrix: product(rows, matrix.astype(rows.dtype)) for matrix in weight.matrices]
+def _times(x: Float[Array, "*tokens inputs"], weight: PerLayer) -> Float[Array, "*tokens outputs"]:
+    rows, of_rows = x.reshape(-1, x.shape[-1]), functools.partial(_product, transposed=weight.transposed)
+    branches = [lambda rows, matrix=matrix: of_rows(rows, matrix.astype(rows.dtype)) for matrix in weight.matrices]
     return jax.lax.switch(weight.layer, branches, rows).reshape(*x.shape[:-1], -1)
-
-
-def is_one_cpu(mesh: Mesh) -> bool:
-    return mesh.size == 1 and mesh.devices.flat[0].platform == "cpu"
 
 
 def _views(stack: Array) -> tuple[Array, ...]:
@@ -80,24 +80,17 @@ def _views(stack: Array) -> tuple[Array, ...]:
     return jax.device_put(views, *stack.devices(), may_alias=True)
 
 
-_copies: dict[int, PerLayer] = {}
-
-
 @jax.jit  # As one program, since compiling one for each shape would take longer than the copying.
 def _transposed(stacks: list[Array]) -> list[Array]:
     return [stack.mT for stack in stacks]
 
 
-def _copy(stacks: list[Array]) -> None:
-    """An array never changes, so its copy is made once, and kept while the array is, or until `drop_copies`."""
-    new = [stack for stack in stacks if id(stack) not in _copies]
+def _copy(stacks: list[Array], copies: dict[int, PerLayer]) -> None:
+    """An array never changes, so models that share it share its copy, which lasts no longer than it does."""
+    new = [stack for stack in stacks if id(stack) not in copies]
     for stack, copy in zip(new, _transposed(new), strict=True):
-        _copies[id(stack)] = PerLayer(_views(copy), transposed=True)
-        weakref.finalize(stack, _copies.pop, id(stack), None)
-
-
-def drop_copies() -> None:
-    _copies.clear()
+        copies[id(stack)] = PerLayer(_views(copy), transposed=True)
+        weakref.finalize(stack, copies.pop, id(stack), None)
 
 
 def _is_matrices(path: jax.tree_util.KeyPath, stack: Array) -> bool:
@@ -105,16 +98,16 @@ def _is_matrices(path: jax.tree_util.KeyPath, stack: Array) -> bool:
     return not small and stack.ndim >= 3
 
 
-def unstacked(layers: T) -> T:
+def unstacked(layers: T, copies: dict[int, PerLayer]) -> T:
     """Layers on one CPU, with `PerLayer` in place of their matrices. If they are large, the two share their memory."""
     stacks = [stack for path, stack in jax.tree.leaves_with_path(layers) if _is_matrices(path, stack)]
     if copied := sum(stack.nbytes for stack in stacks) <= _MOST_BYTES_COPIED:
-        _copy(stacks)
+        _copy(stacks, copies)
 
     def split(path: jax.tree_util.KeyPath, stack: Array) -> Array | PerLayer:
         if not _is_matrices(path, stack):
             return stack
-        return (_copies[id(stack)] if copied else PerLayer(_views(stack))).replace(experts=math.prod(stack.shape[1:-2]))
+        return (copies[id(stack)] if copied else PerLayer(_views(stack))).replace(experts=math.prod(stack.shape[1:-2]))
 
     return jax.tree.map_with_path(split, layers)
 

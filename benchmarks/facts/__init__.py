@@ -1,1 +1,0 @@
-"""The generated-facts benchmark: RING's ablations, RL against more SFT, and a capacity curve."""

@@ -1,0 +1,77 @@
+"""The forms that suit one CPU device, where XLA copies what it slices and computes all of a ragged product."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from ring_jax.model.backends.generic import Backend, Choice, T, Weights
+from ring_jax.model.backends.per_layer import PerLayer, times_transposed, unstacked
+from ring_jax.model.config import Execution
+from ring_jax.model.layers import Hidden, project, swiglu
+
+_CHUNK, _FEWEST_ROWS = 128, 8
+
+
+class OneCPU(Backend):
+    pads_cheaply = False
+    unrolls_training = True  # A scan would copy all that it saves for the backward pass.
+    cache_parts = 4
+
+    def for_decoding(self, layers: T) -> T:
+        return unstacked(layers, self.execution.kept)
+
+    def for_training(self) -> None:
+        self.execution.kept.clear()
+
+    def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
+        return times_transposed(hidden, head, preferred_element_type=jnp.float32)
+
+    def one_expert(self, x: Hidden, chosen: Bool[Array, "batch length"], weights: Weights) -> Hidden:
+        if isinstance(weights[0].get_value(), PerLayer):
+            return _in_chunks(x, chosen, weights)
+        return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
+
+    def experts(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
+        decoding = isinstance(weights[-1].get_value(), PerLayer)
+        return _in_turn(x, choice, weights) if decoding else super().experts(x, choice, weights)
+
+    def experts_by_row(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
+        up, down = (weight[...][choice[:, 0] - 1].astype(x.dtype) for weight in weights[1:])
+        return (jax.nn.silu(project(x, weights[0])) * (x @ up)) @ down
+
+
+def backend(execution: Execution) -> Backend:
+    mesh = execution.mesh
+    return (OneCPU if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu" else Backend)(execution)
+
+
+def _in_turn(x: Hidden, choice: Choice, weights: Weights) -> Hidden:
+    """Several experts, in decoding. Only those that some token chose are read."""
+
+    def add(expert: Array, y: Hidden) -> Hidden:
+        own, chosen = [nnx.Param(weight.get_value().of_expert(expert)) for weight in weights], choice == expert + 1
+        return jax.lax.cond(chosen.any(), lambda: jnp.where(chosen[..., None], swiglu(x, *own), y), lambda: y)
+
+    return jax.lax.fori_loop(0, weights[-1].get_value().experts, add, jnp.zeros_like(x))
+
+
+def _in_chunks(x: Hidden, chosen: Bool[Array, "batch length"], weights: Weights) -> Hidden:
+    """One expert, in decoding. If no token chose it, it is not even read."""
+    rows, order = x.reshape(-1, x.shape[-1]), jnp.argsort(~chosen.ravel())
+
+    def fill(y: Array, some: Array) -> Array:
+        return y.at[some].set(swiglu(rows[some], *weights), unique_indices=True) if some.size else y
+
+    y = jnp.zeros_like(rows)
+    if len(rows) > _CHUNK:
+        chunks = order.reshape(-1, math.gcd(len(rows), _CHUNK))
+        y = jax.lax.fori_loop(0, -(-chosen.sum() // chunks.shape[1]), lambda i, y: fill(y, chunks[i]), y)
+    else:
+        # Few rows take one product, since each reads the whole matrix. Only a step, run often, is worth four sizes.
+        size = max(_FEWEST_ROWS, -(-len(rows) // 4)) if x.shape[1] == 1 else len(rows)
+        branches = [lambda y, end=end: fill(y, order[:end]) for end in range(0, len(rows) + size, size)]
+        y = jax.lax.switch(-(-chosen.sum() // size), branches, y)
+    return jnp.where(chosen[..., None], y.reshape(x.shape), 0)

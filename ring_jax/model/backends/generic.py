@@ -1,0 +1,67 @@
+"""The forms that suit an accelerator, or any mesh of devices. Another backend computes the same values."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from ring_jax.model.config import Execution
+from ring_jax.model.expert_parallel import apply_experts, apply_to_chosen
+from ring_jax.model.layers import Hidden, swiglu
+
+T = TypeVar("T")
+Weights = tuple[nnx.Param, nnx.Param, nnx.Param]
+"""An MLP's gate, up and down."""
+Choice = Int[Array, "batch length"]
+"""Each token's Knowledge Expert, counted from 1. A token with 0 gets zeros."""
+
+
+class Backend:
+    pads_cheaply = True
+    """Whether spare rows and tokens cost less than compiling for more shapes does."""
+    unrolls_training = False
+    cache_parts = 1
+    """Attention reads only those parts of a cache that have been written to."""
+
+    def __init__(self, execution: Execution) -> None:
+        self.execution, self.mesh = execution, execution.mesh
+
+    def for_decoding(self, layers: T) -> T:
+        """Stacked layers, in the form that is quickest for a few tokens at a time."""
+        return layers
+
+    def for_training(self) -> None:
+        """Frees whatever `for_decoding` has kept."""
+
+    def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
+        return jnp.einsum("ble,ve->blv", hidden, head, preferred_element_type=jnp.float32)
+
+    def write_cache(self, write: Callable[..., T], old: T, unforeseen: Int[Array, ""]) -> T:
+        """`write(*old)`. `unforeseen` is never negative, which the compiler cannot know."""
+        arrays: Any = old
+
+        def unfused(*old: Array) -> Any:
+            # XLA on CPU, with one device or several, would fuse the write into the read too, and so copy the whole
+            # cache in every layer. It drops an optimization_barrier first, but does not look inside a conditional.
+            return jax.lax.cond(unforeseen >= 0, write, lambda *old: old, *old)
+
+        return jax.lax.platform_dependent(*arrays, cpu=unfused, default=write)
+
+    def one_expert(self, x: Hidden, chosen: Bool[Array, "batch length"], weights: Weights) -> Hidden:
+        """Its output for the tokens that chose it, and zeros for the rest."""
+        if x.shape[1] == 1:  # Reading the weights is the whole cost, so sorting the tokens gains nothing.
+            return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
+        gate, up, down = (weight[...].reshape(1, *weight.shape[-2:]).astype(x.dtype) for weight in weights)
+        return apply_to_chosen(x, chosen, gate, up, down, self.mesh)
+
+    def experts(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
+        """The gate is one for each expert, or one for all."""
+        gate, up, down = (weight[...].astype(x.dtype) for weight in weights)
+        return apply_experts(x, choice - 1, jnp.broadcast_to(gate, up.shape), up, down, self.mesh)
+
+    def experts_by_row(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
+        """The same, behind one gate, where all of a row's tokens have one expert."""
+        return self.experts(x, choice, weights)
