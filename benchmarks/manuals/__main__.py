@@ -27,8 +27,8 @@ def main() -> None:
     keep_freed_memory()
     keep_compiled_programs()
     args.out.mkdir(parents=True, exist_ok=True)
-    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for name in MANUALS:
+        counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         (manual := args.out / f"{name}.md").write_text(importlib.metadata.metadata(name)["Description"], "utf-8")
         ring = ring_jax.train(manual, DEMO_BASE, args.out / name)
         rows = [*map(json.loads, pathlib.Path(__file__).with_name(f"{name}.jsonl").read_text("utf-8").splitlines())]
@@ -43,10 +43,10 @@ def main() -> None:
             )
             row |= {"answer": answer.answer, "right": right, "confidence": answer.confidence}
         (args.out / f"{name}.answers.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    columns = ["asked", "right", "right passage", "declined", "left to the base model"]
-    print(f"| kind | {' | '.join(columns)} |\n" + "| --- " * 6 + "|")
-    for kind, own in counts.items():
-        print(f"| {kind} | {' | '.join(str(+own[column]) for column in columns)} |")
+        columns = ["asked", "right", "right passage", "declined", "left to the base model"]
+        print(f"\n| kind | {' | '.join(columns)} |\n" + "| --- " * 6 + "|")
+        for kind, own in counts.items():
+            print(f"| {kind} | {' | '.join(str(+own[column]) for column in columns)} |")
 
 
 if __name__ == "__main__":

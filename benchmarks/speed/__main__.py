@@ -65,14 +65,13 @@ def main() -> None:
         "cores": cores,
         "details": {},
     }
+    print("| part | times as fast as the peer |\n| --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         bundles.dump_to(pathlib.Path(scratch, "dump"))
         for name, result in _measure(args, pathlib.Path(scratch)):
             report["ratios"][name], report["details"][name] = result.pop("ratio"), result
             args.out.write_text(json.dumps(report, indent=2, default=dataclasses.asdict) + "\n")
-            print(
-                f"{name:<17}{report['ratios'][name]:5.2f}  {json.dumps(result, default=dataclasses.asdict)}", flush=True
-            )
+            print(f"| {name} | {report['ratios'][name]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
     say(
         f"The demo downloads {DEMO_BASE} (270 MB) from the Hugging Face Hub, unless it is cached.\n"
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
-        "That takes a few minutes on 2 CPU cores."
+        "That takes about five minutes on 2 CPU cores."
     )
     # A demo from before format 3 was trained with this file, and can only be resumed with it.
     folder = RunFolder.at(out)
