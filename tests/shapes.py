@@ -36,4 +36,5 @@ def checked(function):
         check({"return": (result := function(*args, **kwargs))})
         return result
 
-    return wrapper if arrays else function
+    # The kernel checks its own arguments, and its messages are tested.
+    return wrapper if arrays and function.__name__ != "dual_causal_attention" else function

@@ -16,7 +16,9 @@ def test_figures_are_the_recorded_ones_and_links_lead_somewhere(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], (
+            anchor
+        )
 
 
 def test_the_chart_is_of_the_recorded_figures():

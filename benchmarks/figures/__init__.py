@@ -38,7 +38,12 @@ class Figure:
 
     def save(self, name: str) -> None:
         text = json.dumps(vars(self), ensure_ascii=False, indent=1)
-        rows = re.sub(r"(?m)^   \[\n(.*?)\n   \]", lambda row: f"   [{row[1].strip().replace(chr(10) + '   ', '')}]", text, flags=re.S)
+        rows = re.sub(
+            r"(?m)^   \[\n(.*?)\n   \]",
+            lambda row: f"   [{row[1].strip().replace(chr(10) + '   ', '')}]",
+            text,
+            flags=re.S,
+        )
         (FOLDER / f"{name}.json").write_text(rows + "\n", encoding="utf-8")
 
     def markdown(self) -> str:

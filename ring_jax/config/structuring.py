@@ -18,7 +18,8 @@ def _as_it_is(value: Any, kind: type) -> Any:
 
 
 _converter = cattrs.Converter(forbid_extra_keys=True)
-_converter.register_structure_hook_func(lambda kind: kind in (bool, int, float, str), _as_it_is)
+for _kind in (bool, int, float, str):
+    _converter.register_structure_hook(_kind, _as_it_is)
 
 
 def structured(kind: type[T], values: Any) -> T:

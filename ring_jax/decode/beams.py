@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from ring_jax.decode.prefill import Prompts, prefill
 from ring_jax.decode.stops import Endings, States
@@ -83,7 +83,7 @@ def _branch(state: _Search, search_logits: Array, memory_logits: Array, expert: 
     gains, choices = jax.lax.top_k(search + memory, min(width, search.shape[-1]))
     best = jax.lax.top_k((live.score[..., None] + gains).reshape(batch, -1), width)[1]
 
-    def of_best(values: Float[Array, "batch #beam choice"]) -> Array:
+    def of_best(values: Shaped[Array, "batch #beam choice"]) -> Array:
         return jnp.take_along_axis(
             jnp.broadcast_to(values, (batch, width, gains.shape[-1])).reshape(batch, -1), best, 1
         )

@@ -40,7 +40,7 @@ class Seen:
     """The trunk's states below the experts, and the last token's, each with a mean square of 1."""
     next_up: Float[np.ndarray, " trunk"]
     """The log-probability of each of the trunk's tokens, after the branch."""
-    log_probs: Float[np.ndarray, " branch-1"]
+    log_probs: Float[np.ndarray, " following"]
     """Of the branch's tokens after its first."""
 
 

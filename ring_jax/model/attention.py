@@ -17,6 +17,7 @@ from ring_jax.model.rope import Rotation, rotate
 from ring_jax.platform.sharding import constrain, partition
 
 Heads = Float[Array, "batch length heads dim"]
+KVHeads = Float[Array, "batch length kv_heads dim"]
 Keys = Float[Array, "batch kv_heads dim slots"]
 Values = Float[Array, "batch kv_heads slots dim"]
 
@@ -46,7 +47,7 @@ def _attention_and_weights(
 
 
 def xla_attention(
-    q: Heads, k: Heads, v: Heads, segment_ids: Array, is_context: Array, *, sealed: bool, shared_prefix: int
+    q: Heads, k: KVHeads, v: KVHeads, segment_ids: Array, is_context: Array, *, sealed: bool, shared_prefix: int
 ) -> Heads:
     """What the kernel computes, but for padding, with the whole mask in memory."""
     mask = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
@@ -61,7 +62,7 @@ class Packed(struct.PyTreeNode):
     sealed: bool = struct.field(pytree_node=False, default=True)
     shared_prefix: int = struct.field(pytree_node=False, default=0)
 
-    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
         rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
         if execution.attention == "xla":
             return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
@@ -82,7 +83,7 @@ class Watched(struct.PyTreeNode):
     pools: Float[Array, "batch pool length"]
     seen: Float[Array, "batch heads pool length"]
 
-    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
         y, weights = _attention_and_weights(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), self.mask)
         return y, self.replace(seen=(self.pools[:, None] / weights.sum(-1)[:, :, None]) @ weights)
 
@@ -116,7 +117,7 @@ class Cache(struct.PyTreeNode):
         zeros = constrain(zeros, execution.mesh, None, "batch", "heads", None, None)
         return cls(zeros.mT, zeros, jnp.int32(0))
 
-    def attend(self, q: Heads, k: Heads, v: Heads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
         mask = self.mask
         assert mask is not None
 

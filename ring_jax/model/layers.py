@@ -33,7 +33,9 @@ def project(x: Array, weight: nnx.Param | LowRank, bias: nnx.Param | None = None
     return y if bias is None else y + bias[...].astype(x.dtype)
 
 
-def swiglu(x: Hidden, gate: nnx.Param, up: nnx.Param, down: nnx.Param) -> Hidden:
+def swiglu(
+    x: Float[Array, "*tokens embed"], gate: nnx.Param, up: nnx.Param, down: nnx.Param
+) -> Float[Array, "*tokens embed"]:
     return project(jax.nn.silu(project(x, gate)) * project(x, up), down)
 
 

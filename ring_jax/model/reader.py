@@ -145,7 +145,7 @@ class Reader(nnx.Module):
         return Opinion(spans, kinds, found.score + sight.gain + opening_bonus * found.opens + learned)
 
 
-def _around(z: Float[Array, "*pair token width"], dilation: int) -> Float[Array, "*pair token taps*width"]:
+def _around(z: Float[Array, "*pair token width"], dilation: int) -> Float[Array, "*pair token window"]:
     reach, tokens = dilation * (_TAPS // 2), z.shape[-2]
     padded = jnp.pad(z, [(0, 0)] * (z.ndim - 2) + [(reach, reach), (0, 0)])
     return jnp.concatenate([padded[..., i * dilation : i * dilation + tokens, :] for i in range(_TAPS)], axis=-1)

@@ -18,7 +18,7 @@ class Estimate:
     count: int
 
     def __str__(self) -> str:
-        return f"{self.value:.1%} ({100 * self.low:.1f}-{100 * self.high:.1f})"
+        return f"{self.value:.1%} ({100 * self.low:.1f}{' to ' if self.low < 0 else '-'}{100 * self.high:.1f})"
 
 
 def proportion(flags: Iterable[bool]) -> Estimate:

@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 PerToken = Float[Array, "row length"]
 
 
-def group_advantages(rewards: Float[np.ndarray, "prompt sample"]) -> Float[np.ndarray, "prompt sample"]:
+def group_advantages(rewards: Real[np.ndarray, "prompt sample"]) -> Float[np.ndarray, "prompt sample"]:
     """Standardises rewards within each prompt. Equal rewards get zero, and so does a NaN, which is left out."""
     known = np.ma.masked_invalid(rewards)
     spread = known.std(axis=1, keepdims=True)
@@ -29,5 +29,7 @@ def sequence_ratios(
     return jax.vmap(in_row)(log_probs - old_log_probs, segment_ids, mask)
 
 
-def clipped_objective(ratios: PerToken, advantages: PerToken, clip_low: float, clip_high: float) -> PerToken:
+def clipped_objective(
+    ratios: PerToken, advantages: Real[Array, "row length"], clip_low: float, clip_high: float
+) -> PerToken:
     return jnp.minimum(ratios * advantages, ratios.clip(1 - clip_low, 1 + clip_high) * advantages)

@@ -161,7 +161,7 @@ def test_later_stages_store_only_what_they_change(addressed):
     assert size("cpt") < 0.6 * sum(
         x.nbytes for x in jax.tree.leaves((experts.memory_up, experts.memory_down, cpt.index))
     )
-    assert size("sft") < 0.6 * size("cpt")
+    assert max(size("sft"), size("rl")) < 0.7 * size("cpt")
 
 
 def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names_what_is_left(

@@ -83,7 +83,7 @@ def test_a_single_pass_holds_its_route_after_the_lead_in(trained, chat, monkeypa
     sampler = mock.Mock(wraps=single_pass.generate)
     monkeypatch.setattr(single_pass, "generate", sampler)
     trained.ask(QUESTION, single_pass=True, hold_route=hold)
-    assert chat.decode(sampler.call_args.kwargs["hold_after"]) == markup.LEAD_IN * hold
+    assert chat.decode(sampler.call_args.args[3].hold_after.tolist()) == markup.LEAD_IN * hold
 
 
 def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(trained, base_folder, inputs, tmp_path):

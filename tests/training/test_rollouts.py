@@ -49,9 +49,9 @@ def test_a_group_that_varies_too_little_is_drawn_again_or_gives_no_gradient(draw
 
 def test_the_update_holds_the_route_where_the_sampler_does(draw, model, chat):
     free = draw((0, 1), hold_route=False)
-    assert not rollouts.generate.call_args.kwargs["hold_after"]
+    assert not rollouts.generate.call_args.args[3].hold_after.size
     held = draw((0, 1))
-    assert rollouts.generate.call_args.kwargs["hold_after"] == chat.encode(markup.LEAD_IN)
+    assert rollouts.generate.call_args.args[3].hold_after.tolist() == chat.encode(markup.LEAD_IN)
     np.testing.assert_allclose(held.old_log_probs[0, 1], free.old_log_probs[0, 1], atol=1e-5)
 
     tokens, wanted = held.tokens[0, :1], held.weights[0, :1] > 0
