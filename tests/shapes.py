@@ -25,10 +25,8 @@ def checked(function):
 
     def check(values):
         for name, value in values.items():
-            if name in arrays and hasattr(value, "shape") and not isinstance(value, arrays[name]):
-                open("/tmp/x/shapes.log", "a").write(
-                    f"{function.__qualname__} {name} {arrays[name].__name__} {value.dtype}{[*value.shape]}\n"
-                )
+            if name in arrays and hasattr(value, "shape"):
+                assert isinstance(value, arrays[name]), f"{name} is {value.dtype}{[*value.shape]}"
 
     @functools.wraps(function)
     def wrapper(*args, **kwargs):

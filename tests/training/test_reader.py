@@ -15,13 +15,15 @@ from ring_jax.model.config import Experts
 from ring_jax.model.experts import Routing
 from ring_jax.model.index import Index
 from ring_jax.model.reader import Kind, Reader, best_span
-from ring_jax.model.weights import load_decoder
+from ring_jax.model.weights import abstract_decoder, load_decoder
+from ring_jax.placement.ahead_of_time import head_needs
 from ring_jax.scoring.matching import f1
 from ring_jax.search.sights import Page, findings, stacked
 from ring_jax.training.cases import Course
 from ring_jax.training.finder import start_index
 from ring_jax.training.reader_losses import ExpectedReward
 from ring_jax.training.rewards import RewardWeights
+from ring_jax.training.settings import RL, SFT, Addressing, Reading
 from tests import tiny
 
 ORVALE, QUILL = (Unit(title, tiny.DOCUMENTS[title], title) for title in ("Orvale", "Quill"))
@@ -107,3 +109,11 @@ def test_every_bundled_answer_is_in_its_passage_and_lessons_are_of_every_kind():
     for lesson in lessons:
         [row] = (row for row in rows if row["content"] == lesson.candidates[0].unit.content)
         assert (lesson.question in dict(row["answered"])) == (lesson.kind is Kind.ANSWERS)
+
+
+@pytest.mark.parametrize("stage", [SFT(steps=2), RL(steps=2)], ids=["sft", "rl"])
+def test_a_plan_compiles_the_readers_steps_from_shapes_alone(base, stage):
+    shapes = abstract_decoder(base.architecture, Experts(), tiny.on({"fsdp": 2}))
+    shapes.index = Index(64, 1, 1, shapes.arch.embed, shapes.execution.mesh)
+    needs = head_needs(shapes, stage, Addressing(enabled=True, single_pass=False, questions=4), Reading(cases=2), 100)
+    assert needs.collective_bytes > 0 and shapes.reader is None
