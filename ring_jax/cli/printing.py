@@ -87,7 +87,7 @@ def _footnote(answer: Answer) -> str:
 
 def _passage_text(one: Passage) -> str:
     origin = f"word for word from {one.source}" if one.verified else "NOT verified"
-    return f"{one.title or '(no title)'} ({origin})\n   {one.content}"
+    return f"{one.title or '(no title)'} ({origin})\n  {one.content}"
 
 
 def exchange_text(answer: Answer) -> str:

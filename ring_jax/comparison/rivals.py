@@ -110,7 +110,7 @@ class Rivals:
         return self._with(self._dense(self.settings.retrieval.reranked, reranker=reranker), self.prompted())
 
     def _folder(self, name: str, *inputs: Any) -> pathlib.Path:
-        return self.store / f"{name}-{digest(*inputs)}"
+        return self.store / f"{name}-{digest(code_version(), *inputs)}"
 
     def _method(self, reader: Any, seconds: float | None = 0.0, size: int = 0) -> Method:
         return Method(self.base.chat, reader, None, seconds, size)

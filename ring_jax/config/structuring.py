@@ -1,11 +1,13 @@
 """Nested dictionaries as dataclasses, so that a wrong type fails now and not an hour into training."""
 
 import dataclasses
+import difflib
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import cattrs
 
-from ring_jax.errors import RingError
+from ring_jax.errors import RingError, require
 
 T = TypeVar("T")
 
@@ -23,6 +25,7 @@ for _kind in (bool, int, float, str):
 
 
 def structured(kind: type[T], values: Any) -> T:
+    require(isinstance(values, (Mapping, kind)), f"{kind.__name__} takes a dictionary, not {values!r}.")
     try:
         return _converter.structure(_converter.unstructure(values), kind)
     except cattrs.ClassValidationError as error:
@@ -34,8 +37,9 @@ def _explained(error: cattrs.ClassValidationError, values: Any) -> RingError:
     name, (noted, others) = error.cl.__name__, error.group_exceptions()
     for other in others:
         if isinstance(other, cattrs.ForbiddenExtraKeysError):
-            fields = ", ".join(field.name for field in dataclasses.fields(error.cl))
-            return RingError(f"{name} has no setting {min(other.extra_fields)!r}. It has: {fields}.")
+            typed, fields = min(other.extra_fields), [field.name for field in dataclasses.fields(error.cl)]
+            hint = "".join(f"Did you mean {one}? " for one in difflib.get_close_matches(typed, fields, 1))
+            return RingError(f"{name} has no setting {typed!r}. {hint}It has: {', '.join(fields)}.")
     if not noted:  # The class has refused its own values.
         return RingError(str(others[0]))
     cause, note = noted[0]
@@ -44,4 +48,5 @@ def _explained(error: cattrs.ClassValidationError, values: Any) -> RingError:
     if isinstance(cause, cattrs.ClassValidationError) and isinstance(values[note.name], dict):
         return _explained(cause, values[note.name])
     expected = note.type.__name__ if isinstance(note.type, type) else str(note.type).replace("typing.", "")
-    return RingError(f"{name}.{note.name} must be of type {expected}, not {values[note.name]!r}.")
+    hint = " Write True or False." * expected.startswith("bool")
+    return RingError(f"{name}.{note.name} must be of type {expected}, not {values[note.name]!r}.{hint}")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels import dual_causal_attention
 from pallas_kernels.reference import dual_causal_mask
-from ring_jax.model.backends.cpu import backend
+from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
 from ring_jax.model.rope import Rotation, rotate

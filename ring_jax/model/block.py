@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from ring_jax.model.attention import Attention, View
-from ring_jax.model.backends.cpu import backend
+from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.experts import MemoryExperts, Route, Routed, Routing
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model import head
 from ring_jax.model.attention import Packed, View, Watched
-from ring_jax.model.backends.cpu import backend
+from ring_jax.model.backends.choice import backend
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.backends.per_layer import scan_layers
 from ring_jax.model.block import Block, Inside, Pass

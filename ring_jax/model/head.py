@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model.backends.cpu import backend
+from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Execution
 from ring_jax.model.layers import Hidden
 from ring_jax.platform.sharding import constrain

@@ -78,7 +78,7 @@ class _Trainer:
         )
 
     def update(self, batch: Any, monitor: Monitor) -> None:
-        self.model.backend.for_training()
+        self.model.backend.drop_decoding_copies()
         params, frozen = nnx.state(self.model, self.stage.objective.trainable, ...)
         params, self.optimizer, metrics = self._update(params, self.optimizer, frozen, batch)
         nnx.update(self.model, params)

@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float
 
 from ring_jax.model.backends.generic import Backend, Choice, T, Weights
 from ring_jax.model.backends.per_layer import PerLayer, times_transposed, unstacked
-from ring_jax.model.config import Execution
 from ring_jax.model.layers import Hidden, project, swiglu
 
 _CHUNK, _FEWEST_ROWS = 128, 8
@@ -23,7 +22,7 @@ class OneCPU(Backend):
     def for_decoding(self, layers: T) -> T:
         return unstacked(layers, self.execution.kept)
 
-    def for_training(self) -> None:
+    def drop_decoding_copies(self) -> None:
         self.execution.kept.clear()
 
     def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
@@ -41,11 +40,6 @@ class OneCPU(Backend):
     def experts_by_row(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
         up, down = (weight[...][choice[:, 0] - 1].astype(x.dtype) for weight in weights[1:])
         return (jax.nn.silu(project(x, weights[0])) * (x @ up)) @ down
-
-
-def backend(execution: Execution) -> Backend:
-    mesh = execution.mesh
-    return (OneCPU if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu" else Backend)(execution)
 
 
 def _in_turn(x: Hidden, choice: Choice, weights: Weights) -> Hidden:

@@ -33,8 +33,8 @@ class Backend:
         """Stacked layers, in the form that is quickest for a few tokens at a time."""
         return layers
 
-    def for_training(self) -> None:
-        """Frees whatever `for_decoding` has kept."""
+    def drop_decoding_copies(self) -> None:
+        """Frees whatever `for_decoding` has kept, which would add to a training step's peak."""
 
     def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
         return jnp.einsum("ble,ve->blv", hidden, head, preferred_element_type=jnp.float32)
