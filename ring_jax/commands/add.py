@@ -25,7 +25,6 @@ from ring_jax.jobs.experiment import Experiment
 from ring_jax.jobs.job import Job
 from ring_jax.jobs.writing import writing
 from ring_jax.loading import load, memories_of, stored_base
-from ring_jax.model.reader import Reader
 from ring_jax.model.weights import load_decoder
 from ring_jax.platform import cluster, hosts
 from ring_jax.platform.sharding import batch_shards
@@ -36,6 +35,7 @@ from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, today
 from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
 from ring_jax.search.rehearsal import rehearse
 from ring_jax.training import new_rows
 
@@ -128,7 +128,8 @@ def add(
         job = Job.start(experiment, requests, bindings.text)
         if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
             say("The run's reader is kept as it is, so questions teach only the finder, and there is no RL.")
-            job = dataclasses.replace(job, reader=_reader(job, folder, readers[0]))
+            reader = jax.device_get(_memory(job, folder, readers[0]).reader)  # The new corpus may get another mesh.
+            job = dataclasses.replace(job, reader=reader)
         if continued:
             job = _continuing(job, folder, continued, replay or job.settings.addressing.enabled is True)
         trained = job.run()
@@ -202,17 +203,15 @@ def _with_pending(folder: RunFolder, manifest: Manifest, request: _Request, rest
     return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
 
 
-def _reader(job: Job, folder: RunFolder, store: Store) -> Reader | None:
+def _memory(job: Job, folder: RunFolder, store: Store) -> Memory:
     bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
     [(_, memory)] = memories_of(folder, [store], bare, job.chat, job.placement.decode_batch)
-    return jax.device_get(memory.reader)  # The new corpus may get another mesh.
+    return memory
 
 
 def _continuing(job: Job, folder: RunFolder, store: Store, replay: bool) -> Job:
     """An address recites nothing once its expert has changed, so an addressed memory is always replayed."""
-    replayed = []
-    bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
-    [(_, memory)] = memories_of(folder, [store], bare, job.chat, job.placement.decode_batch)
+    replayed, memory = [], _memory(job, folder, store)
     if replay and not job.experiment.folder.manifest_file.exists():  # Later, they are in the prepared data.
         say(f"Reciting {', '.join(store.names)}, to replay them.")
         units = rehearse(

@@ -119,7 +119,7 @@ def own_lessons(
     triples = [triple for triple in triples if triple.answer.casefold() in data.units[triple.unit].content.casefold()]
     if not triples:
         return []
-    near = {triple.unit + step for triple in triples for step in range(-2, 3)} & {*range(len(data.units))}
+    near = {i for triple in triples for i in range(max(triple.unit - 2, 0), min(triple.unit + 3, len(data.units)))}
     numbers = sorted(near | {*rng.permutation(len(data.units))[:_POOL].tolist()})
     shelf = _Shelf([data.units[i] for i in numbers], numbers, opens[numbers].tolist())
     known = np.searchsorted(numbers, [triple.unit for triple in triples]).tolist()

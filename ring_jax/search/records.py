@@ -49,7 +49,7 @@ class Verdict:
     merit: float
     quotation: tuple[int, int] | None = None
     confidence: float | None = None
-    """The probability that it answers the question."""
+    """From 0 to 1: how sure the reader is that it answers the question."""
     needless: bool = False
     """If it does not, that is because the request needs no documents."""
     respelled: str | None = None
@@ -98,7 +98,7 @@ class Answer:
     nearest: Passage | None = dataclasses.field(default=None, compare=False)
     """Where the reader declined, the passage that came closest. It is no evidence."""
     confidence: float | None = dataclasses.field(default=None, compare=False)
-    """The reader's probability that its best passage answers the question."""
+    """From 0 to 1: how sure the reader is that its best passage answers the question."""
     respelled: str | None = dataclasses.field(default=None, compare=False)
     """The question as it was searched for and read, if a typing mistake was mended."""
     start: int = dataclasses.field(default=0, compare=False, repr=False)
