@@ -15,7 +15,7 @@ setup(
     package_dir={"ring_jax.gin": "gin"},
     package_data={
         "pallas_kernels": ["py.typed"],
-        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md", "comparison/*.html"],
+        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md", "comparison/*.html", "server/page/*"],
         "ring_jax.gin": ["*/*.gin"],
     },
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
@@ -50,14 +50,16 @@ setup(
         "tpu": ["jax[tpu]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
         "compare": ["bm25s", "faiss-cpu"],
+        "serve": ["prometheus-client", "pydantic>=2", "starlette>=0.40", "uvicorn>=0.30"],
         "test": [
             "build",
             "hypothesis",
             "import-linter",
             "mypy",
+            "openai",
             "pytest",
             "pytest-xdist",
-            "ring-jax[compare]",
+            "ring-jax[compare,serve]",
             "ruff",
             "torch==2.13.0",  # The peer in docs/speed.md.
             "transformers[serving]",
@@ -66,6 +68,7 @@ setup(
             "gcp-storage-emulator",
             "ipykernel",
             "nbclient",
+            "playwright",
             "ring-jax[seqio,test]",
             "sentencepiece<0.2.2",  # Newer ones need a protobuf that XManager does not allow.
             "xmanager",

@@ -257,7 +257,7 @@ def _commit(
 ) -> None:
     [entry], data = store.folder.manifest.corpora.values(), Prepared(store.folder.prepared)
     documents = entry["counts"]["documents"] - data.report["provenance"].get("replayed", 0)
-    catalog = data.catalog.of_first(documents)
+    catalog = data.catalog.keeping(np.arange(len(data.documents)) < documents)
     catalog.save(corpora.catalog_file(folder, store.key))
     store.save_rows(rows)
     units = len(catalog.unit_fingerprints)

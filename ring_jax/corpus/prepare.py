@@ -114,9 +114,10 @@ def prepare(
         Catalog.build(
             ids=list(inventory.ids),
             titles=inventory.titles,
+            origins=inventory.origins,
             coverages=inventory.highest_by_document(coverage),
             unit_fingerprints=inventory.unit_fingerprints,
-            document_of=document_of,
+            members=inventory.members,
             question_fingerprints=np.concatenate([s.questions[s.train | s.validation] for s in both]),
         ).save(folder / "catalog.npz")
 

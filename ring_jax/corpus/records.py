@@ -15,6 +15,27 @@ class Document:
     text: str
 
 
+class Uncut(Document):
+    """A unit that was cut from its document earlier, and is taken as it is."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """Where a unit can be looked up. What the corpus did not say is None."""
+
+    file: str | None = None
+    """From the corpus's folder."""
+    lines: tuple[int, int] | None = None
+    """The first and the last, counted from 1."""
+    page: int | None = None
+    url: str | None = None
+
+    def __str__(self) -> str:
+        first, last = self.lines or (0, 0)
+        lines = (f"line {first}" if first == last else f"lines {first} to {last}") * bool(first)
+        return ", ".join(filter(None, (self.file, lines, f"page {self.page}" * bool(self.page), self.url)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Unit:
     """A memory unit: a verbatim slice of the document `source`."""

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ring_jax.corpus.records import Unit
-from ring_jax.corpus.store.catalog import Catalog, fingerprint_array, question_fingerprint, unit_fingerprint
+from ring_jax.corpus.records import Location, Unit
+from ring_jax.corpus.store.catalog import MEMBER, Catalog, fingerprint_array, question_fingerprint, unit_fingerprint
 from ring_jax.errors import RingError
 
 IDS = ["a", "湖", "Fen", "d", "e"]
@@ -17,7 +17,8 @@ def file(tmp_path_factory):
         titles=["Lake Orrin", "Fen", "", "Twins", "Twins"],
         coverages=np.array([2, 1, 0, 1, 2]),
         unit_fingerprints=fingerprint_array(map(unit_fingerprint, UNITS)),
-        document_of=np.arange(len(UNITS)) % len(IDS),
+        origins=[("a.md", None), (None, "https://lake.example"), *[(None, None)] * 3],
+        members=np.array(sorted([*((n % 5, n, n + 1, n + 2, 0) for n in range(2000)), (1, 5, 0, 0, 7)]), MEMBER),
         question_fingerprints=fingerprint_array([question_fingerprint("When did it freeze?")]),
     ).save(file)
     return file
@@ -35,6 +36,17 @@ def test_only_an_exact_unit_has_a_source(file):
         Unit("", "\ud800"),
     ):
         assert catalog.source(near) is None
+
+
+def test_a_unit_stays_while_any_document_holds_it(file):
+    whole = Catalog.load(file)
+    assert whole.location(UNITS[5]) == Location("a.md", (6, 7)) and whole.location(UNITS[2]) is None
+    assert set(whole.openers) == set(fingerprint_array(map(unit_fingerprint, UNITS[:5])))
+    rest = whole.keeping(np.arange(5) > 0)
+    assert [rest.source(unit) for unit in UNITS[:7]] == [None, *IDS[1:], "湖", "湖"]
+    assert str(rest.location(UNITS[5])) == "page 7, https://lake.example"
+    assert (rest.ids, rest.coverage("a"), rest.coverage("e")) == (IDS[1:], None, "questions")
+    assert rest.contents() == {name: units for name, units in whole.contents().items() if name != "a"}
 
 
 def test_coverage_by_id_and_then_by_title(file):

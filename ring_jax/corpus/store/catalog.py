@@ -1,22 +1,28 @@
-"""What a run remembers of its corpus: fingerprints and document ids, and none of the text."""
+"""What a run remembers of its corpus: fingerprints, document ids and locations, and none of the text."""
 
 import dataclasses
+import functools
 import hashlib
 import io
+import json
 import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from etils import epath
 
-from ring_jax.corpus.records import Unit
+from ring_jax.corpus.records import Location, Unit
 from ring_jax.errors import RingError
 
 # How a document took part in SFT and RL: with a user's questions, with synthetic ones only, or not at all.
 COVERAGES = ("neither", "probes", "questions")
+
+# A row for each unit of each document, in their order. A unit that several documents hold has a row in each.
+# `unit` indexes the catalog's fingerprints, and a line or page of 0 is not known.
+MEMBER = np.dtype([(name, "<i4") for name in ("document", "unit", "first_line", "last_line", "page")])
 
 _WORD = re.compile(r"\w+")
 
@@ -48,6 +54,9 @@ class Catalog:
     id_offsets: np.ndarray
     coverages: np.ndarray  # For each document, an index into COVERAGES.
     question_fingerprints: np.ndarray
+    members: np.ndarray
+    origin_bytes: np.ndarray  # Each document's file and URL, as JSON.
+    origin_offsets: np.ndarray
 
     @classmethod
     def build(
@@ -55,33 +64,59 @@ class Catalog:
         *,
         ids: Sequence[str],
         titles: Sequence[str],
+        origins: Sequence[tuple[str | None, str | None]],
         coverages: np.ndarray,
         unit_fingerprints: np.ndarray,
-        document_of: np.ndarray,
+        members: np.ndarray,
         question_fingerprints: np.ndarray,
     ) -> Self:
-        """The first three arguments have an entry for each document, and the next two for each unit."""
+        """The first four arguments have an entry for each document. An origin is a file and a URL."""
         names = fingerprint_array([*map(_id_fingerprint, ids), *map(_title_fingerprint, titles)])
-        by_name, by_unit = np.argsort(names, kind="stable"), np.argsort(unit_fingerprints)
-        encoded = [identifier.encode() for identifier in ids]
+        by_name = np.argsort(names, kind="stable")
         return cls(
-            unit_fingerprints=unit_fingerprints[by_unit],
-            unit_documents=document_of[by_unit].astype(np.int32),
+            **_held(unit_fingerprints, members),
+            **_packed("id", ids),
+            **_packed("origin", [*map(json.dumps, origins)]),
             name_fingerprints=names[by_name],
             name_documents=(by_name % len(ids)).astype(np.int32),
-            id_bytes=np.frombuffer(b"".join(encoded), np.uint8),
-            id_offsets=np.cumsum([0, *map(len, encoded)]),
             coverages=coverages.astype(np.uint8),
             question_fingerprints=np.unique(question_fingerprints),
         )
 
+    @functools.cached_property
+    def ids(self) -> list[str]:
+        return [self._text("id", document) for document in range(len(self.coverages))]
+
     def source(self, unit: Unit) -> str | None:
-        """The id of the document that holds a unit with exactly this title and content."""
+        """The id of the first document that holds a unit with exactly this title and content."""
         found = self.unit_documents[_matches(self.unit_fingerprints, unit_fingerprint(unit))]
-        if not found.size:
-            return None
-        start, end = self.id_offsets[found[0] : found[0] + 2]
-        return self.id_bytes[start:end].tobytes().decode()
+        return self._text("id", found[0]) if found.size else None
+
+    def location(self, unit: Unit) -> Location | None:
+        """In that same document."""
+        for member in self._first_members[_matches(self.unit_fingerprints, unit_fingerprint(unit))]:
+            document, _, first, last, page = member.tolist()
+            file, url = json.loads(self._text("origin", document) or "[null, null]")
+            return Location(file, (first, last) if first else None, page or None, url) if file or url else None
+        return None
+
+    @functools.cached_property
+    def _first_members(self) -> np.ndarray:
+        return self.members[np.unique(self.members["unit"], return_index=True)[1]]
+
+    @property
+    def openers(self) -> np.ndarray:
+        """The fingerprints of the documents' first units."""
+        first = self._first_members
+        starts = self.members[np.diff(self.members["document"], prepend=-1) != 0]
+        return self.unit_fingerprints[starts["unit"][first["document"][starts["unit"]] == starts["document"]]]
+
+    def contents(self) -> dict[str, set[bytes]]:
+        """The fingerprints of each document's units."""
+        held: dict[str, set[bytes]] = {name: set() for name in self.ids}
+        for document, unit in zip(self.members["document"], self.unit_fingerprints[self.members["unit"]], strict=True):
+            held[self.ids[document]].add(unit)
+        return held
 
     def coverage(self, document: str | None) -> str | None:
         """One of COVERAGES, by id or else by title. None for an unknown name, or a title whose documents differ."""
@@ -97,32 +132,66 @@ class Catalog:
         """Whether the question was used for training or for early stopping."""
         return self.question_fingerprints[_matches(self.question_fingerprints, question_fingerprint(question))].size > 0
 
-    def of_first(self, documents: int) -> Self:
-        """Without the units and names of the later documents."""
-        units, names = self.unit_documents < documents, self.name_documents < documents
+    def keeping(self, kept: np.ndarray) -> Self:
+        """With nothing left of the documents that this mask leaves out, but the units that others hold too."""
+        numbers, documents = (np.cumsum(kept) - 1).astype(np.int32), np.flatnonzero(kept)
+        members, names = self.members[kept[self.members["document"]]], kept[self.name_documents]
+        members["document"] = numbers[members["document"]]
         return dataclasses.replace(
             self,
-            unit_fingerprints=self.unit_fingerprints[units],
-            unit_documents=self.unit_documents[units],
+            **_held(self.unit_fingerprints, members),
+            **_packed("id", [self._text("id", document) for document in documents]),
+            **_packed("origin", [self._text("origin", document) for document in documents]),
             name_fingerprints=self.name_fingerprints[names],
-            name_documents=self.name_documents[names],
+            name_documents=numbers[self.name_documents[names]],
+            coverages=self.coverages[kept],
         )
+
+    def _text(self, kind: str, document: int) -> str:
+        start, end = getattr(self, f"{kind}_offsets")[document : document + 2]
+        return getattr(self, f"{kind}_bytes")[start:end].tobytes().decode()
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def save(self, path: epath.PathLike) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, **vars(self))
+        np.savez(buffer, **self.arrays)
         epath.Path(path).parent.mkdir(parents=True, exist_ok=True)
         epath.Path(path).write_bytes(buffer.getvalue())
 
     @classmethod
     def load(cls, path: epath.PathLike) -> Self:
         try:
-            with np.load(io.BytesIO(epath.Path(path).read_bytes()), allow_pickle=False) as arrays:
+            with np.load(io.BytesIO(epath.Path(path).read_bytes()), allow_pickle=False) as stored:
+                arrays = {**stored} if "members" in stored else _completed({**stored})
                 return cls(**{field.name: arrays[field.name] for field in dataclasses.fields(cls)})
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
             raise RingError(
                 f"The catalog {path} is missing or damaged. Restore it, or prepare the data again."
             ) from error
+
+
+def _held(fingerprints: np.ndarray, members: np.ndarray) -> dict[str, Any]:
+    """The units that some member names, sorted."""
+    members = members.copy()
+    held, firsts, members["unit"] = np.unique(fingerprints[members["unit"]], return_index=True, return_inverse=True)
+    return {"unit_fingerprints": held, "unit_documents": members["document"][firsts], "members": members}
+
+
+def _packed(kind: str, texts: Sequence[str]) -> dict[str, Any]:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)])
+    return {f"{kind}_bytes": np.frombuffer(b"".join(encoded), np.uint8), f"{kind}_offsets": offsets}
+
+
+def _completed(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Formats 1 and 2 know no locations, and only the first document of a unit."""
+    members = np.zeros(len(arrays["unit_documents"]), MEMBER)
+    members["unit"] = np.argsort(arrays["unit_documents"], kind="stable")
+    members["document"] = arrays["unit_documents"][members["unit"]]
+    return arrays | {"members": members} | _packed("origin", [""] * len(arrays["coverages"]))
 
 
 def title_key(title: str) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from ring_jax.corpus.records import Unit
+from ring_jax.corpus.records import Location, Unit
 from ring_jax.corpus.store.catalog import Catalog
 
 MAIN = "main"
@@ -14,6 +14,8 @@ MAIN = "main"
 class Catalogs:
     by_name: Mapping[str, Catalog]
     """The oldest first."""
+    withholds: bool = False
+    """Whether the weights hold text that has been taken out, so that what is not verified must not be shown."""
 
     def find(self, unit: Unit) -> tuple[str | None, int]:
         """The unit's source in the newest corpus that holds it, and that corpus's place in time, from 0."""
@@ -24,6 +26,9 @@ class Catalogs:
 
     def source(self, unit: Unit) -> str | None:
         return self.find(unit)[0]
+
+    def location(self, unit: Unit) -> Location | None:
+        return [*self.by_name.values()][self.find(unit)[1]].location(unit)
 
     def coverage(self, document: str | None) -> str | None:
         return next(filter(None, (catalog.coverage(document) for catalog in [*self.by_name.values()][::-1])), None)

@@ -11,8 +11,8 @@ import numpy as np
 from etils import epath
 
 from ring_jax.corpus.readers.markdown import sections
-from ring_jax.corpus.records import Document
-from ring_jax.corpus.store.catalog import fingerprint_array, title_key, unit_fingerprint
+from ring_jax.corpus.records import Document, Location, Uncut, Unit
+from ring_jax.corpus.store.catalog import MEMBER, fingerprint_array, title_key, unit_fingerprint
 from ring_jax.corpus.store.shards import RecordWriter
 from ring_jax.corpus.text.units import Measure, measure_all, split_documents
 from ring_jax.errors import require
@@ -26,6 +26,7 @@ class Inventory:
 
     ids: dict[str, int] = dataclasses.field(default_factory=dict)
     titles: list[str] = dataclasses.field(default_factory=list)
+    origins: list[tuple[str | None, str | None]] = dataclasses.field(default_factory=list)
     empty_documents: int = 0
     duplicate_documents: int = 0
     """Those that brought no new unit."""
@@ -40,6 +41,7 @@ class Inventory:
         self._owners = array.array("i")
         self._members = array.array("i")  # Document d holds the units _members[_offsets[d] : _offsets[d + 1]].
         self._offsets = array.array("q", [0])
+        self._places = array.array("i")  # Three numbers for each member.
 
     @property
     def document_of(self) -> np.ndarray:
@@ -48,6 +50,12 @@ class Inventory:
     @property
     def unit_fingerprints(self) -> np.ndarray:
         return fingerprint_array(self._by_fingerprint)
+
+    @property
+    def members(self) -> np.ndarray:
+        documents = np.repeat(np.arange(len(self.ids)), np.diff(self._offsets))
+        columns = np.column_stack([documents, self._members, np.reshape(self._places, (-1, 3))])
+        return columns.astype("<i4").view(MEMBER).ravel()
 
     @property
     def duplicate_units(self) -> int:
@@ -60,13 +68,16 @@ class Inventory:
         self._by_title[title_key(document.title)].append(len(self.ids))
         self.ids[document.id] = len(self.ids)
         self.titles.append(document.title)
+        self.origins.append((None, None))
         self._offsets.append(len(self._members))
 
-    def add_unit(self, fingerprint: bytes, length: int) -> bool:
+    def add_unit(self, fingerprint: bytes, length: int, location: Location) -> bool:
         """Adds a unit to the last document, and says whether it is new to the corpus."""
         index = self._by_fingerprint.setdefault(fingerprint, len(self._owners))
         self._members.append(index)
         self._offsets[-1] += 1
+        self._places.extend((*(location.lines or (0, 0)), location.page or 0))
+        self.origins[-1] = location.file, location.url
         if index < len(self._owners):
             return False
         self._owners.append(len(self.ids) - 1)
@@ -107,7 +118,7 @@ def ingest(
             if not kept:
                 continue
             inventory.total_document_length += measure_all([document.text for document in kept], measure)
-            parts = [*map(sections, kept)]
+            parts = [[] if isinstance(document, Uncut) else sections(document) for document in kept]
             split = iter(
                 split_documents(
                     [*itertools.chain(*parts)],
@@ -119,6 +130,9 @@ def ingest(
             )
             for document, own in zip(kept, parts, strict=True):
                 units = [found for some in itertools.islice(split, len(own)) for found in some]
+                if isinstance(document, Uncut):
+                    whole, own = Unit(document.title, document.text, document.id), [document]
+                    units = [(whole, measure([whole.text])[0])]
                 fingerprints = [unit_fingerprint(unit) for unit, _ in units]
                 is_copy = all(map(inventory.holds, fingerprints))
                 inventory.duplicate_documents += is_copy
@@ -129,7 +143,7 @@ def ingest(
                 inventory.add_document(document)
                 document_writer.write(document)
                 for (unit, length), fingerprint in zip(units, fingerprints, strict=True):
-                    if inventory.add_unit(fingerprint, int(length)):
+                    if inventory.add_unit(fingerprint, int(length), Location()):
                         unit_writer.write(unit)
                         listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
     require(inventory.ids, "The corpus is empty: it holds no document with any text.")
