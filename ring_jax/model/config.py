@@ -102,5 +102,7 @@ class Execution:
     dtype: DTypeLike = jnp.float32
     attention: Literal["xla", "pallas", "interpret"] = "xla"
     remat: bool = False
+    steady: bool = False
+    """Answering keeps to a few shapes, which a server compiles ahead, and no question shares a row with another."""
     kept: dict[int, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """What the backend keeps between calls, for the models that were loaded with this execution."""
