@@ -48,6 +48,7 @@ setup(
     ],
     extras_require={
         "tpu": ["jax[tpu]"],
+        "cuda": ["jax[cuda]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
         "compare": ["bm25s", "faiss-cpu"],
         "serve": ["prometheus-client", "pydantic>=2", "starlette>=0.40", "uvicorn>=0.30"],

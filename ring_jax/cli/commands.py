@@ -13,7 +13,7 @@ from etils import epath
 from huggingface_hub.utils import disable_progress_bars
 
 from ring_jax import loading
-from ring_jax.cli import printing
+from ring_jax.cli import printing, sizing
 from ring_jax.config.bindings import configure
 from ring_jax.console import console, doing, never_silent, say
 from ring_jax.corpus import readers
@@ -224,7 +224,7 @@ def _bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin
     from ring_jax.commands.bench import bench
 
     measured = bench(base, configure(gin_files, gin_params), profile)
-    _result(json_module.dumps(measured) if json else printing.bench_text(measured))
+    _result(json_module.dumps(measured) if json else sizing.bench_text(measured))
 
 
 def _plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
@@ -232,7 +232,7 @@ def _plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: 
 
     jax.config.update("jax_platforms", "cpu")  # Leaves this machine's own chips, if it has any, to other jobs.
     planned = plan(**arguments, settings=configure(gin_files, gin_params))
-    print(json_module.dumps(planned) if json else printing.plan_text(planned))
+    print(json_module.dumps(planned) if json else sizing.plan_text(planned))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

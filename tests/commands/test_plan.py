@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from benchmarks.plans import QWEN3
 from ring_jax import RingError
-from ring_jax.cli.printing import plan_text
+from ring_jax.cli.sizing import plan_text
 from ring_jax.config.bindings import configure
 from ring_jax.config.hardware import Hardware
 from ring_jax.model.config import Architecture, Experts
