@@ -56,11 +56,12 @@ def tasks(tmp_path_factory, tfds):
 
 @pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
 def test_a_tfds_dataset_gives_its_documents(tfds, tmp_path, file_format):
+    rows = [{"id": one.id, "title": one.title, "text": one.text} for one in DOCUMENTS]
     tfds.dataset_builders.store_as_tfds_dataset(
         name="towns",
         version="1.0.0",
         features=tfds.features.FeaturesDict(dict.fromkeys(("id", "title", "text"), tfds.features.Text())),
-        split_datasets={"train": list(enumerate(map(vars, DOCUMENTS))), "other": [(0, vars(DOCUMENTS[0]))]},
+        split_datasets={"train": list(enumerate(rows)), "other": [(0, rows[0])]},
         data_dir=tmp_path,
         file_format=file_format,
     )

@@ -77,7 +77,8 @@ def main() -> None:
     corpus, few, gold = args.set / "corpus.jsonl", args.out / "few.jsonl", read_gold(args.set / "heldout.jsonl")
     args.out.mkdir(parents=True, exist_ok=True)
     kept = dict(collections.Counter(one.document for one in gold).most_common(args.documents))
-    few.write_text("".join(json.dumps(vars(one)) + "\n" for one in read_documents(corpus) if one.id in kept))
+    rows = ({"id": one.id, "title": one.title, "text": one.text} for one in read_documents(corpus) if one.id in kept)
+    few.write_text("".join(json.dumps(row) + "\n" for row in rows))
     print("| method | settings | questions | HasAnswer | F1 | evidence recall |\n" + "| --- " * 6 + "|")
     for file, questions, grid in (
         (corpus, gold[::2], RETRIEVING),

@@ -9,17 +9,6 @@ _TAG_START = re.compile(r"<(?=/?(?:retrieval|answer)>)")
 
 
 @dataclasses.dataclass(frozen=True)
-class Document:
-    id: str
-    title: str  # Empty when the document has none.
-    text: str
-
-
-class Uncut(Document):
-    """A unit that was cut from its document earlier, and is taken as it is."""
-
-
-@dataclasses.dataclass(frozen=True)
 class Location:
     """Where a unit can be looked up. What the corpus did not say is None."""
 
@@ -34,6 +23,18 @@ class Location:
         first, last = self.lines or (0, 0)
         lines = (f"line {first}" if first == last else f"lines {first} to {last}") * bool(first)
         return ", ".join(filter(None, (self.file, lines, f"page {self.page}" * bool(self.page), self.url)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    id: str
+    title: str  # Empty when the document has none.
+    text: str
+    location: Location = dataclasses.field(default=Location(), compare=False, repr=False)
+
+
+class Uncut(Document):
+    """A unit that was cut from its document earlier, and is taken as it is."""
 
 
 @dataclasses.dataclass(frozen=True)

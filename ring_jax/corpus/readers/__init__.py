@@ -1,5 +1,6 @@
 """Users' files to documents, questions and instructions."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from ring_jax.corpus.readers.files import File
 from ring_jax.corpus.readers.formats import Row
 from ring_jax.corpus.readers.instructions import instructions_of
 from ring_jax.corpus.readers.questions import questions_of
-from ring_jax.corpus.records import Document, Instruction, Question
+from ring_jax.corpus.records import Document, Instruction, Location, Question
 from ring_jax.errors import RingError, require
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ def _numbered(
 
 def _table(file: File, record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
     own = fields.columns(record, mapped)
-    accepted = [(own[names[0]],) if names[0] in own else names for names in record]
+    accepted = [(own[names[0]],) if names[0] in own else names for names in record if names != fields.URL]
     rows = formats.read_rows(file, accepted[0], [name for names in accepted for name in names])
     return fields.renamed(fields.unwrapped(rows), record, mapped)
 
@@ -93,12 +94,13 @@ def _questions(rows: Iterable[Row], origin: object) -> Iterator[Question]:
 def _file_documents(file: File, mapped: Mapped) -> Iterator[tuple[str, Document]]:
     if file.suffix in files.TEXT_SUFFIXES:
         text, is_markdown = file.text(files.MAX_ROW_BYTES, "Split it up."), file.suffix in files.MARKDOWN_SUFFIXES
-        yield str(file), markdown.text_document(str(file.unpacked), file.unpacked.stem, text, markdown=is_markdown)
+        document = markdown.text_document(str(file.unpacked), file.unpacked.stem, text, markdown=is_markdown)
+        yield str(file), dataclasses.replace(document, location=Location(file.name))
     else:
-        yield from _documents(_table(file, fields.OF_DOCUMENTS, mapped), str(file.unpacked))
+        yield from _documents(_table(file, fields.OF_DOCUMENTS, mapped), str(file.unpacked), file.name)
 
 
-def _documents(rows: Iterable[Row], name: str) -> Iterator[tuple[str, Document]]:
+def _documents(rows: Iterable[Row], name: str, file: str | None = None) -> Iterator[tuple[str, Document]]:
     for number, row in enumerate(rows, 1):
         identifier, title = fields.first(row, fields.ID), fields.first(row, fields.TITLE)
         text_field = next((name for name in fields.TEXT if name in row.fields), None)
@@ -109,7 +111,8 @@ def _documents(rows: Iterable[Row], name: str) -> Iterator[tuple[str, Document]]
             text = fields.required(row, fields.TEXT, may_be_empty=True)
         if text_field == "contents":
             title, text = _with_title_line(title, text)
-        yield row.where, Document(identifier or f"{name}:{number}", title, text)
+        location = Location(file, row.lines, url=fields.url(row.fields.get("url")))
+        yield row.where, Document(identifier or f"{name}:{number}", title, text, location)
 
 
 def _with_title_line(title: str, contents: str) -> tuple[str, str]:

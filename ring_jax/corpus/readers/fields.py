@@ -1,6 +1,7 @@
 """The names that a row's fields go by, and their values as text."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from ring_jax.errors import RingError, require
 ID = ("id", "_id", "doc_id", "docid", "document_id")
 TITLE = ("title", "headline")
 TEXT = ("text", "content", "contents", "body", "article", "passage", "context", "document")
+URL = ("url",)
 QUESTION = ("question", "query")
 ANSWERS = ("answers", "answer", "golden_answers")
 DOCUMENT = ("document", "document_id", "doc_id", "docid", "title")
@@ -24,7 +26,7 @@ RESPONSE = ("response", "output", "answer", "completion")
 
 Names = tuple[str, ...]
 OF_DOCUMENTS, OF_QUESTIONS, OF_INSTRUCTIONS = (
-    (TEXT, ID, TITLE),
+    (TEXT, ID, TITLE, URL),
     (QUESTION, ANSWERS, DOCUMENT, REFERENCE),
     (PROMPT, INPUT, RESPONSE),
 )
@@ -34,6 +36,7 @@ Mapped = Mapping[str, str] | None
 """From some of `MAPPABLE` to the user's own names for them."""
 
 MAX_PROMPT_CHARACTERS = 2**18
+_WEB_ADDRESS = re.compile(r"https?://\S{1,2048}", re.I)
 
 
 def columns(record: tuple[Names, ...], mapped: Mapped) -> dict[str, str]:
@@ -51,7 +54,8 @@ def renamed(rows: Iterable[Row], record: tuple[Names, ...], mapped: Mapped) -> I
         if sources.get(record[0][0]) in missing:
             break
         kept = {name: value for name, value in row.fields.items() if name not in displaced}
-        yield Row(row.where, kept | {name: row.fields[own] for name, own in sources.items() if own in row.fields})
+        taken = {name: row.fields[own] for name, own in sources.items() if own in row.fields}
+        yield Row(row.where, kept | taken, row.lines)
     if row and missing:
         raise RingError(f"{row.where}: --field names {min(missing)!r}, but the fields are: {', '.join(row.fields)}.")
 
@@ -82,7 +86,7 @@ def unwrapped(rows: Iterable[Row]) -> Iterator[Row]:
 
 def children(row: Row, name: str) -> list[Row]:
     items = listed(row.fields.get(name))
-    return [formats.make_row(f"{row.where}, {name}[{index}]", item) for index, item in enumerate(items)]
+    return [formats.make_row(f"{row.where}, {name}[{index}]", item, row.lines) for index, item in enumerate(items)]
 
 
 def listed(value: Any) -> list[Any]:
@@ -105,6 +109,13 @@ def first(row: Row, names: tuple[str, ...]) -> str:
     """The first of these fields that the row has; empty if it has none."""
     name = next((name for name in names if row.fields.get(name) is not None), None)
     return "" if name is None else as_text(row.fields[name], row, name).strip()
+
+
+def url(value: object) -> str | None:
+    """A source may be shown as a link, so anything but a web address is passed over."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+    text = text.strip().replace(" ", "%20")
+    return text if _WEB_ADDRESS.fullmatch(text) and text.isprintable() else None
 
 
 def as_text(value: Any, row: Row, name: str) -> str:

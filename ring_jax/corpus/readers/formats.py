@@ -21,12 +21,13 @@ _HEADER_SEARCH_LINES = 20
 class Row:
     where: str  # For error messages: "corpus.csv, line 7".
     fields: dict[str, Any]
+    lines: tuple[int, int] | None = None
 
 
-def make_row(where: str, value: object) -> Row:
+def make_row(where: str, value: object, lines: tuple[int, int] | None = None) -> Row:
     if not isinstance(value, Mapping):
         raise RingError(f"{where}: expected an object with named fields, but found {value!r:.40}.")
-    return Row(where, {column(name): field for name, field in value.items()})
+    return Row(where, {column(name): field for name, field in value.items()}, lines)
 
 
 def read_rows(file: File, required: Collection[str], known: Collection[str]) -> Iterator[Row]:
@@ -54,7 +55,7 @@ def _json_rows(file: File) -> Iterator[Row]:
         return
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
-            yield make_row(f"{file}, line {number}", _parse_json(line.rstrip(), file, number))
+            yield make_row(f"{file}, line {number}", _parse_json(line.rstrip(), file, number), (number, number))
 
 
 def _is_one_json_value(file: File) -> bool:
@@ -102,7 +103,8 @@ def _csv_rows(file: File, required: Collection[str], known: Collection[str]) -> 
     skipped += start + 1
     reader = csv.reader(itertools.chain(top[start + 1 :], lines), delimiter=separator, strict=True)
     while True:
-        where = f"{file}, line {skipped + reader.line_num + 1}"
+        first = skipped + reader.line_num + 1
+        where = f"{file}, line {first}"
         try:
             cells = next(reader, None)
         except csv.Error as error:
@@ -123,7 +125,7 @@ def _csv_rows(file: File, required: Collection[str], known: Collection[str]) -> 
             f"{where}: a cell opens with a quote and runs on over what look like rows. Quote it and double its quotes, "
             "or save the file as CSV.",
         )
-        yield Row(where, dict(zip(header, cells, strict=False)))
+        yield Row(where, dict(zip(header, cells, strict=False)), (first, skipped + reader.line_num))
 
 
 def _find_header(

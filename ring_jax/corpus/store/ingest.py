@@ -143,7 +143,7 @@ def ingest(
                 inventory.add_document(document)
                 document_writer.write(document)
                 for (unit, length), fingerprint in zip(units, fingerprints, strict=True):
-                    if inventory.add_unit(fingerprint, int(length), Location()):
+                    if inventory.add_unit(fingerprint, int(length), document.location):
                         unit_writer.write(unit)
                         listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
     require(inventory.ids, "The corpus is empty: it holds no document with any text.")

@@ -46,7 +46,10 @@ def write_records(path: epath.PathLike, records: Iterable[Any]) -> int:
 
 
 class RecordWriter:
-    """Writes records one at a time. The index is written last and only on success, so a broken store never opens."""
+    """Writes records one at a time. The index is written last and only on success, so a broken store never opens.
+
+    A field that takes no part in comparing records is not stored.
+    """
 
     def __init__(self, path: epath.PathLike) -> None:
         self.count = 0
@@ -68,7 +71,7 @@ class RecordWriter:
             file = self._local / _shard_name(len(self._sizes))
             self._shard = ArrayRecordWriter(os.fspath(file), "group_size:1,uncompressed")
             self._sizes.append(0)
-        values = [getattr(record, field.name) for field in dataclasses.fields(record)]
+        values = [getattr(record, field.name) for field in dataclasses.fields(record) if field.compare]
         data = json.dumps(values, ensure_ascii=False, default=operator.index).encode()
         self._shard.write(data)
         self._digest.update(data)
