@@ -59,6 +59,7 @@ def plan_text(planned: dict[str, Any]) -> str:
             "\nEstimates, not measurements:",
             "  steps: " + ", ".join(f"{name} {steps:,}" for name, steps in estimates["steps"].items()),
             "  hours: " + ", ".join(f"{name} {hours:,.2f}" for name, hours in estimates["hours"].items()),
+            f"  cores for making batches: {estimates['input_cores']} a host (above 1, set Hardware.input_workers)",
             f"  disk: {gib(estimates['disk_bytes'])} for the run, {gib(estimates['host_disk_bytes'])} on each host",
             f"  memory on each host: {gib(estimates['host_memory_bytes'])}",
         ]

@@ -26,11 +26,14 @@ class Hardware:
     """The seconds that a host waits for the others to start."""
     cache_megabytes: int = 1024
     """The host memory in which CPT may keep a small corpus's states below the experts. 0 turns that off."""
+    input_workers: int = 0
+    """The processes on each host that make batches. With 0, one thread does."""
 
     def __post_init__(self) -> None:
         for name in ("device_tokens", "decode_batch", "host_timeout"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Hardware.{name} must be at least 1.")
-        require(self.cache_megabytes >= 0, "Hardware.cache_megabytes must not be negative.")
+        for name in ("cache_megabytes", "input_workers"):
+            require(getattr(self, name) >= 0, f"Hardware.{name} must not be negative.")
 
     def cache_tokens(self, model: Decoder) -> int:
         """There is no cache on several hosts, or where every layer has experts."""

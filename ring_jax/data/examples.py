@@ -17,9 +17,10 @@ Example = dict[str, np.ndarray]
 
 
 def _example(tokens: Sequence[int], route: int) -> Example:
+    ids = np.array([*tokens, 0], np.int32)
     return {
-        "tokens": np.array(tokens, np.int32),
-        "targets": np.array([*tokens[1:], 0], np.int32),
+        "tokens": ids[:-1],
+        "targets": ids[1:],
         "weights": np.zeros(len(tokens), np.float32),
         "is_context": np.zeros(len(tokens), np.int32),
         "route": np.full(len(tokens), route, np.int32),

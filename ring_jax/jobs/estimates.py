@@ -25,6 +25,8 @@ from ring_jax.platform.tpus import GIB, Generation, Slice
 
 UTILISATION = 0.35
 """The assumed share of a chip's peak rate. It allows for recomputation and for the expert that a token did not take."""
+INPUT_RATE = 400_000
+"""The tokens of batches that a core makes in a second, which `benchmarks/input_pipeline.py` measures."""
 _PROCESS_BYTES = 8 * GIB  # Python, the TPU runtime and its compiler.
 _PREPARING_BYTES_PER_UNIT = 1500
 
@@ -102,7 +104,10 @@ def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) 
 
 
 def time(planned: Mapping[str, Any], settings: Settings, chip: Generation, response: int) -> dict[str, Any]:
-    """Arithmetic and collectives are not taken to overlap, and every rollout is taken to run to its limit."""
+    """Arithmetic and collectives are not taken to overlap, and every rollout is taken to run to its limit.
+
+    Batches are made while the devices work, so they add time only where a host has fewer workers than `input_cores`.
+    """
 
     def seconds(name: str, least: float = 0.0) -> float:
         stage = planned["stages"][name]
@@ -115,4 +120,18 @@ def time(planned: Mapping[str, Any], settings: Settings, chip: Generation, respo
     batches = math.ceil(steps["rl"] / rl.minibatches) * rl.draws * (not settings.addressing.alone)
     batches *= math.ceil(rl.minibatches * planned["stages"]["rl"]["rows"] / planned["stages"]["sampling"]["rows"])
     hours["sampling"] = batches * response * seconds("sampling", planned["model_bytes"] / chip.memory_bandwidth) / 3600
-    return {"steps": steps, "hours": hours | {"total": sum(hours.values())}}
+    packed = ("cpt",) if settings.addressing.alone else ("cpt", "sft")
+    cores = {name: _input_seconds(planned, name) / seconds(name) for name in packed}
+    workers = max(settings.hardware.input_workers, 1)
+    hours["waiting_for_input"] = sum(hours[name] * max(needed / workers - 1, 0) for name, needed in cores.items())
+    return {
+        "steps": steps,
+        "hours": hours | {"total": sum(hours.values())},
+        "input_cores": math.ceil(max(cores.values())),
+    }
+
+
+def _input_seconds(planned: Mapping[str, Any], name: str) -> float:
+    """For one core to make its host's share of a batch."""
+    stage = planned["stages"][name]
+    return stage["rows"] * stage["length"] / planned["hosts"] / INPUT_RATE

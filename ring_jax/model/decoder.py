@@ -141,6 +141,13 @@ class Decoder(nnx.Module):
         places = jnp.searchsorted(vocabulary, targets)
         return head.log_probs(hidden, self._head[vocabulary], places, wanted, temperature, self.execution)
 
+    def margins_among(
+        self, vocabulary: Int[Array, " few"], hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"]
+    ) -> Float[Array, "batch length"]:
+        """How far each wanted target's logit is above those of the rest of a sorted `vocabulary`."""
+        places = jnp.searchsorted(vocabulary, targets)
+        return head.margins(hidden, self._head[vocabulary], places, wanted, self.execution)
+
     @property
     def _head(self) -> Array:
         return (self.embedding if self.head is None else self.head)[...]

@@ -1,6 +1,7 @@
 """Log-probabilities of targets, without ever holding the logits of a whole batch."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -34,7 +35,7 @@ def log_probs(
     execution: Execution,
 ) -> PerToken:
     """The float32 log-probability of each wanted target, and 0 elsewhere."""
-    return _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0]
+    return _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0]
 
 
 @functools.partial(log_probs.defjvp, symbolic_zeros=True)
@@ -46,15 +47,37 @@ def _log_probs_jvp(
     hidden, head, targets, wanted = primals
     if not isinstance(d_head, SymbolicZero):
         return jax.jvp(
-            lambda hidden, head: _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0],
+            lambda hidden, head: _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0],
             (hidden, head),
             (jnp.zeros_like(hidden) if isinstance(d_hidden, SymbolicZero) else d_hidden, d_head),
         )
-    values, slope = _in_chunks(hidden, head, targets, wanted, temperature, execution, with_slope=True)
+    values, slope = _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=True)
     return values, jnp.sum(slope.astype(jnp.float32) * d_hidden, axis=-1)
 
 
-def _in_chunks(
+def margins(
+    hidden: Hidden,
+    head: Head,
+    targets: Int[Array, "batch length"],
+    wanted: Bool[Array, "batch length"],
+    execution: Execution,
+) -> PerToken:
+    """How far each wanted target's logit is above the highest of the others, and 0 elsewhere."""
+    head = _gathered(head, hidden, execution)
+
+    def score(hidden: Hidden, targets: Array) -> Array:
+        scores, is_target = logits(hidden, head, execution), targets[..., None] == jnp.arange(len(head))
+        return jnp.sum(scores, axis=-1, where=is_target) - jnp.where(is_target, -jnp.inf, scores).max(-1)
+
+    return _in_chunks(score, hidden, targets, wanted, execution)
+
+
+def _gathered(head: Head, hidden: Hidden, execution: Execution) -> Head:
+    """Once, and not for each chunk."""
+    return constrain(head.astype(hidden.dtype), execution.mesh, "vocab", None)
+
+
+def _log_probs(
     hidden: Hidden,
     head: Head,
     targets: Array,
@@ -64,19 +87,7 @@ def _in_chunks(
     *,
     with_slope: bool,
 ) -> tuple[PerToken, Any]:
-    """Wanted positions are moved to the front of each row, so that chunks of prompts and padding are skipped."""
-    batch, length = targets.shape
-    order = jnp.argsort(~wanted, axis=1)
-    head = constrain(head.astype(hidden.dtype), execution.mesh, "vocab", None)  # Gathered once, and not for each chunk.
-    take = jax.vmap(lambda row, index: row[index])
-
-    def split(x: Array) -> Array:
-        x = jnp.pad(take(x, order), ((0, 0), (0, -length % _CHUNK)) + ((0, 0),) * (x.ndim - 2))
-        return x.reshape(batch, -1, _CHUNK, *x.shape[2:]).swapaxes(0, 1)
-
-    def join(x: Array) -> Array:
-        x = take(x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:]), jnp.argsort(order, axis=1))
-        return jnp.where(jnp.expand_dims(wanted, range(2, x.ndim)), x, 0)
+    head = _gathered(head, hidden, execution)
 
     def score(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
         scores = logits(hidden, head, execution) / temperature
@@ -87,11 +98,30 @@ def _in_chunks(
             return values, None
         return values, ((is_target - jnp.exp(scores - total)) / temperature).astype(head.dtype) @ head
 
-    def skip(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
-        return jnp.zeros(targets.shape), jnp.zeros_like(hidden) if with_slope else None
+    return _in_chunks(score, hidden, targets, wanted, execution)
+
+
+def _in_chunks(
+    score: Callable[[Hidden, Array], Any], hidden: Hidden, targets: Array, wanted: Array, execution: Execution
+) -> Any:
+    """Wanted positions are moved to the front of each row, so that chunks of prompts and padding are skipped."""
+    batch, length = targets.shape
+    order = jnp.argsort(~wanted, axis=1)
+    take = jax.vmap(lambda row, index: row[index])
+
+    def split(x: Array) -> Array:
+        x = jnp.pad(take(x, order), ((0, 0), (0, -length % _CHUNK)) + ((0, 0),) * (x.ndim - 2))
+        return x.reshape(batch, -1, _CHUNK, *x.shape[2:]).swapaxes(0, 1)
+
+    def join(x: Array) -> Array:
+        x = take(x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:]), jnp.argsort(order, axis=1))
+        return jnp.where(jnp.expand_dims(wanted, range(2, x.ndim)), x, 0)
+
+    def skip(hidden: Hidden, targets: Array) -> Any:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(score, hidden, targets))
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # For a head that trains.
-    def chunk(one: tuple[Array, Hidden, Array]) -> tuple[Array, Array | None]:
+    def chunk(one: tuple[Array, Hidden, Array]) -> Any:
         return jax.lax.cond(one[0].any(), score, skip, *one[1:])
 
     return jax.tree.map(join, jax.lax.map(chunk, (split(wanted), split(hidden), split(targets))))

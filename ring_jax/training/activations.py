@@ -1,7 +1,8 @@
 """Spares CPT the layers below the experts. They are frozen, so an example always leaves them in the same state."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -26,13 +27,22 @@ def _lower(model: Decoder, batch: Batch, sealed: bool) -> Array:
     return jax.lax.map(of, batch)
 
 
-def _examples(batch: Batch) -> Iterator[tuple[bytes, tuple[Any, ...]]]:
-    """What identifies each example of a batch, the template's opening included, and where it lies."""
+def _examples(batch: Batch) -> tuple[list[bytes], np.ndarray, np.ndarray]:
+    """What identifies each example of a batch, the template's opening included; its first place; and its length.
+
+    Places are counted through the whole batch.
+    """
     tokens, segment_ids, is_context = jax.device_get((batch.tokens, batch.segment_ids, batch.is_context))
-    for row in np.ndindex(tokens.shape[:-1]):
-        for segment in np.unique(segment_ids[row][segment_ids[row] > 0]):
-            place = (*row, segment_ids[row] == segment)
-            yield (2 * tokens[place] + is_context[place]).tobytes(), place
+    starts = np.flatnonzero(np.diff(segment_ids, prepend=-1))
+    lengths, real = np.diff(starts, append=tokens.size), segment_ids.ravel()[starts] > 0
+    starts, lengths, text = starts[real], lengths[real], (2 * tokens + is_context).tobytes()
+    spans = zip((tokens.itemsize * starts).tolist(), (tokens.itemsize * (starts + lengths)).tolist(), strict=True)
+    return [text[start:end] for start, end in spans], starts, lengths
+
+
+def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and lengths, one after another."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 class CachedBelowExperts:
@@ -43,20 +53,32 @@ class CachedBelowExperts:
 
     def __init__(self, source: BatchSource, examples: Sequence[Example], layout: Layout, sealed: bool) -> None:
         self._source, self._examples, self._layout, self._sealed = source, examples, layout, sealed
-        self._states: dict[bytes, np.ndarray] = {}
+        self._states = np.zeros(0)
+        """A row of zeros, for padding, and then one for each token."""
+        self._first_rows: dict[bytes, int] = {}
         self.get_state, self.set_state = source.get_state, source.set_state
 
     def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
-        if not self._states:
-            doing("running the corpus through the layers below the experts")
-            for batch in fixed_batches(self._examples, self._layout):
-                hidden = np.asarray(_lower(model, batch, self._sealed))
-                self._states = {key: hidden[place] for key, place in _examples(batch)} | self._states
         batches, logs = self._source.draw(model)
-        return [self._completed(batch, model) for batch in batches], logs
+        return [self.completed(batch, model) for batch in batches], logs
 
-    def _completed(self, batch: Batch, model: Decoder) -> Batch:
-        hidden = np.zeros((*batch.tokens.shape, model.arch.embed), model.execution.dtype)
-        for key, place in _examples(batch):
-            hidden[place] = self._states[key]
-        return batch.replace(below_experts=jax.device_put(hidden, batch.tokens.sharding))
+    def completed(self, batch: Batch, model: Decoder) -> Batch:
+        if not self._first_rows:
+            self._fill(model)
+        keys, starts, lengths = _examples(batch)
+        rows = np.zeros(batch.tokens.shape, int)
+        rows.flat[_runs(starts, lengths)] = _runs(np.array([self._first_rows[key] for key in keys], int), lengths)
+        return batch.replace(below_experts=jax.device_put(self._states.take(rows, axis=0), batch.tokens.sharding))
+
+    def _fill(self, model: Decoder) -> None:
+        doing("running the corpus through the layers below the experts")
+        most = len(self._layout.opening) + sum(len(example["tokens"]) for example in self._examples)
+        self._states, used = np.zeros((1 + most, model.arch.embed), model.execution.dtype), 1
+        started = ((batch, _lower(model, batch, self._sealed)) for batch in fixed_batches(self._examples, self._layout))
+        # The next batch has always been started, so that the devices work while the host copies.
+        for (batch, hidden), _ in itertools.pairwise(itertools.chain(started, [(None, None)])):
+            flat, (keys, starts, lengths) = np.asarray(hidden).reshape(-1, model.arch.embed), _examples(batch)
+            for key, start, length in zip(keys, starts.tolist(), lengths.tolist(), strict=True):
+                if self._first_rows.setdefault(key, used) == used:
+                    self._states[used : used + length] = flat[start : start + length]
+                    used += length

@@ -1,6 +1,8 @@
 """Starts the finder in closed form, and gives SFT the questions that train it."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import grain
@@ -10,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ring_jax.corpus.records import Triple, Unit
+from ring_jax.data.ahead import Ahead
 from ring_jax.data.finding import WORDS, Queries, question_codes, starting_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import FINDER_WIDTH, Index
@@ -42,9 +45,19 @@ def abstract_queries(size: int, mesh: Mesh) -> Queries:
     return Queries(codes, _everywhere((1, size), np.int32, mesh), _everywhere((1, size), np.float32, mesh))
 
 
+def _queries(triples: grain.MapDataset[Triple], size: int, first: int, step: int) -> Iterator[Queries]:
+    for number in itertools.count(first, step):
+        some: Any = [triples[i] for i in range(number * size, (number + 1) * size)]
+        codes = question_codes([triple.question for triple in some], size, WORDS)
+        units: Any = np.array([triple.unit for triple in some], np.int32)
+        yield Queries(codes, units, np.ones_like(units, np.float32))  # type: ignore[arg-type]
+
+
 class QueryBatches:
-    def __init__(self, triples: grain.MapDataset[Triple], size: int) -> None:
-        self._triples, self._size, self._drawn = triples, size, 0
+    def __init__(self, triples: grain.MapDataset[Triple], size: int, workers: int = 0) -> None:
+        self._triples, self._size, self._workers, self._drawn = triples, size, workers, 0
+        self._ahead: Ahead[Queries] | None = None
+        self._coming = 0
 
     def get_state(self) -> int:
         return self._drawn
@@ -53,10 +66,13 @@ class QueryBatches:
         self._drawn = state
 
     def batch(self, number: int) -> Queries:
-        triples = [self._triples[i] for i in range(number * self._size, (number + 1) * self._size)]
-        codes = question_codes([triple.question for triple in triples], self._size, WORDS)
-        units: Any = np.array([triple.unit for triple in triples], np.int32)
-        return Queries(codes, units, np.ones_like(units, np.float32))  # type: ignore[arg-type]
+        """Those that follow it are then made ahead."""
+        if self._ahead is None or number != self._coming:
+            count = max(self._workers, 1)
+            makers = [functools.partial(_queries, self._triples, self._size, number + i, count) for i in range(count)]
+            self._ahead = Ahead(makers, processes=self._workers > 0)
+        self._coming = number + 1
+        return next(self._ahead)
 
     def draw(self, model: Decoder) -> tuple[list[Queries], dict[str, Any]]:
         self._drawn += 1

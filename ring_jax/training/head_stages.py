@@ -46,6 +46,7 @@ class HeadStages:
     reading: Reading
     has_reader: bool
     """It may have one that it does not train: an added corpus keeps a copy of the run's."""
+    workers: int = 0
 
     @functools.cached_property
     def course(self) -> Course:
@@ -64,7 +65,8 @@ class HeadStages:
     def sft(self) -> Stage:
         triples, steps = self.streams.questions(self.addressing.probes_per_unit), self.supervised.steps or 0
         size = min(self.addressing.questions, math.ceil(max(triples.epoch, 1) / max(steps, 1)))
-        queries, stored = QueryBatches(triples.items, size), Held(("finder", *["reader"] * self.has_reader), "cpt")
+        queries = QueryBatches(triples.items, size, self.workers)
+        stored = Held(("finder", *["reader"] * self.has_reader), "cpt")
         batches = (
             CaseBatches(self.course, self.reading.cases, self.streams.seed, queries)
             if self.reading.enabled

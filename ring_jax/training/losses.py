@@ -22,7 +22,7 @@ Metrics = dict[str, Array]
 LossFn = Callable[[Decoder, Any, Routing], tuple[Float[Array, ""], Metrics]]
 
 
-def _forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True) -> tuple[Hidden, Routed]:
+def forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True) -> tuple[Hidden, Routed]:
     view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
     tokens, route, address = batch.tokens, batch.route, None
     if batch.address is not None:
@@ -37,7 +37,7 @@ def _forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True
 def target_log_probs(
     model: Decoder, batch: Batch, routing: Routing, *, sealed: bool = True, temperature: float = 1.0
 ) -> tuple[Float[Array, "row length"], Routed]:
-    hidden, routed = _forward(model, batch, routing, sealed)
+    hidden, routed = forward(model, batch, routing, sealed)
     return model.log_probs(hidden, batch.targets, batch.weights > 0, temperature), routed
 
 
@@ -78,7 +78,7 @@ class RecitalLoss:
 
     def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
         assert model.index is not None
-        hidden, vocabulary = _forward(model, batch, routing)[0], model.index.vocabulary[...]
+        hidden, vocabulary = forward(model, batch, routing)[0], model.index.vocabulary[...]
         log_probs = model.log_probs_among(vocabulary, hidden, batch.targets, batch.weights > 0, self.temperature)
         return -jnp.sum(batch.weights * log_probs), {}
 

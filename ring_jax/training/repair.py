@@ -1,4 +1,4 @@
-"""The end of an addressed CPT: recites every piece freely, and trains further on those that come out wrong.
+"""The end of an addressed CPT: checks every piece, and trains further on those that would be recited wrongly.
 
 By then the experts have stopped changing, and a step moves only the addresses of the pieces in it. So mending one
 piece cannot break another, and a piece that has passed need not be checked again.
@@ -20,6 +20,8 @@ from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues, recite
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
+from ring_jax.training.activations import CachedBelowExperts
+from ring_jax.training.margins import Completion, clear_margin, least_margins
 from ring_jax.training.step import BatchSource
 
 _UPDATES_BETWEEN_CHECKS = 2
@@ -31,11 +33,19 @@ class Repairing:
     """Passes on `steps` batches of `source`, and then gives up to `repair_steps` of its own."""
 
     def __init__(
-        self, source: BatchSource, streams: Streams, layout: Layout, steps: int, repair_steps: int, batch: int
+        self,
+        source: BatchSource,
+        streams: Streams,
+        layout: Layout,
+        steps: int,
+        repair_steps: int,
+        batch: int,
+        cache: CachedBelowExperts | None = None,
     ) -> None:
         assert streams.directory is not None
         self._source, self._streams, self._directory, self._layout = source, streams, streams.directory, layout
         self._steps, self._batch = steps, batch
+        self._completed: Completion = cache.completed if cache else lambda batch, model: batch
         # The pieces are checked a part at a time, so that checkpoints can fall in between.
         self._part = max(_LEAST_CHECKED, math.ceil(3 * _UPDATES_BETWEEN_CHECKS * len(streams.pieces) / repair_steps))
         self._drawn, self._checked = 0, 0
@@ -59,7 +69,7 @@ class Repairing:
         logs = {"wrong_pieces": len(self._waiting)}
         if not self._waiting and self._checked == len(self._streams.pieces):
             return [], logs
-        return [self._next_batch()] * _UPDATES_BETWEEN_CHECKS, logs
+        return [self._completed(self._next_batch(), model)] * _UPDATES_BETWEEN_CHECKS, logs
 
     def report(self, model: Decoder, least_share: float) -> dict[str, Any]:
         """Checks whatever is still unchecked, and names the documents that have a unit left wrong."""
@@ -84,10 +94,13 @@ class Repairing:
     def _check(self, model: Decoder, more: int) -> None:
         total = len(self._streams.pieces)
         fresh = range(self._checked, min(self._checked + more, total))
-        self._waiting = self._waiting + self._wrong(model, [*self._trained, *fresh])
+        pieces, clear = np.array([*self._trained, *fresh], int), clear_margin(model)
+        margins = least_margins(model, self._streams, pieces.tolist(), self._layout, self._completed)
+        close = pieces[np.abs(margins) <= clear].tolist()
+        self._waiting = self._waiting + pieces[~(margins >= -clear)].tolist() + self._wrong(model, close)
         self._checked, self._trained = fresh.stop, []
         if fresh:
-            say(f"Checked {self._checked:,} of {total:,} pieces by reciting them. {len(self._waiting):,} to mend.")
+            say(f"Checked {self._checked:,} of {total:,} pieces. {len(self._waiting):,} to mend.")
 
     def _wrong(self, model: Decoder, pieces: Sequence[int]) -> list[int]:
         assert model.index is not None

@@ -103,6 +103,8 @@ class Stages:
     memory_routing: Routing = Routing.KNOWLEDGE
     """`RECITE` for an expert whose search gate has trained, so that new units are written where units are recited."""
     addressing: Addressing = UNADDRESSED
+    workers: int = 0
+    """The processes on this host that make batches."""
 
     def _layout(self, settings: CPT | SFT | RL, opening_route: int = NO_ROUTE) -> Layout:
         assert settings.rows and settings.length
@@ -120,15 +122,17 @@ class Stages:
         if not addressing.alone:
             goal = dataclasses.replace(goal, routing=self.memory_routing)
 
-        batches: BatchSource = PackedBatches([one.items for one in cpt_streams(streams, settings, addressing)], layout)
+        items = [one.items for one in cpt_streams(streams, settings, addressing)]
+        batches: BatchSource = PackedBatches(items, layout, self.workers)
+        cache = None
+        if examples := self._to_cache(settings, layout):
+            batches = cache = CachedBelowExperts(batches, examples, layout, settings.sealed)
         checks: list[Callable[[Decoder], dict[str, Any] | None]] = []
         if steps and settings.required_gain and not addressing.alone:
             checks.append(self._memorisation_check(plain, settings.required_gain))
         if repair_steps := (addressing.repair_steps or 0) * bool(steps and addressing.enabled):
-            batches = repairing = Repairing(batches, streams, layout, steps, repair_steps, 2 * self.decode_batch)
+            batches = repairing = Repairing(batches, streams, layout, steps, repair_steps, 2 * self.decode_batch, cache)
             checks.append(lambda model: repairing.report(model, settings.required_gain))
-        if examples := self._to_cache(settings, layout):
-            batches = CachedBelowExperts(batches, examples, layout, settings.sealed)
 
         def check(model: Decoder) -> dict[str, Any] | None:
             return [None, *(one(model) for one in checks)][-1]
@@ -162,7 +166,7 @@ class Stages:
             every = math.ceil(steps / settings.validations)
             held_out = fixed_batches([_labelled(example, settings) for example in validation], layout)
             stopping = EarlyStopping(list(held_out), every, settings.patience)
-        batches = PackedBatches(searching(streams, general, settings).items, layout)
+        batches = PackedBatches(searching(streams, general, settings).items, layout, self.workers)
         return Stage("sft", objective(settings), batches, steps, stopping)
 
     def rl(self, settings: RL, judge: Judge) -> Stage:

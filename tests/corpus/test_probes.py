@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -33,3 +35,10 @@ def test_no_probe_is_both_trained_on_and_held_out():
     rng, unit = np.random.default_rng(0), Unit("", "盐田")
     uses = [{make_probe(unit, 0, rng, use).question for _ in range(20)} for use in ("training", "validation", "test")]
     assert len(set.union(*uses)) == sum(map(len, uses))
+
+
+def test_a_seed_gives_the_probes_that_it_gave_in_the_first_release():
+    """A stored run that is resumed must go on with the same examples."""
+    rng = np.random.default_rng(0)
+    questions = "".join(make_probe(unit, 0, rng).question for unit in [ENGLISH, CHINESE] * 100)
+    assert zlib.crc32(questions.encode()) == 133849260

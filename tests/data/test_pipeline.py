@@ -1,6 +1,9 @@
 import collections
 import dataclasses
 import json
+import multiprocessing
+import os
+import signal
 
 import grain
 import numpy as np
@@ -11,9 +14,12 @@ from hypothesis import strategies as st
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.text import markup
 from ring_jax.data import examples
+from ring_jax.data.ahead import ONE_AT_A_TIME
 from ring_jax.data.batch import Layout
+from ring_jax.data.finding import WORDS, question_codes
 from ring_jax.data.packing import PackedBatches, pack, single_row
 from ring_jax.data.streams import Stream, mix
+from ring_jax.training.finder import QueryBatches
 from ring_jax.training.settings import CPT
 from tests import tiny
 
@@ -86,6 +92,63 @@ def test_batches_do_not_depend_on_the_mesh_and_resume_exactly(streams):
     second = PackedBatches(items, dataclasses.replace(layout, mesh=tiny.on({"fsdp": 4}).mesh))
     second.set_state(json.loads(json.dumps(first.get_state())))
     assert (rows_of(second, 7) == expected[5:]).all()
+
+
+def grain_lane(items, layout, row):
+    """The pipeline of release 0.1.0, whose checkpoints hold its state."""
+    lane = grain.MapDataset.range(10**6).map(lambda i: items[i * layout.rows + (row + i) % layout.rows])
+    lane = lane.map(lambda example: {name: values[: layout.room] for name, values in example.items()})
+    lengths = dict.fromkeys(items[0], layout.room)
+    packed = grain.experimental.FirstFitPackIterDataset(
+        lane.to_iter_dataset(ONE_AT_A_TIME), length_struct=lengths, num_packing_bins=4, shuffle_bins=False
+    )
+    return iter(packed)
+
+
+@pytest.mark.parametrize("drawn", [0, 3, 4, 9])
+def test_a_checkpoint_of_grains_own_packer_resumes_with_the_rows_that_it_would_give(drawn):
+    lengths = np.random.default_rng(0).integers(1, 24, 97)
+    made = [examples.dca_view([100 * i + j for j in range(n)], 0.5, 1.0, route=1) for i, n in enumerate(lengths)]
+    items, layout = grain.MapDataset.source(made).repeat(), Layout(2, 20, tiny.on().mesh, 40)
+    lanes = [grain_lane(items, layout, row) for row in range(2)]
+    for lane in lanes * drawn:
+        next(lane)
+    source = PackedBatches(items, layout)
+    source.set_state(json.loads(json.dumps({str(row): lane.get_state() for row, lane in enumerate(lanes)})))
+    for _ in range(10):
+        [batch], _ = source.draw(None)
+        for row, theirs in enumerate(map(next, lanes)):
+            for name in (*made[0], "segment_ids", "positions"):
+                np.testing.assert_array_equal(
+                    getattr(batch, name)[0, row], theirs.get(f"tokens_{name}", theirs.get(name))
+                )
+
+
+@pytest.mark.slow
+def test_workers_change_no_batch_and_end_with_their_source(streams):
+    items = streams.searching([Instruction("Hi", "Yes")], probes_per_unit=4, question_openings=1, general_ratio=1).items
+    layout = Layout(3, 128, tiny.on().mesh, 128, tuple(streams.chat.opening))
+    expected, first, second = (
+        rows_of(PackedBatches(items, layout), 12),
+        *(PackedBatches(items, layout, n) for n in (2, 0)),
+    )
+    assert (rows_of(first, 2) == expected[:2]).all()
+    workers = multiprocessing.active_children()
+    for worker in workers:  # As Ctrl-C does. Training then takes one more step, and saves.
+        os.kill(worker.pid, signal.SIGINT)
+    assert (rows_of(first, 9) == expected[2:11]).all()
+    second.set_state(first.get_state())
+    assert (rows_of(second, 1) == expected[11:]).all()
+    del first
+    assert [worker.is_alive() for worker in workers] == [False, False]
+
+
+def test_the_finders_batches_are_the_same_in_any_order(streams):
+    triples = streams.questions(2).items
+    source = QueryBatches(triples, 3)
+    for number in (0, 1, 5, 6, 1):
+        asked = [triples[i].question for i in range(3 * number, 3 * number + 3)]
+        np.testing.assert_array_equal(source.batch(number).codes, question_codes(asked, 3, WORDS))
 
 
 def test_every_row_gets_the_whole_mixture():

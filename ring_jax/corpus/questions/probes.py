@@ -4,6 +4,9 @@ A real question keeps two to five words of a sentence, reorders them, and surrou
 imitate that, so that the search gate learns to key on the former and to ignore the latter.
 """
 
+import bisect
+import itertools
+import math
 import re
 import zlib
 from typing import Literal
@@ -48,8 +51,7 @@ def make_probe(unit: Unit, index: int, rng: np.random.Generator, use: Use = "tra
 
 def _draft(unit: Unit, rng: np.random.Generator) -> tuple[str, str, str]:
     sentences = SENTENCE.findall(unit.content) or [unit.content]
-    weights = np.sqrt([len(sentence) for sentence in sentences])
-    sentence = sentences[rng.choice(len(sentences), p=weights / weights.sum())]
+    sentence = sentences[_weighted([math.sqrt(len(sentence)) for sentence in sentences], rng)]
     matches = find_words(sentence) or list(re.finditer(r".+", sentence, re.S))
     words = [match[0] for match in matches]
     unspaced = is_unspaced(sentence)
@@ -64,8 +66,8 @@ def _draft(unit: Unit, rng: np.random.Generator) -> tuple[str, str, str]:
 
 def _answer_span(words: list[str], unspaced: bool, rng: np.random.Generator) -> tuple[int, int]:
     """A short run of content words. Names and numbers are what people ask for most."""
-    weights = np.array([0.01 if word.lower() in STOP_WORDS else 1 if _kind(word) == "thing" else 2 for word in words])
-    start = int(rng.choice(len(words), p=weights / weights.sum()))
+    weights = [0.01 if word.lower() in STOP_WORDS else 1 if _kind(word) == "thing" else 2 for word in words]
+    start = _weighted(weights, rng)
     stop, kind = start + 1, _kind(words[start])
 
     def continues(index: int) -> bool:
@@ -84,8 +86,11 @@ def _spaced_question(cue: list[str], answer: str, title: str, rng: np.random.Gen
     if rng.random() < 0.3:
         words = _run(cue, int(rng.integers(4, 9)), rng)
     else:
-        kept = np.sort(rng.permutation(len(content))[: rng.integers(2, 6)])
-        words = [content[i] for i in (rng.permutation(kept) if rng.random() < 0.5 else kept)]
+        order = [*range(len(content))]
+        rng.shuffle(order)
+        words = [content[i] for i in sorted(order[: rng.integers(2, 6)])]
+        if rng.random() < 0.5:
+            rng.shuffle(words)
         if rng.random() < 0.5:
             words.insert(rng.integers(len(words) + 1), _choose(_FILLERS, rng))
         words = [f"{_choose(_LINKS, rng)} {word}" if rng.random() < 0.35 else word for word in words]
@@ -114,6 +119,12 @@ def _kind(word: str) -> str:
 def _run(words: list[str], length: int, rng: np.random.Generator) -> list[str]:
     start = rng.integers(max(1, len(words) - length + 1))
     return words[start : start + length]
+
+
+def _weighted(weights: list[float], rng: np.random.Generator) -> int:
+    """What `rng.choice` draws with these weights, in a tenth of its time."""
+    totals = [*itertools.accumulate(weights)]
+    return bisect.bisect(totals, rng.random() * totals[-1], hi=len(totals) - 1)
 
 
 def _choose(options: str, rng: np.random.Generator) -> str:

@@ -1,0 +1,40 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from ring_jax.data.batch import Layout
+from ring_jax.data.directory import Directory
+from ring_jax.data.packing import PackedBatches
+from ring_jax.decode.recital import Cues, recite
+from ring_jax.model.config import Experts
+from ring_jax.model.experts import NO_ROUTE
+from ring_jax.model.weights import load_decoder
+from ring_jax.training import activations, margins
+from tests import tiny
+
+
+@pytest.mark.parametrize("single_pass", [False, True])
+def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, single_pass):
+    """Each piece is made what the model recites from a random address, but for one token of every other piece."""
+    directory = Directory.plan(streams.data, streams.chat, 2, 4, single_pass=single_pass)
+    model = tiny.perturb(load_decoder(base, Experts(count=2, layer_share=0.6), tiny.on()))
+    model.index, rng = directory.index(model.arch, model.execution.mesh), np.random.default_rng(0)
+    model.index.addresses.set_raw_value(rng.normal(0, 0.2, model.index.addresses.shape).astype(np.float32))
+    model.index.finder.set_raw_value(np.zeros(model.index.finder.shape, np.float32))
+    streams, numbers = dataclasses.replace(streams, directory=directory), range(len(directory.owners))
+    pieces = [dict(example) for example in streams.pieces]
+    for number, written in enumerate(recite(model, Cues.of(model.index, directory, numbers, model.arch.vocab), 4)):
+        if number % 2:
+            place = rng.integers(len(written))
+            written[place] = next(token for token in directory.vocabulary if token != written[place])
+        tokens = np.array([directory.prompt[-1], *written], np.int32)
+        pieces[number] |= {"tokens": tokens[:-1], "targets": tokens[1:]}
+    vars(streams)["pieces"] = pieces
+
+    opening = tuple(directory.prompt[:-1].tolist())
+    layout = Layout(3, 32, model.execution.mesh, 64, opening, NO_ROUTE if single_pass else None, addressed=True)
+    cache = activations.CachedBelowExperts(PackedBatches([pieces], layout), pieces, layout, sealed=True)
+    order = rng.permutation(numbers)
+    least = margins.least_margins(model, streams, order.tolist(), layout, cache.completed)
+    assert (least < 0).tolist() == (order % 2 == 1).tolist()
