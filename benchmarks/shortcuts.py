@@ -17,7 +17,7 @@ from ring_jax.search.sights import Page, Pair, sights
 def look_units_up(ring: Ring) -> None:
     """In place of reciting them. The answers are those of a run that recites every unit word for word."""
     units = [dataclasses.replace(unit, source="") for unit in Prepared(ring.folder.prepared).units]
-    mock.patch.object(ByAddress, "recite", lambda _, leads, __: [(units[one.cue], True) for one in leads]).start()
+    mock.patch.object(ByAddress, "recite", lambda _, leads, *__: [(units[one.cue], True) for one in leads]).start()
 
 
 def share_sights() -> None:

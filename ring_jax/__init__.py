@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from ring_jax.commands.export import export
     from ring_jax.commands.forget import forget
     from ring_jax.commands.seqio_tasks import register_seqio_tasks
+    from ring_jax.commands.serve import serve
+    from ring_jax.commands.share import share
     from ring_jax.commands.train import train
+    from ring_jax.commands.update import update
     from ring_jax.comparison.setup import rivals
     from ring_jax.config.settings import Settings
     from ring_jax.loading import load
@@ -30,10 +33,14 @@ __all__ = [
     "load",
     "register_seqio_tasks",
     "rivals",
+    "serve",
+    "share",
     "train",
+    "update",
 ]
 
-_MODULES = {name: f"commands.{name}" for name in ("add", "compare", "export", "forget", "train")} | {
+_COMMANDS = ("add", "compare", "export", "forget", "serve", "share", "train", "update")
+_MODULES = {name: f"commands.{name}" for name in _COMMANDS} | {
     "Settings": "config.settings",
     "load": "loading",
     "register_seqio_tasks": "commands.seqio_tasks",

@@ -13,18 +13,18 @@ from ring_jax.console import warn
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.errors import require
-from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.merging import on_same_base, start_the_rest
+from ring_jax.model.merging import experts_of, on_same_base, start_the_rest
 from ring_jax.model.weights import load_decoder
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster, hosts
 from ring_jax.ring import Ring
-from ring_jax.run import corpora
+from ring_jax.run import corpora, hub, updates
+from ring_jax.run.base_model import stored_base
 from ring_jax.run.checkpoints import restore_newest
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES
+from ring_jax.run.manifest import STAGES, Manifest
 from ring_jax.search.memory import Memory
 
 BASE_STAGE = "base"
@@ -41,38 +41,62 @@ def load(
     """Opens a run at its newest checkpoint, read-only.
 
     Args:
+        run: a folder, a bucket's path, or a Hugging Face repository such as "owner/name".
         stage: "cpt", "sft" or "rl" for the model after that stage, or "base" for the model before training.
-        base: where the base model is now, if it has moved.
+        base: where the base model is now, if it has moved. It is remembered.
         gin_files: with `gin_params`, may set `Search`, `Hardware` and `judge/Endpoint`.
     """
     return opened(run, stage, base, read_bindings(gin_files, gin_params).changes)
 
 
-def opened(run: epath.PathLike, stage: str | None, base: epath.PathLike | None, changes: dict[str, Any]) -> Ring:
+def opened(
+    run: epath.PathLike, stage: str | None, base: epath.PathLike | None, changes: dict[str, Any], steady: bool = False
+) -> Ring:
+    """`steady` is `Execution`'s."""
     cluster.join(Settings.from_dict(changes).hardware.host_timeout)
-    folder = RunFolder.at(run)
+    with hosts.together():
+        folder = hub.located(run)
     manifest = folder.manifest
     # The hardware that trained the run says nothing about this one.
     settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
-    stores, stage = corpora.stores(folder, manifest), stage.lower() if stage else None
-    for store in stores:
+    stage = stage.lower() if stage else None
+    for store in corpora.stores(folder, manifest):
         _require_saved(store.folder, stage)
     if manifest.pending:
-        warn(f"{manifest.pending['name']} is still being added, and is left out.")
+        warn(f"New experts for {manifest.pending['name']} have not finished training, and are left out.")
 
     with hosts.together():
         found = stored_base(folder, base)
     placement, chat = start(settings, found.architecture), Chat(found)
-    model = load_decoder(found, settings.experts, placement.execution, untrained=stage == BASE_STAGE)
+    execution = dataclasses.replace(placement.execution, steady=steady)
+    model = load_decoder(found, settings.experts, execution, untrained=stage == BASE_STAGE)
+    return _ring(folder, manifest, stage, settings, model, chat, placement.decode_batch)
+
+
+def reloaded(ring: Ring, stage: str | None = None) -> Ring:
+    """The run as it is now, over the base weights that are already loaded."""
+    manifest, library = ring.folder.manifest, ring.memory
+    require(
+        (manifest.base, manifest.settings) == (ring.manifest.base, ring.manifest.settings),
+        f"{ring.folder.root} now holds another run, which must be loaded afresh.",
+    )
+    return _ring(ring.folder, manifest, stage, ring.settings, library.base, library.chat, library.batch)
+
+
+def _ring(
+    folder: RunFolder, manifest: Manifest, stage: str | None, settings: Settings, model: Decoder, chat: Chat, batch: int
+) -> Ring:
     if stage == BASE_STAGE:
-        shape = corpora.shape_of(manifest, manifest.corpora)
-        untrained = Memory(model, chat, corpora.catalogs(folder, manifest), shape, placement.decode_batch)
-        return Ring(folder, BASE_STAGE, settings, (untrained,), ("untrained",) * settings.experts.count)
-    stages, memories = zip(*memories_of(folder, stores, model, chat, placement.decode_batch, stage), strict=True)
+        untrained = Memory(
+            model, chat, corpora.catalogs(folder, manifest), corpora.shape_of(manifest, manifest.corpora), batch
+        )
+        return Ring(folder, manifest, BASE_STAGE, settings, (untrained,), ("untrained",) * settings.experts.count)
+    stores = corpora.stores(folder, manifest)
+    stages, memories = zip(*memories_of(folder, manifest, stores, model, chat, batch, stage), strict=True)
     names = [[", ".join(store.names)] * one.model.experts.count for store, one in zip(stores, memories, strict=True)]
-    return Ring(folder, stages[0], settings, memories, tuple(name for some in names for name in some))
+    return Ring(folder, manifest, stages[0], settings, memories, tuple(name for some in names for name in some))
 
 
 def _require_saved(folder: RunFolder, stage: str | None) -> None:
@@ -85,11 +109,16 @@ def _require_saved(folder: RunFolder, stage: str | None) -> None:
 
 
 def memories_of(
-    folder: RunFolder, stores: Sequence[Store], model: Decoder, chat: Chat, batch: int, stage: str | None = None
+    folder: RunFolder,
+    manifest: Manifest,
+    stores: Sequence[Store],
+    model: Decoder,
+    chat: Chat,
+    batch: int,
+    stage: str | None = None,
 ) -> Iterator[tuple[str, Memory]]:
     """Each store's experts over `model`'s frozen weights, with the stage that they are from."""
-    manifest = folder.manifest
-    catalogs = corpora.catalogs(folder, manifest)
+    catalogs, first = corpora.catalogs(folder, manifest), corpora.stores(folder, manifest)[0]
     for store in stores:
         settings = Settings.from_stored(store.folder.manifest.settings)
         own = on_same_base(model, settings.experts)
@@ -100,22 +129,11 @@ def memories_of(
         index, reader = own.detach_heads()
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
+        if directory and index:
+            held = [catalogs.by_name[corpus] for corpus in store.names]
+            directory, index = updates.brought_up_to_date(own, directory, index, store.update, held)
+        # Only the first experts, and those with no single pass, can do without shared rows.
+        has_rows = store.rows_file.exists() or not (store == first or settings.addressing.alone)
+        rows = store.shared_rows(experts_of(own).router.knowledge_rows.shape) if has_rows else None
         shape = corpora.shape_of(manifest, store.names)
-        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, store.shared_rows, reader)
-
-
-def stored_base(folder: RunFolder, moved_to: epath.PathLike | None = None) -> Base:
-    """The run's base model, at the revision that it was trained on."""
-    stored = folder.manifest.base
-    name = moved_to or stored["name"]
-    require(
-        moved_to or not name.startswith("/") or epath.Path(name).exists(),
-        f"The run's base model is no longer at {name}. Say where it is with --base.",
-    )
-    base = Base.find(name, stored["revision"] if str(name) == stored["name"] else None)
-    pinned = base.revision is not None and base.revision == stored["revision"]  # Spares hashing gigabytes.
-    require(
-        pinned or hosts.on_primary(lambda: base.checksum) == stored["checksum"],
-        f"{folder.root} was trained on other weights than those now at {name}. Give the original base model as --base.",
-    )
-    return base
+        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, rows, reader)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from ring_jax.config.settings import Settings
 from ring_jax.decode import likelihood
 from ring_jax.errors import require
 from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import Manifest
 from ring_jax.search.answering import answer_all, passages
+from ring_jax.search.conversation import history_of
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
 from ring_jax.search.picture import RoutingPicture
@@ -26,6 +28,8 @@ class Ring:
     """A trained model. It needs neither the corpus nor an index."""
 
     folder: RunFolder
+    manifest: Manifest
+    """As it was when the run was opened."""
     stage: str
     settings: Settings
     memories: tuple[Memory, ...]
@@ -38,20 +42,32 @@ class Ring:
         """The memories as one."""
         return Library(self.memories)
 
-    def ask(self, question: str, *, watch: Watch | None = None, **search: Any) -> Answer:
-        """`watch` is shown the answer as it grows. Other keywords change `Search` settings, such as `decline=True`."""
-        return answer_all(self.memory, [question], self._search(search), watch)[0]
+    def ask(
+        self,
+        question: str,
+        *,
+        history: Iterable[Answer | Mapping[str, str]] = (),
+        watch: Watch | None = None,
+        **search: Any,
+    ) -> Answer:
+        """Other keywords change `Search` settings, such as `decline=True`.
+
+        Args:
+            history: the conversation so far, as earlier answers or as messages with a `role` and a `content`.
+            watch: is shown the answer as it grows.
+        """
+        return answer_all(self.memory, [question], self.searching(search), watch, [history_of(history)])[0]
 
     def ask_all(self, questions: Sequence[str], **search: Any) -> list[Answer]:
         """Answers in input order. Much quicker than asking one at a time."""
-        return answer_all(self.memory, questions, self._search(search))
+        return answer_all(self.memory, questions, self.searching(search))
 
     def search(self, question: str, top: int = 4, **search: Any) -> list[Passage]:
         """The recalled passages alone, the best first. A question that matches no unit may get fewer than `top`."""
         return self.search_all([question], top, **search)[0]
 
     def search_all(self, questions: Sequence[str], top: int = 4, **search: Any) -> list[list[Passage]]:
-        return passages(self.memory, questions, self._search(search), top)
+        return passages(self.memory, questions, self.searching(search), top)
 
     def logits(self, token_ids: Sequence[int]) -> np.ndarray:
         """[length, vocabulary] for a flat list of token ids, with learned routing."""
@@ -76,7 +92,8 @@ class Ring:
             return trace_single_pass(self.memory, answer, self.settings.search, self.expert_names)
         return trace_wide_search(self.memory, answer, self.expert_names)
 
-    def _search(self, changes: dict[str, Any]) -> Search:
+    def searching(self, changes: Mapping[str, Any]) -> Search:
+        """The run's `Search` settings, with these changes."""
         return recipe.resolved(self.settings.updated({"search": changes})).search
 
     def __repr__(self) -> str:

@@ -13,6 +13,8 @@ os.environ.update(
 )
 # The models are tiny, so optimising their machine code takes longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Downloaded models stay where they are, though each test has a cache of its own.
+os.environ.setdefault("HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
 
 import jaxtyping
 
@@ -67,6 +69,12 @@ def inputs(tmp_path_factory):
 def streams(tmp_path_factory, inputs, base, chat):
     data = prepare(inputs["corpus"], tmp_path_factory.mktemp("data"), questions=inputs["questions"], base=base)
     return Streams(data, chat, UnitShape.measure(chat, data.units), experts=1, seed=0)
+
+
+@pytest.fixture(autouse=True)
+def _own_user_cache(tmp_path_factory, monkeypatch):
+    """So that no test remembers where another moved a base model."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session", autouse=True)

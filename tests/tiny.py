@@ -47,6 +47,7 @@ ADDRESSED = [
     "Search.max_answer_tokens = 4",
     "Search.max_general_tokens = 4",
 ]
+IN_TWO_EXPERTS = [*ADDRESSED, "Experts.count = 2", "Settings.scorecard_questions = 0"]
 
 
 def write_jsonl(path, rows):

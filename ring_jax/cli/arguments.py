@@ -9,6 +9,7 @@ from typing import NoReturn
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.comparison.methods import METHODS
 from ring_jax.errors import RingError, require
+from ring_jax.server.limits import Limits
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     def of_run(sub: argparse.ArgumentParser, *, answering: bool = True) -> None:
-        sub.add_argument("run", metavar="RUN")
+        sub.add_argument("run", metavar="RUN", help="a folder, or a Hugging Face repository")
         sub.add_argument("--stage", metavar="NAME", help="base, cpt, sft or rl (default: the latest)")
         sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
         if not answering:
@@ -96,18 +97,55 @@ def _parser() -> argparse.ArgumentParser:
     add.add_argument("--into", metavar="NAME", help="train that corpus's expert further, as the paper does")
     add.add_argument("--replay", action="store_true", help="with --into, also train on what that expert recites")
     add.add_argument("--restart", action="store_true", help="drop another, unfinished addition")
-    add.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
     for sub in (train, add):
         sub.add_argument("--questions", metavar="PATH", help="training questions (default: rule-made probes alone)")
         sub.add_argument("--general", metavar="PATH", help="requests that need no search (default: a bundled set)")
+
+    update = command("update", "Learn a corpus's new and changed documents, and drop those that are gone.", json=True)
+    update.add_argument("run", metavar="RUN")
+    update.add_argument(
+        "--corpus", required=True, metavar="PATH", help="all of the corpus's documents, as they are now"
+    )
+    update.add_argument("--name", metavar="NAME", help="which corpus (default: main, or the only one)")
+    update.add_argument("--dry-run", action="store_true", help="only say what differs")
+
+    forget = command("forget", "Remove a corpus, or single documents, from a run.")
+    forget.add_argument("run", metavar="RUN")
+    forget.add_argument("names", nargs="*", metavar="NAME", help="`ring info` lists them")
+    forget.add_argument("--unfinished", action="store_true", help="drop the addition that is under way")
+    forget.add_argument(
+        "--document",
+        dest="documents",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="a document, as an answer's source names it; can be repeated",
+    )
+    for sub in (update, forget):
+        sub.add_argument("--erase", action="store_true", help="train the experts again, so that none holds old text")
+    for sub in (add, update, forget):
+        sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
+    for sub in (train, add, update, forget):
         sub.add_argument(
             "--stopped-status", type=int, default=0, metavar="N", help="the exit status after SIGTERM (default: 0)"
         )
 
-    forget = command("forget", "Remove a corpus from a run, for good.", gin=False)
-    forget.add_argument("run", metavar="RUN")
-    forget.add_argument("names", nargs="*", metavar="NAME", help="`ring info` lists them")
-    forget.add_argument("--unfinished", action="store_true", help="drop the addition that is under way")
+    share = command("share", "Copy a run without its corpus's text and its optimiser state, to upload.", gin=False)
+    share.add_argument("run", metavar="RUN")
+    share.add_argument("out", metavar="DIR", help="a new folder")
+
+    serve = command("serve", "Serve OpenAI's chat completions, search, and a page to chat on.")
+    of_run(serve)
+    serve.add_argument("--host", default="127.0.0.1", help="any other than the default needs a key or --allow-anyone")
+    serve.add_argument("--port", type=int, default=8000, help="default: 8000")
+    serve.add_argument("--api-key", metavar="KEY", help="default: $RING_API_KEY, which other users cannot see")
+    serve.add_argument("--allow-anyone", action="store_true", help="serve other machines with no key")
+    for name, default, text in (
+        ("slots", Limits.slots, "requests that are worked on at once"),
+        ("queue", Limits.queue, "requests that may wait"),
+        ("context", Limits.context, "tokens for a prompt and its response"),
+    ):
+        serve.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"{text} (default: {default})")
 
     export = command("export", "Write a folder that stock transformers loads.")
     of_run(export, answering=False)
@@ -124,6 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     of_run(ask)
     ask.add_argument("question", nargs="?", metavar="QUESTION")
     ask.add_argument("--file", metavar="PATH", help='JSON Lines, {"question": ...} a line')
+    ask.add_argument(
+        "--history",
+        action=argparse.BooleanOptionalAction,
+        help="take the questions on standard input as one conversation (default: yes, unless --json)",
+    )
     ask.add_argument("--explain", action="store_true", help="also show which expert each token used")
     ask.add_argument("--picture", metavar="FILE.svg", help="explain one question, and draw that too")
 
@@ -164,7 +207,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
-    for sub in (train, add, prepare, ask, search, evaluate, compare, plan):
+    for sub in (train, add, update, prepare, ask, search, evaluate, compare, plan):
         sub.add_argument(
             "--field",
             dest="fields",

@@ -1,5 +1,6 @@
 """Each command: calls its function, and prints the result. It imports only its own, so that `ask` starts sooner."""
 
+import collections
 import contextlib
 import json as json_module
 import os
@@ -20,12 +21,14 @@ from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
 from ring_jax.jobs.interrupts import Interrupted
 from ring_jax.platform import cluster, hosts
+from ring_jax.platform.storage import user_cache
 from ring_jax.ring import Ring
 from ring_jax.search.records import Answer, checked_prompt
 
 T = TypeVar("T")
 
 _FIRST_BATCH, _LATER_BATCH = 4, 32
+_TURNS_KEPT = 16
 
 if not console.is_terminal:
     disable_progress_bars()
@@ -43,36 +46,48 @@ def _result(text: object) -> None:
         print(text, flush=True)
 
 
-def _train(stopped_status: int = 0, **arguments: Any) -> None:
+def _train(**arguments: Any) -> None:
     from ring_jax.commands.train import train
     from ring_jax.evaluation.evaluate import scorecard
 
-    try:
-        ring = train(**arguments)
-    except Interrupted:
-        sys.exit(stopped_status)
+    ring = train(**arguments)
     _result(scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
     if ring.stage != "cpt":
         say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
 
 
-def _add(stopped_status: int, **arguments: Any) -> None:
+def _add(**arguments: Any) -> None:
     from ring_jax.commands.add import add
-    from ring_jax.commands.info import info
 
-    try:
-        ring = add(**arguments)
-    except Interrupted:
-        sys.exit(stopped_status)
-    _result(printing.info_text(info(ring.folder.root)))
+    _info(add(**arguments).folder.root, json=False)
 
 
-def _forget(run: str, names: list[str], unfinished: bool) -> None:
+def _update(json: bool, **arguments: Any) -> None:
+    from ring_jax.commands.update import update
+
+    shown = (lambda changes: json_module.dumps(vars(changes))) if json else printing.changes_text
+    update(**arguments, report=lambda changes: _result(shown(changes)))
+
+
+def _forget(run: str, names: list[str], **arguments: Any) -> None:
     from ring_jax.commands.forget import forget
-    from ring_jax.commands.info import info
 
-    forget(run, *names, unfinished=unfinished)
-    print(printing.info_text(info(run)))
+    forget(run, *names, **arguments)
+    _info(run, json=False)
+
+
+def _share(run: str, out: str) -> None:
+    from ring_jax.commands.share import share
+
+    share(run, out)
+    print(f"Wrote {out}. Whoever has it can make it recite the documents. Upload it with:")
+    print(f"  hf upload --private OWNER/NAME {shlex.quote(out)}")
+
+
+def _serve(**arguments: Any) -> None:
+    from ring_jax.commands.serve import serve
+
+    serve(**arguments)
 
 
 def _export(**arguments: Any) -> None:
@@ -88,11 +103,21 @@ def _prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> N
     print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
 
 
-def _ask(question: str | None, file: str | None, json: bool, explain: bool, picture: str | None, **of_run: Any) -> None:
+def _ask(
+    question: str | None,
+    file: str | None,
+    json: bool,
+    history: bool | None,
+    explain: bool,
+    picture: str | None,
+    **of_run: Any,
+) -> None:
+    require(not (history and file), "--history is for standard input. A --file's questions each stand alone.")
     require(not picture or question, "--picture draws one answer. Give its question on the command line.")
     require(not picture or picture.lower().endswith(".svg"), "--picture writes SVG. Give a name that ends in .svg.")
     require(not picture or epath.Path(picture).parent.is_dir(), f"--picture: there is no folder for {picture}.")
     from_file, ring = _questions_and_run(question, file, of_run)
+    earlier = collections.deque[Answer](maxlen=_TURNS_KEPT * (not json if history is None else history))
 
     def show(answer: Answer, as_text: Callable[[Answer], object]) -> None:
         routing = ring.explain(answer) if explain or picture else None
@@ -117,7 +142,8 @@ def _ask(question: str | None, file: str | None, json: bool, explain: bool, pict
                 assert streamer
                 streamer(answer)
 
-            answer = ring.ask(question, watch=watch if streamer else None)
+            answer = ring.ask(question, history=earlier, watch=watch if streamer else None)
+        earlier.append(answer)
         show(answer, streamer.finish if streamer else lambda answer: _result(printing.answer_text(answer)))
 
     if file:
@@ -213,11 +239,11 @@ def _compare(**arguments: Any) -> None:
     require(not results.failed, " ".join(f"{name} failed: {cause}" for name, cause in results.failed.items()))
 
 
-def _info(run: str, json: bool) -> None:
+def _info(run: epath.PathLike, json: bool) -> None:
     from ring_jax.commands.info import info
 
     described = info(run)
-    print(json_module.dumps(described) if json else printing.info_text(described))
+    _result(json_module.dumps(described) if json else printing.info_text(described))
 
 
 def _bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
@@ -239,7 +265,10 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
     "train": _train,
     "add": _add,
+    "update": _update,
     "forget": _forget,
+    "share": _share,
+    "serve": _serve,
     "export": _export,
     "prepare": _prepare,
     "ask": _ask,
@@ -255,13 +284,15 @@ COMMANDS: dict[str, Callable[..., None]] = {
 def keep_compiled_programs() -> None:
     """They are kept with the user and never in a run, since a run from elsewhere must not bring code."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "ring-jax"))
+        jax.config.update("jax_compilation_cache_dir", user_cache())
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def run(command: str, **arguments: Any) -> None:
+def run(command: str, stopped_status: int = 0, **arguments: Any) -> None:
     if command != "plan":  # What it compiles cannot be loaded without the chips.
         keep_compiled_programs()
     with cluster.explaining_failures():
-        COMMANDS[command](**arguments)
+        try:
+            COMMANDS[command](**arguments)
+        except Interrupted:
+            sys.exit(stopped_status)

@@ -10,27 +10,17 @@ from rich.segment import ControlType
 from rich.text import Text
 
 from ring_jax.console import console
+from ring_jax.corpus.records import Location
 from ring_jax.search.picture import RoutingPicture
 from ring_jax.search.records import Answer, Passage
 
 if TYPE_CHECKING:
     from ring_jax.commands.demo import Demo
+    from ring_jax.jobs.revising import Changes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6
-_ANSWER_FIELDS = (
-    "question",
-    "answer",
-    "evidence",
-    "verified",
-    "source",
-    "quoted",
-    "span",
-    "declined",
-    "nearest",
-    "confidence",
-    "respelled",
-)
+_IDS_SHOWN = 20
 
 
 def _printable(text: str) -> str:
@@ -39,8 +29,7 @@ def _printable(text: str) -> str:
 
 
 def answer_json(answer: Answer, routing: RoutingPicture | None = None) -> str:
-    fields = dataclasses.asdict(answer) | {"quoted": answer.quoted, "span": answer.span}
-    shown = {name: fields[name] for name in _ANSWER_FIELDS}
+    shown = answer.to_json()
     if routing:
         shown["routing"] = vars(routing) | {"layers": [*routing.layers], "experts": routing.experts.tolist()}
     return json.dumps(shown, ensure_ascii=False)
@@ -58,7 +47,7 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
         if not (whole or answer.answer):
             return _printable(text).rstrip("\ufffd\\")
         text += (
-            f"\nVerified: word for word from {answer.source}. That does not show that it answers the question.\n"
+            f"\nVerified: word for word from {_source(answer)}. That does not show that it answers the question.\n"
             if answer.verified
             else "\nNOT verified: this matches no passage of the corpus, and may be invented.\n"
         )
@@ -71,7 +60,14 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
     text = _printable(f"{text}Answer:{gap}{answer.answer}")
     if not whole:
         return text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
-    return text + _printable(_footnote(answer) + f"\nSearched for: {answer.respelled}" * bool(answer.respelled))
+    searched = answer.respelled or answer.understood
+    return text + _printable(_footnote(answer) + f"\nSearched for: {searched}" * bool(searched))
+
+
+def _source(found: Answer | Passage) -> str:
+    location = found.location or Location()
+    where = str(dataclasses.replace(location, file=None) if location.file == found.source else location)
+    return f"{found.source} ({where})" if where else str(found.source)
 
 
 def _footnote(answer: Answer) -> str:
@@ -85,7 +81,7 @@ def _footnote(answer: Answer) -> str:
 
 
 def _passage_text(one: Passage) -> str:
-    origin = f"word for word from {one.source}" if one.verified else "NOT verified"
+    origin = f"word for word from {_source(one)}" if one.verified else "NOT verified"
     return f"{one.title or '(no title)'} ({origin})\n  {one.content}"
 
 
@@ -134,6 +130,16 @@ class Streamer:
         print(text[len(self._shown) :] if text.startswith(self._shown) else f"\n{text}", flush=True)
 
 
+def changes_text(changes: "Changes") -> str:
+    kinds = {"new": changes.new, "changed": changes.changed, "gone": changes.gone}
+    counts = ", ".join(f"{len(ids):,} {kind}" for kind, ids in kinds.items())
+    lines = [f"Documents: {counts}, {changes.unchanged:,} unchanged."]
+    for kind, ids in kinds.items():
+        lines += [f"  {kind:<8}{one}" for one in ids[:_IDS_SHOWN]]
+        lines += [f"  {kind:<8}and {len(ids) - _IDS_SHOWN:,} more, which --json lists"] * (len(ids) > _IDS_SHOWN)
+    return _printable("\n".join(lines))
+
+
 def info_text(info: dict[str, Any]) -> str:
     revision = f" at {info['base']['revision'][:12]}" if info["base"]["revision"] else ""
     lines = [
@@ -143,9 +149,14 @@ def info_text(info: dict[str, Any]) -> str:
     for name, corpus in info["corpora"].items():
         sizes = "{documents:,} documents, {units:,} units, {train:,} training questions".format(**corpus)
         added = f", added {corpus['added']}" if corpus["added"] else ""
+        added += f", revised {corpus['revised']}" if corpus["revised"] else ""
         lines.append(f"Corpus: {name}: {sizes}{added}, in expert {', '.join(map(str, corpus['experts']))}")
         if check := corpus["recital"]:
-            lines.append("        {recited:,} of {units:,} units were recited word for word".format(**check))
+            lines.append(
+                "        {recited:,} of {units:,} units were recited word for word in training".format(**check)
+            )
+        if withheld := corpus["withheld"]:
+            lines.append(f"        Its weights hold {withheld:,} old unit(s), which `ring forget RUN --erase` removes")
     lines += _stage_lines(info["stages"])
     if adding := info["adding"]:
         lines += [f"Adding: {adding['name']}", *(f"  {line}" for line in _stage_lines(adding["stages"]))]

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import pathlib
 import shutil
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +11,17 @@ import jax
 from etils import epath
 
 from ring_jax.console import warn
-from ring_jax.corpus.store.shards import copy_file
 from ring_jax.corpus.text import markup
 from ring_jax.data.chat import portable_template
-from ring_jax.errors import RingError, require
-from ring_jax.loading import load, stored_base
+from ring_jax.errors import require
+from ring_jax.loading import load
 from ring_jax.model.base import Base
 from ring_jax.model.export import write_checkpoint
-from ring_jax.platform.storage import explaining_a_full_disk, is_remote, shared
+from ring_jax.platform.new_folder import new_folder, require_empty
+from ring_jax.platform.storage import explaining_a_full_disk
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
+from ring_jax.run.base_model import stored_base
 
 _CARD = """\
 ---
@@ -82,11 +82,7 @@ def export(
 
     With `name`, it has only that corpus's experts, and their own router. The other arguments are `load`'s.
     """
-    target = shared(out)
-    require(
-        not target.exists() or (target.is_dir() and not any(target.iterdir())),
-        f"{out} is not empty. Export to a new folder.",
-    )
+    require_empty(out)
     ring = load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params)
     require(jax.process_count() == 1, "Export on one host. It needs no accelerator: set JAX_PLATFORMS=cpu.")
     found, held = stored_base(ring.folder, base), ring.folder.manifest.corpora
@@ -103,24 +99,10 @@ def export(
         )
     elif len(ring.memories) > 1:
         warn("Behind one router, the experts of several corpora recall less well. --name exports one alone.")
-    try:
-        if is_remote(target):
-            with tempfile.TemporaryDirectory(prefix="ring-") as scratch:
-                _write(ring, held, found, pathlib.Path(scratch))
-                # Nothing loads without the config, so it goes last.
-                for file in sorted(epath.Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
-                    copy_file(file, target / file.name)
-            return
-        partial = pathlib.Path(target).with_name(f".{target.name}.partial")
-        shutil.rmtree(partial, ignore_errors=True)  # Left by a kill.
-        partial.mkdir(parents=True)
-        try:
-            _write(ring, held, found, partial)
-            partial.replace(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-    except OSError as error:
-        raise RingError(f"Cannot write to {out}: {error.strerror or error}. Choose another folder.") from None
+    if corpora.withholding(ring.folder, ring.manifest):
+        warn("The export can recite text that was changed or forgotten. `ring forget RUN --erase` removes that first.")
+    with new_folder(out, last="config.json") as folder:
+        _write(ring, held, found, folder)
 
 
 def _write(ring: Ring, held: dict[str, Any], base: Base, folder: pathlib.Path) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 from etils import epath
 
 from ring_jax.config.settings import Settings
-from ring_jax.run import corpora
+from ring_jax.run import corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, changes
 
 
 def info(run: epath.PathLike) -> dict[str, Any]:
     """What a run holds and how far it has come. `stages` and `settings` are those of its first experts."""
-    folder = RunFolder.at(run)
+    folder = hub.located(run)
     manifest = folder.manifest
     stores = corpora.stores(folder, manifest)
     stages, held, experts = [_stages(store.folder) for store in stores], {}, 0
@@ -23,6 +23,8 @@ def info(run: epath.PathLike) -> dict[str, Any]:
             held[name] = corpus["counts"] | {
                 "recital": store.folder.progress("cpt").get("report"),
                 "added": corpus["added"],
+                "revised": corpus.get("revised"),
+                "withheld": corpus.get("withheld", 0),
                 "experts": [*range(experts + 1, experts + count + 1)],
             }
         experts += count

@@ -67,7 +67,7 @@ def train(
             parent=parent,
         )
     ring = Job.start(experiment, requests, bindings.text).run()
-    if len(ring.folder.manifest.corpora) == 1:
+    if len(ring.manifest.corpora) == 1 and not ring.manifest.revisions:
         return ring
-    del ring  # It has the first corpus alone.
+    del ring  # It has the first corpus alone, as that was at first.
     return load(str(out), base=base, gin_files=gin_files, gin_params=gin_params)

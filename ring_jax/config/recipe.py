@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 
-from ring_jax.config.settings import Settings
+from ring_jax.config.settings import Settings, Teacher
 from ring_jax.console import warn
 from ring_jax.errors import require
 from ring_jax.model import costs
@@ -64,8 +64,12 @@ def resolved(settings: Settings) -> Settings:
 
 
 def as_asked(manifest: Manifest) -> Settings:
-    """A run's settings for training more, with its recipe fixed. The hardware that trained it is left out."""
-    asked = Settings.from_stored(manifest.asked | {"hardware": {}})
+    """A run's settings for training more, with its recipe fixed.
+
+    Its hardware is left out. So are its endpoints: a run from elsewhere must not choose where a key or a corpus goes.
+    """
+    asked = Settings.from_stored(manifest.asked | {"hardware": {}, "judge": None})
+    asked = dataclasses.replace(asked, teacher=Teacher()) if asked.teacher.endpoint else asked
     return asked.updated({"addressing": vars(resolved(asked).addressing)})
 
 

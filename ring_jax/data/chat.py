@@ -1,10 +1,12 @@
 """A model's tokenizer and chat template. Training and asking both go through this one class."""
 
 import datetime
+import functools
+import itertools
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 import jinja2.sandbox
@@ -17,6 +19,17 @@ from ring_jax.model.base import Base
 _USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
 _DATE = datetime.date(2024, 7, 26)  # Fixed, so that the prompt a run was trained on is the prompt it is asked with.
 _NO_TEMPLATE = "{{ bos_token }}Question: {{ messages[0].content }}\nResponse:\n"
+_MOST_TURNS = 32
+
+
+class Turn(NamedTuple):
+    role: str
+    """One of system, user and assistant."""
+    content: str
+
+
+History = tuple[Turn, ...]
+"""The turns before a request, the oldest first."""
 
 
 class Chat:
@@ -30,7 +43,14 @@ class Chat:
         self._plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
         markers = {token["content"]: token["id"] for token in spec["added_tokens"]}
         marker = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))) or r"\b\B")
+        self._markers, self._marker = markers, re.compile(f"({marker.pattern})")
 
+        @functools.lru_cache(4 * _MOST_TURNS)
+        def around(*roles: str) -> list[str]:
+            turns = [{"role": role, "content": _USER} for role in roles]
+            return _render(base, config, turns, add_generation_prompt=True).split(_USER)
+
+        self._around_turns = around
         question = {"role": "user", "content": _USER}
         before, _, after = _render(base, config, [question], add_generation_prompt=True).partition(_USER)
         # Tokenizers split at markers, so text between the two nearest ones tokenises as it would in the whole prompt.
@@ -56,6 +76,38 @@ class Chat:
     def prompt(self, text: str) -> list[int]:
         """One user turn, ready for the model's response."""
         return self.opening + self.encode(self._around[0] + text.strip() + self._around[1]) + self._closing
+
+    def conversation(self, history: History, text: str, room: int) -> list[int]:
+        """The same after earlier turns, of which the oldest are left out until it has at most `room` tokens."""
+        system = "\n\n".join(turn.content for turn in history if turn.role == "system")
+        spoken = [turn for turn in history if turn.role != "system"][-_MOST_TURNS:]
+        prompt = self.prompt(text)
+        for start in reversed(range(len(spoken) + 1)):
+            kept = [*[Turn("system", system)] * bool(system), *spoken[start:], Turn("user", text)]
+            if len(kept) > 1 and kept[bool(system)].role == "user":
+                if not (longer := self._turns(kept)) or len(longer) > room:
+                    break
+                prompt = longer
+        return prompt
+
+    def _turns(self, turns: Sequence[Turn]) -> list[int] | None:
+        """None if the template has no place for them all. Many insist that roles alternate."""
+        runs = itertools.groupby(turns, lambda turn: turn.role)
+        roles, texts = zip(
+            *((role, "\n\n".join(one.content.strip() for one in run)) for role, run in runs), strict=True
+        )
+        try:
+            around = self._around_turns(*roles)
+        except RingError:
+            return None
+        tokens, plain = list[int](), ""
+        for template, text in zip(around, [*texts, ""], strict=False):
+            first, *rest = self._marker.split(template)
+            plain += first
+            for marker, following in zip(rest[::2], rest[1::2], strict=True):
+                tokens, plain = [*tokens, *self.encode(plain), self._markers[marker]], following
+            plain += text
+        return tokens + self.encode(plain) if len(around) == len(texts) + 1 else None
 
     def encode(self, text: str) -> list[int]:
         return self._plain.encode(text, add_special_tokens=False).ids

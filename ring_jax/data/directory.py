@@ -10,15 +10,16 @@ import io
 import json
 import zipfile
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 from etils import epath
 from jax.sharding import Mesh
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.corpus.text.markup import unescape
 from ring_jax.corpus.text.words import terms
@@ -29,6 +30,7 @@ from ring_jax.model.config import Architecture
 from ring_jax.model.index import Index, features
 
 _TOPIC_BYTES = 32
+_BY_UNIT = ("experts", "lengths", "opens", "editions", "cuts", "fingerprints")
 
 
 def unit_tokens(chat: Chat, unit: Unit) -> list[int]:
@@ -51,9 +53,17 @@ class Directory:
     """Whether it is the first of its document."""
     vocabulary: Int[np.ndarray, " tokens"]
     """The tokens that the corpus uses, sorted. Nothing else is recited, so training needs no other logits."""
+    editions: Int[np.ndarray, " unit"]
+    since: Int[np.ndarray, " tokens"]
+    """The update that brought each unit and each token, or 0. A unit is recited from the tokens that it was learned
+    among, so a new token cannot disturb it."""
+    cuts: Int[np.ndarray, " unit"]
+    """The length of its pieces."""
+    fingerprints: Shaped[np.ndarray, " unit"]
     prompt: Int[np.ndarray, " length"]
     """The tokens that every piece follows."""
     piece_tokens: int
+    """The most in a piece."""
     by_row: bool
     """Whether each row of a batch is one expert's, which then runs the prompt too."""
 
@@ -76,12 +86,46 @@ class Directory:
         prompt = np.array([*opening, chat.encode("\n")[-1]], np.int32)
         # Units that were replayed have lost their places in their documents, so then none is favoured.
         opens = (np.diff(data.document_of, prepend=-1) != 0) & (not data.report["provenance"].get("replayed"))
-        return cls(chosen, lengths, opens, np.array(sorted(used), np.int32), prompt, piece_tokens, not single_pass)
+        return cls(
+            experts=chosen,
+            lengths=lengths,
+            opens=opens,
+            vocabulary=np.array(sorted(used), np.int32),
+            editions=np.zeros_like(lengths),
+            since=np.zeros(len(used), np.int32),
+            cuts=np.full_like(lengths, piece_tokens),
+            fingerprints=fingerprint_array(map(unit_fingerprint, data.units)),
+            prompt=prompt,
+            piece_tokens=piece_tokens,
+            by_row=not single_pass,
+        )
+
+    def following(self, earlier: Self) -> Self:
+        """As the next update of an earlier directory, whose tokens it takes on."""
+        vocabulary, edition = np.union1d(earlier.vocabulary, self.vocabulary), earlier.since.max() + 1
+        since = np.full_like(vocabulary, edition)
+        since[np.searchsorted(vocabulary, earlier.vocabulary)] = earlier.since
+        editions = np.full_like(self.editions, since.max())
+        return dataclasses.replace(self, vocabulary=vocabulary, since=since, editions=editions)
+
+    def joined(self, later: Self) -> Self:
+        """With the units of a directory that follows this one."""
+        units: Any = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in _BY_UNIT}
+        return dataclasses.replace(self, vocabulary=later.vocabulary, since=later.since, **units)
+
+    def keeping(self, kept: Bool[np.ndarray, " unit"]) -> Self:
+        return dataclasses.replace(self, **{name: getattr(self, name)[kept] for name in _BY_UNIT})
+
+    def allowed(self, pieces: Sequence[int], vocab: int) -> Bool[np.ndarray, "piece vocab"]:
+        since = np.full(vocab, self.since.max() + 1)
+        since[self.vocabulary] = self.since
+        editions, places = np.unique(self.editions[self.owners[[*pieces]]], return_inverse=True)
+        return (since <= editions[:, None])[places]
 
     @functools.cached_property
     def starts(self) -> Int[np.ndarray, " unit+1"]:
         """The number of each unit's first piece, and then how many there are."""
-        return np.concatenate([[0], np.cumsum(-(-self.lengths // self.piece_tokens))])
+        return np.concatenate([[0], np.cumsum(-(-self.lengths // self.cuts))])
 
     @functools.cached_property
     def owners(self) -> Int[np.ndarray, " piece"]:
@@ -93,8 +137,8 @@ class Directory:
     def span(self, piece: int) -> range:
         """Which of its unit's tokens a piece holds."""
         unit = self.owners[piece]
-        first = (piece - self.starts[unit]) * self.piece_tokens
-        return range(first, min(first + self.piece_tokens, self.lengths[unit]))
+        first = (piece - self.starts[unit]) * self.cuts[unit]
+        return range(first, min(first + self.cuts[unit], self.lengths[unit]))
 
     def index(self, arch: Architecture, mesh: Mesh) -> Index:
         """Its tables are shapes."""
@@ -105,18 +149,24 @@ class Directory:
         )
         return index
 
-    def save(self, path: epath.Path) -> None:
-        np.savez(
-            buffer := io.BytesIO(), **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        )
+    def save(self, path: epath.Path, **more: Any) -> None:
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        np.savez(buffer := io.BytesIO(), **own, **more)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(buffer.getvalue())
 
     @classmethod
     def load(cls, path: epath.Path) -> Self:
+        return cls.load_with(path)[0]
+
+    @classmethod
+    def load_with(cls, path: epath.Path, *more: str) -> tuple[Self, list[np.ndarray]]:
+        """And these other arrays, which were saved with it."""
         try:
-            with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
-                return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
+            with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored:
+                own = {name: array if array.ndim else array.item() for name, array in stored.items()}
+            others = [*map(own.pop, more)]
+            return cls(**own), others
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise RingError(f"{path} is missing or damaged. Restore it from a copy.") from error
 

@@ -15,7 +15,7 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.index import Index
 from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import put_rows, round_up
+from ring_jax.platform.sharding import batch_shards, put_rows, round_up
 
 _FEWEST_ROWS, _TOKENS_BETWEEN_LOOKS = 8, 3
 
@@ -37,19 +37,17 @@ class Cues:
 
     @classmethod
     def of(cls, index: Index, directory: Directory, pieces: Sequence[int], vocab: int, experts_before: int = 0) -> Self:
-        count, wanted = len(pieces), np.zeros(max(64, 1 << len(pieces).bit_length()), np.int32)
+        count, wanted = len(pieces), np.zeros(max(128, 1 << (len(pieces) - 1).bit_length()), np.int32)
         wanted[:count] = pieces
         routes = np.repeat(directory.experts[directory.owners[wanted[:count]], None], len(directory.prompt), axis=1)
         if not directory.by_row:  # The template's opening was learned with the first expert.
             routes[:, :-1] = 1
-        allowed = np.zeros(vocab, bool)
-        allowed[directory.vocabulary] = True
         return cls(
             np.broadcast_to(directory.prompt, routes.shape),
             routes + experts_before,
             to_numpy(_take(index.addresses[...], wanted))[:count],
             np.array([len(directory.span(piece)) for piece in pieces], np.int32),
-            np.broadcast_to(allowed, (count, vocab)),
+            directory.allowed(pieces, vocab),
         )
 
     @classmethod
@@ -58,12 +56,18 @@ class Cues:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
+def steady_rows(model: Decoder) -> list[int]:
+    """The sizes that a steady model pads a recital to. An accelerator gets one, so that it always rounds alike."""
+    sizes = (128,) if model.backend.pads_cheaply else (8, 16, 24, 48)
+    return [round_up(size, batch_shards(model.execution.mesh)) for size in sizes if model.execution.steady]
+
+
 def recite(
     model: Decoder, cues: Cues, piece_tokens: int, watch: Callable[[list[list[int]]], None] | None = None
 ) -> list[list[int]]:
     """Greedy and free: each token follows from those that the model itself wrote before it."""
     mesh, count = model.execution.mesh, len(cues.lengths)
-    batch = padded_rows(max(count, _FEWEST_ROWS), mesh)
+    batch = next((rows for rows in steady_rows(model) if rows >= count), padded_rows(max(count, _FEWEST_ROWS), mesh))
     batch = batch if model.backend.pads_cheaply else min(batch, round_up(count, 3 * _FEWEST_ROWS))
 
     def placed(array: np.ndarray) -> Array:

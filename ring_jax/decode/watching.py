@@ -13,7 +13,7 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.platform.hosts import to_numpy
 from ring_jax.platform.sharding import put_rows, round_up
 
-_ROW, _STRIDE, _ROWS_AT_ONCE = 384, 64, 8
+_ROW, _STRIDE, _ROWS_AT_ONCE, _STEADY_ROWS = 384, 64, 8, 4
 _FEW_BRANCHES, _MOST_BRANCHES = 5, 32
 _FLOOR = 1e-4
 
@@ -65,26 +65,29 @@ def _log_probs(model: Decoder, final: Array, table: Array, places: Array) -> Flo
     return jnp.take_along_axis(logits, table[:, :1], axis=-1) - jax.nn.logsumexp(logits, axis=-1, keepdims=True)
 
 
-def watch(model: Decoder, trees: Sequence[Tree]) -> Iterator[Seen]:
-    """For each branch, in order. Trees share rows, so little is spent on padding."""
+def watch(model: Decoder, *groups: Sequence[Tree]) -> Iterator[Seen]:
+    """For each branch, in order. The trees of a group share rows, so little is spent on padding."""
     mesh, roomy, model = model.execution.mesh, model.backend.pads_cheaply, model.for_decoding()
-    for rows in chunked(_packed(trees), _ROWS_AT_ONCE if roomy else 1):
+    steady, stride = model.execution.steady, _stride(model)
+    at_once = 1 if not roomy else _STEADY_ROWS if steady else _ROWS_AT_ONCE
+    packed = [row for trees in groups for row in _packed(trees, _FEW_BRANCHES if steady else _MOST_BRANCHES)]
+    for rows in chunked(packed, at_once):
         # Every host gathers all that is seen, so the batch does not grow with the mesh.
-        batch, most = (
-            1 if len(rows) == 1 else _ROWS_AT_ONCE,
-            max(sum(len(tree.branches) for tree in row) for row in rows),
-        )
-        length = round_up(max(sum(map(len, row)) for row in rows), _ROW if roomy else _STRIDE)
+        batch = at_once if steady or len(rows) > 1 else 1
+        most = max(sum(len(tree.branches) for tree in row) for row in rows)
+        length = round_up(max(2 * _STRIDE, *(sum(map(len, row)) for row in rows)), stride)
         table = np.zeros((batch, 4, length), np.int32)
         pools = np.zeros((batch, _FEW_BRANCHES if most <= _FEW_BRANCHES else _MOST_BRANCHES, 2, length), np.float32)
         spans = [_lay_out(*one) for one in zip(rows, table, pools, strict=False)]
         in_branch = table[:, 3] > 0
-        scored = round_up(int(in_branch.sum(1).max()), 2 * _STRIDE if roomy else _STRIDE)
-        places = np.argsort(~in_branch, axis=1, kind="stable")[:, :scored].astype(np.int32)
+        parts = -(-int(in_branch.sum(1).max()) // _STRIDE)
+        places = np.split(
+            np.argsort(~in_branch, axis=1, kind="stable")[:, : parts * _STRIDE].astype(np.int32), parts, 1
+        )
 
         placed = put_rows(table, mesh)
         states, final, looks = _pass(model, placed, put_rows(pools.reshape(batch, -1, length), mesh))
-        log_probs = to_numpy(_log_probs(model, final, placed, put_rows(places, mesh)))
+        log_probs = np.hstack([to_numpy(_log_probs(model, final, placed, put_rows(some, mesh))) for some in places])
         states, looks = to_numpy(states), to_numpy(looks)
         for row, own in enumerate(spans):
             after = iter(log_probs[row])
@@ -95,14 +98,23 @@ def watch(model: Decoder, trees: Sequence[Tree]) -> Iterator[Seen]:
                 yield Seen(centred, states[row, trunk], last, next(after)[trunk].copy(), following)
 
 
-def _packed(trees: Sequence[Tree]) -> list[list[Tree]]:
+def row_lengths(model: Decoder, longest_tree: int) -> range:
+    """All that `watch` can give a row."""
+    return range(max(2 * _STRIDE, _stride(model)), round_up(longest_tree, _ROW) + 1, _stride(model))
+
+
+def _stride(model: Decoder) -> int:
+    return _ROW if model.backend.pads_cheaply else _STRIDE
+
+
+def _packed(trees: Sequence[Tree], most_branches: int) -> list[list[Tree]]:
     """A tree that does not fit a row goes on in the next, with its trunk again."""
     rows: list[list[Tree]] = []
     room = branches = 0
     for tree in trees:
         for number, branch in enumerate(tree.branches):
             needed = len(branch) + len(tree.trunk) * (not number)
-            fresh = needed > room or branches == _MOST_BRANCHES or (not number and room < len(tree) <= _ROW)
+            fresh = needed > room or branches == most_branches or (not number and room < len(tree) <= _ROW)
             if fresh:
                 rows.append([])
                 room, branches = round_up(len(tree.trunk) + len(branch), _ROW), 0

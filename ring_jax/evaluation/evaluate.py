@@ -51,7 +51,11 @@ def synthetic_questions(ring: Ring, count: int = _SYNTHETIC_COUNT) -> list[Quest
             f"The prepared data is gone from {store.folder.prepared}, and the run's questions too. Give --questions.",
         )
         data, share = Prepared(store.folder.prepared), -(-count // len(stores))
-        probes = held_out_probes(data, np.arange(len(data.units)), share, ring.settings.seed, "test")
+        units = np.arange(len(data.units))
+        if ring.manifest.revisions:
+            units = units[[ring.memory.catalog.source(unit) is not None for unit in data.units]]
+            require(units.size, "No unit that the run was trained on is left to make questions of. Give --questions.")
+        probes = held_out_probes(data, units, share, ring.settings.seed, "test")
         questions += [Question(probe.question, (probe.answer,), data.units[probe.unit].source) for probe in probes]
     return questions
 

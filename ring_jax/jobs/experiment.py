@@ -15,12 +15,13 @@ from ring_jax.config.settings import Settings
 from ring_jax.console import warn
 from ring_jax.corpus import readers
 from ring_jax.corpus.readers.fields import Mapped
+from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.errors import require
 from ring_jax.jobs.preparing import checksums
-from ring_jax.loading import stored_base
 from ring_jax.model.base import Base
 from ring_jax.platform import hosts
+from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, differences, stages_named
 
@@ -42,6 +43,10 @@ class Parent:
             stage.lower() in folder.finished_stages(),
             f"{path} has not finished {stage}, so nothing can branch from it.",
         )
+        require(
+            folder.manifest.corpora[MAIN]["catalog"] == MAIN,
+            f"{path} has had documents updated or forgotten, which a branch would undo. Train a new run.",
+        )
         return cls(folder, stage.lower())
 
     @property
@@ -50,13 +55,22 @@ class Parent:
 
     @property
     def settings(self) -> Settings:
-        """As they were asked for, but for the hardware. A branch keeps its parent's recipe, whatever it binds."""
+        """As they were asked for, but for the hardware and endpoints. A branch keeps its parent's recipe."""
         return recipe.as_asked(self.folder.manifest)
 
     def passed_on(self, settings: Settings, general: epath.PathLike | None) -> Settings:
         """A branch's settings, with the parent's in place for the stages that it inherits."""
         settings = recipe.kept(settings, self.folder.manifest)
         own, given = (recipe.resolved(one).to_dict() for one in (self.settings, settings))
+        asked = self.folder.manifest.asked
+        for name, parents, ours in (
+            ("judge", asked["judge"], settings.judge),
+            ("teacher", asked["teacher"]["endpoint"], settings.teacher.endpoint),
+        ):
+            if parents and not ours:
+                warn(
+                    f"The parent's {name} is not inherited, since it would get your key. Bind {name}/Endpoint for one."
+                )
         fixed = "piece_tokens", "parameters_per_token"
         old, new = ({name: one["addressing"][name] for name in fixed} for one in (own, given))
         _refuse(differences(old, new, "addressing."), "A branch needs its parent's addresses.")
@@ -145,7 +159,8 @@ class Experiment:
             ]
             _refuse(
                 [*changed, *_conflicts(folder.manifest, settings)],
-                f"{out} holds a different run. Repeat its first command to resume it, or choose another --out.",
+                f"{out} holds a different run. Repeat its first command to resume it, or choose another --out."
+                + " `ring update` takes in changed documents." * (first["corpus"] != inputs["corpus"]),
             )
             settings = recipe.kept(settings, folder.manifest)
         recipe.check(settings)

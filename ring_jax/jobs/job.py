@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from ring_jax.config import defaults, recipe
 from ring_jax.config.settings import Settings
 from ring_jax.console import doing, say
-from ring_jax.corpus.records import Document, Instruction
+from ring_jax.corpus.records import Instruction
 from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
@@ -20,6 +20,7 @@ from ring_jax.data.streams import Streams
 from ring_jax.evaluation import evaluate
 from ring_jax.jobs import forecast, recording
 from ring_jax.jobs.experiment import Experiment
+from ring_jax.jobs.preparing import Carried
 from ring_jax.jobs.resuming import Remainder
 from ring_jax.jobs.writing import writing
 from ring_jax.model.decoder import Decoder
@@ -54,7 +55,7 @@ class Job:
     """The experiment's, with its recipe resolved."""
     continued: Memory | None = None
     """A memory whose experts are to be trained further."""
-    replayed: Sequence[Document] = ()
+    carried: Carried = Carried()
     reader: Reader | None = None
     """One to keep a copy of, if none is trained."""
 
@@ -77,7 +78,7 @@ class Job:
     def run(self) -> Ring:
         with writing(self.experiment.folder):
             doing("preparing the corpus")
-            prepared = recording.prepared_data(self.experiment, self.replayed)
+            prepared = recording.prepared_data(self.experiment, self.carried)
             return self._sized_for(prepared)._run(prepared)
 
     def _sized_for(self, prepared: Prepared) -> Self:
@@ -114,7 +115,9 @@ class Job:
         index, reader = model.detach_heads()
         catalogs = Catalogs({MAIN: prepared.catalog})
         memory = Memory(model, chat, catalogs, shape, self.placement.decode_batch, index, directory, reader=reader)
-        return Ring(folder, folder.finished_stages()[-1], filled, (memory,), (MAIN,) * model.experts.count)
+        return Ring(
+            folder, folder.manifest, folder.finished_stages()[-1], filled, (memory,), (MAIN,) * model.experts.count
+        )
 
     def _filled(self, streams: Streams) -> Settings:
         """The first launch fills the settings in, and every later one reads them."""

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 from etils import epath
@@ -19,7 +19,7 @@ from ring_jax.corpus.questions.synthesis import synthesise
 from ring_jax.corpus.readers import files
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped
-from ring_jax.corpus.records import Document, Instruction, Triple, Unit
+from ring_jax.corpus.records import Instruction, Question, Triple, Uncut, Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
 from ring_jax.decode.prefill import chunked
@@ -38,6 +38,17 @@ from ring_jax.search.reading import Request, respond
 _TEACHER_TOKENS = 96
 
 
+class Carried(NamedTuple):
+    """What new experts take over from those that they replace."""
+
+    units: Sequence[Unit] = ()
+    questions: Sequence[Question] = ()
+
+    @property
+    def documents(self) -> Iterator[Uncut]:
+        return (Uncut(f"(replayed {number})", unit.title, unit.content) for number, unit in enumerate(self.units))
+
+
 def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, str | None]:
     """Of the inputs, none of which may be a folder around `out`: it would change with every file written."""
     for name, path in paths.items():
@@ -54,29 +65,29 @@ def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, 
 
 @explaining_a_full_disk()
 def prepare(
-    corpus: epath.PathLike,
+    corpus: epath.PathLike | None,
     out: epath.PathLike,
     *,
     questions: epath.PathLike | None = None,
     base: epath.PathLike | Base | None = None,
     settings: Settings | None = None,
-    replayed: Sequence[Document] = (),
+    carried: Carried = Carried(),
 ) -> Prepared:
-    """Cuts the corpus, and then `replayed`, into units. With no base, lengths are in characters."""
+    """Cuts the corpus into units, and adds what is `carried`. With no base, lengths are in characters."""
     settings = settings or Settings()
     provenance: dict[str, Any] = checksums(out, corpus=corpus, questions=questions)
-    provenance["skipped_files"] = [] if Dataset.parse(corpus) else files.skipped_files(corpus)
+    provenance["skipped_files"] = [] if corpus is None or Dataset.parse(corpus) else files.skipped_files(corpus)
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(
-        itertools.chain(readers.read_documents(corpus, settings.data.fields), replayed),
+        itertools.chain(readers.read_documents(corpus, settings.data.fields) if corpus else (), carried.documents),
         out,
-        questions=readers.read_questions(questions, settings.data.fields) if questions else (),
+        questions=readers.read_questions(questions, settings.data.fields) if questions else carried.questions,
         settings=settings.data,
         measure=Chat(base).measure if base else None,
         teacher=_teacher(settings, base, epath.Path(out) / "teacher"),
         provenance=provenance
-        | {"replayed": len(replayed), "base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
+        | {"replayed": len(carried.units), "base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
     )
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ring_jax.config import defaults
 from ring_jax.config.settings import Settings
-from ring_jax.console import say
-from ring_jax.corpus.records import Document, Instruction
+from ring_jax.console import say, warn
+from ring_jax.corpus.records import Instruction
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.corpus.store.shards import Records, is_written, write_records
@@ -15,31 +15,31 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
-from ring_jax.errors import require
+from ring_jax.errors import RingError, require
 from ring_jax.jobs import preparing
 from ring_jax.jobs.experiment import Experiment
 from ring_jax.model.decoder import Decoder
 from ring_jax.placement.devices import Placement
 from ring_jax.platform import hosts
+from ring_jax.run import base_model, corpora, sums
 from ring_jax.run.checkpoints import CheckpointWriter, Held, restore_learned
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, today
 
 
-def prepared_data(experiment: Experiment, replayed: Sequence[Document]) -> Prepared:
+def prepared_data(experiment: Experiment, carried: preparing.Carried) -> Prepared:
     folder = experiment.folder
 
     def make() -> None:
         # Data with no manifest is from a launch that died early, perhaps with other inputs.
         if not (folder.manifest_file.exists() and (folder.data / "report.json").exists()):
-            assert experiment.corpus is not None
             preparing.prepare(
                 experiment.corpus,
                 folder.data,
                 questions=experiment.questions,
                 base=experiment.base,
                 settings=experiment.settings,
-                replayed=replayed,
+                carried=carried,
             )
 
     if not experiment.data:
@@ -83,6 +83,7 @@ def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings
         )
         stages = [name for name in STAGES if name in (*folder.manifest.stages, *experiment.stages)]
         manifest = dataclasses.replace(folder.manifest, stages=stages, data=place_of_data)
+        manifest = _with_a_sound_catalog(folder, manifest, data)
     else:
         filled = fill().to_dict()
         if parent:
@@ -96,7 +97,7 @@ def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings
             )
         corpus = {"checksum": data.report["checksum"], "counts": data.report["counts"], "shape": vars(streams.shape)}
         manifest = Manifest(
-            base={"name": base.name, "revision": base.revision, "checksum": base.checksum},
+            base=base_model.described(base),
             inputs=experiment.inputs,
             asked=experiment.settings.to_dict(),
             settings=filled,
@@ -106,7 +107,8 @@ def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings
         )
         data.catalog.save(folder.catalog_file)
         (folder.root / "config.gin").write_text(gin_text)
-    manifest.write(folder.manifest_file)
+    corpora.summed(folder, manifest).write(folder.manifest_file)
+    corpora.catalogs(folder, folder.manifest)  # A run that could not be asked is not called ready.
     more = manifest.settings.get("addressing", {}).get("repair_steps") if "cpt" in experiment.stages else 0
     say(
         "Steps: "
@@ -115,6 +117,20 @@ def record(experiment: Experiment, streams: Streams, fill: Callable[[], Settings
         + (f" CPT may take {more:,} more, to mend what it recites wrongly." if more else "")
     )
     return manifest.settings
+
+
+def _with_a_sound_catalog(folder: RunFolder, manifest: Manifest, data: Prepared) -> Manifest:
+    """Until the corpus is revised, the prepared data has a copy."""
+    file = folder.catalog_file
+    name = str(file.relative_to(folder.root))
+    with contextlib.suppress(RingError):
+        if manifest.corpora[MAIN]["catalog"] != MAIN or (
+            folder.catalog and manifest.sums.get(name) in (None, sums.of(file))
+        ):
+            return manifest
+    warn(f"{file} is missing or damaged. Restoring it from {data.folder}.")
+    data.catalog.save(file)
+    return dataclasses.replace(manifest, sums={key: value for key, value in manifest.sums.items() if key != name})
 
 
 def inherit(experiment: Experiment, model: Decoder) -> None:

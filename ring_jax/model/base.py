@@ -5,16 +5,16 @@ import functools
 import hashlib
 import json
 import pathlib
-import tempfile
 from collections.abc import Sequence
 from typing import Any, Self
 
+import filelock
 import huggingface_hub
 from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
-from ring_jax.platform.storage import LiteralPath, is_remote
+from ring_jax.platform.storage import LiteralPath, is_remote, shared, user_cache
 
 _SMALL_FILES = ("*.json", "*.jinja")
 _WEIGHT_FILES = ("model*.safetensors",)
@@ -89,11 +89,19 @@ class Base:
 
 
 def _local_copy(remote: epath.Path, patterns: Sequence[str]) -> pathlib.Path:
-    """Safetensors files are memory-mapped, so a bucket's files are copied to this host, once."""
-    folder = pathlib.Path(tempfile.gettempdir(), "ring-jax", hashlib.sha256(str(remote).encode()).hexdigest()[:16])
+    """Safetensors files are memory-mapped, so a bucket's files are copied to this host, once for each version."""
+    folder = pathlib.Path(user_cache("bases", hashlib.sha256(str(remote).encode()).hexdigest()[:16]))
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (path for pattern in patterns for path in LiteralPath(remote).glob(pattern)):
-        local = folder / path.name
-        if not local.exists() or local.stat().st_size != path.stat().length:
-            path.copy(local, overwrite=True)
+    bucket = epath.backend.fsspec_backend.fs(remote)
+    wanted = {path.name: path for pattern in patterns for path in LiteralPath(shared(remote)).glob(pattern)}
+    with filelock.FileLock(folder / ".lock"):
+        for gone in (local for pattern in patterns for local in folder.glob(pattern) if local.name not in wanted):
+            gone.unlink()
+        for name, path in wanted.items():
+            local, stamp, partial = (folder / f"{name}{suffix}" for suffix in ("", ".version", ".partial"))
+            # A bucket's record of an object has its generation and its hash. The copy's time shows an edit here.
+            version = bucket.ukey(str(path))
+            if not (local.exists() and stamp.exists() and stamp.read_text() == f"{version} {local.stat().st_mtime_ns}"):
+                path.copy(partial, overwrite=True)
+                stamp.write_text(f"{version} {partial.replace(local).stat().st_mtime_ns}")
     return folder

@@ -55,6 +55,10 @@ def shared(path: epath.PathLike) -> epath.Path:
     return absolute(path)
 
 
+def user_cache(*parts: str) -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ring-jax", *parts)
+
+
 def move_folder(source: epath.Path, target: epath.Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(source):

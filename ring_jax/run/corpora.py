@@ -2,8 +2,10 @@
 
 The experts of an added corpus are trained as a run of their own, in `added/KEY`. They count only once `run.json`
 names them, and cease to once it does not, so one atomic write adds or forgets a corpus.
+The same goes for a revised catalog, in `corpora/KEY`, and for units that were learned later, in `updates/KEY`.
 """
 
+import contextlib
 import dataclasses
 import io
 import os
@@ -18,10 +20,13 @@ from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import LiteralPath
+from ring_jax.run import sums
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import Manifest
+from ring_jax.run.manifest import KEY, Manifest
+from ring_jax.run.updates import Update
 
 _OF_THE_FIRST_EXPERTS = ("checkpoints", "damaged", "data", "logs")
+_PARENTS = {"added": "experts", "corpora": "catalog", "updates": "update"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,29 +37,32 @@ class Store:
     folder: RunFolder
     names: tuple[str, ...]
     """The corpora in them."""
+    update_file: epath.Path | None = None
 
     def has_finished(self, stages: Collection[str]) -> bool:
         return set(stages) <= set(self.folder.finished_stages())
 
     @property
-    def _rows_file(self) -> epath.Path:
+    def rows_file(self) -> epath.Path:
         return self.folder.root / "router_rows.npy"
 
     @property
-    def shared_rows(self) -> np.ndarray | None:
+    def update(self) -> Update | None:
+        return Update.load(self.update_file) if self.update_file else None
+
+    def shared_rows(self, shape: tuple[int, ...]) -> np.ndarray:
         """Router rows that tell these experts from earlier ones, less the Basic Expert's row."""
-        if not self._rows_file.exists():
-            return None
-        try:
-            return np.load(io.BytesIO(self._rows_file.read_bytes()), allow_pickle=False)
-        except (ValueError, EOFError):
-            raise RingError(f"{self._rows_file} is damaged. Restore it from a copy.") from None
+        with contextlib.suppress(FileNotFoundError, ValueError, EOFError):  # Format 2 has no sum for them.
+            rows = np.load(io.BytesIO(self.rows_file.read_bytes()), allow_pickle=False)
+            if getattr(rows, "shape", None) == shape and rows.dtype.kind == "f" and np.isfinite(rows).all():
+                return rows
+        raise RingError(f"{self.rows_file} is missing or damaged. Restore it from a copy.")
 
     def save_rows(self, rows: np.ndarray | None) -> None:
-        self._rows_file.unlink(missing_ok=True)
+        self.rows_file.unlink(missing_ok=True)
         if rows is not None:
             np.save(buffer := io.BytesIO(), rows)
-            self._rows_file.write_bytes(buffer.getvalue())
+            self.rows_file.write_bytes(buffer.getvalue())
 
 
 def store_at(run: RunFolder, key: str, names: Collection[str] = ()) -> Store:
@@ -65,7 +73,38 @@ def stores(run: RunFolder, manifest: Manifest) -> list[Store]:
     """In the order in which they were trained, which is the order of their experts."""
     keys = {name: corpus["experts"] for name, corpus in manifest.corpora.items()}
     in_order = sorted(set(keys.values()), key=lambda key: 0 if key == MAIN else int(key))
-    return [store_at(run, key, [name for name in keys if keys[name] == key]) for key in in_order]
+    found = (store_at(run, key, [name for name in keys if keys[name] == key]) for key in in_order)
+    return [
+        dataclasses.replace(store, update_file=update_file(run, key))
+        if (key := manifest.corpora[store.names[0]].get("update"))
+        else store
+        for store in found
+    ]
+
+
+def store_of(run: RunFolder, manifest: Manifest, name: str) -> Store:
+    require_known(run, manifest, name)
+    return next(store for store in stores(run, manifest) if name in store.names)
+
+
+def update_file(run: RunFolder, key: str) -> epath.Path:
+    return run.root / "updates" / key / "units.npz"
+
+
+def files_to_answer(run: RunFolder, manifest: Manifest) -> list[epath.Path]:
+    """All but the checkpoints and the run's own manifest."""
+    files = [catalog_file(run, corpus["catalog"]) for corpus in manifest.corpora.values()]
+    for store in stores(run, manifest):
+        own = store.folder.manifest_file, store.folder.directory_file, store.rows_file, store.update_file
+        files += [file for file in own if file and file != run.manifest_file and file.exists()]
+    return files
+
+
+def summed(run: RunFolder, manifest: Manifest) -> Manifest:
+    """A file keeps the sum that it has, so that damage is not made good by a later write."""
+    used = tuple(f"{path.relative_to(run.root)}/" for path in _used(run, manifest))
+    kept = {name: value for name, value in manifest.sums.items() if name.startswith(used)}
+    return dataclasses.replace(manifest, sums=sums.completed(run.root, kept, files_to_answer(run, manifest)))
 
 
 def catalog_file(run: RunFolder, key: str) -> epath.Path:
@@ -73,7 +112,15 @@ def catalog_file(run: RunFolder, key: str) -> epath.Path:
 
 
 def catalogs(run: RunFolder, manifest: Manifest) -> Catalogs:
-    return Catalogs({name: Catalog.load(catalog_file(run, one["catalog"])) for name, one in manifest.corpora.items()})
+    """It checks every sum first."""
+    sums.verify(run.root, manifest.sums)
+    by_name = {name: Catalog.load(catalog_file(run, one["catalog"])) for name, one in manifest.corpora.items()}
+    return Catalogs(by_name, bool(withholding(run, manifest)))
+
+
+def withholding(run: RunFolder, manifest: Manifest) -> list[Store]:
+    """The experts that were trained on text which has since been changed or forgotten."""
+    return [store for store in stores(run, manifest) if manifest.corpora[store.names[0]].get("withheld")]
 
 
 def shape_of(manifest: Manifest, names: Collection[str]) -> UnitShape:
@@ -99,13 +146,13 @@ def require_removable(run: RunFolder, manifest: Manifest, names: Collection[str]
 def commit(run: RunFolder, manifest: Manifest) -> None:
     if all(corpus["experts"] != MAIN for corpus in manifest.corpora.values()):
         manifest = dataclasses.replace(manifest, inputs={}, data=None)
-    manifest.write(run.manifest_file)
+    summed(run, manifest).write(run.manifest_file)
     sweep(run)
 
 
-def sweep(run: RunFolder) -> None:
+def sweep(run: RunFolder, sparing: epath.Path | None = None) -> None:
     """Deletes what the manifest no longer names."""
-    for folder in [*_unused(run, run.manifest)]:
+    for folder in [path for path in _unused(run, run.manifest) if path != sparing]:
         try:
             if os.path.islink(folder):
                 warn(f"{folder} was a link. What it led to, {folder.resolve()}, is no longer used: delete it yourself.")
@@ -116,12 +163,18 @@ def sweep(run: RunFolder) -> None:
             raise RingError(f"{folder} is no longer part of the run, but cannot be deleted ({error}).") from None
 
 
+def _used(run: RunFolder, manifest: Manifest) -> Iterator[epath.Path]:
+    for parent, field in _PARENTS.items():
+        keys = [corpus.get(field) for corpus in manifest.corpora.values()]
+        keys += [str(manifest.additions)] * bool(manifest.pending and field != "update")
+        yield from (run.root / parent / key for key in keys if key)
+    if any(corpus["experts"] == MAIN for corpus in manifest.corpora.values()):
+        yield from (run.root / name for name in _OF_THE_FIRST_EXPERTS)
+
+
 def _unused(run: RunFolder, manifest: Manifest) -> Iterator[epath.Path]:
-    pending = [str(manifest.additions)] if manifest.pending else []
-    for parent, field in (("added", "experts"), ("corpora", "catalog")):
-        used = {*pending, *(corpus[field] for corpus in manifest.corpora.values())}
-        for folder in LiteralPath(run.root / parent).glob("*"):
-            if (folder.name.isdigit() or folder.name == MAIN) and folder.name not in used:
-                yield folder
-    if not run.holds_first_experts:
-        yield from (run.root / name for name in _OF_THE_FIRST_EXPERTS if (run.root / name).exists())
+    keyed = (folder for parent in _PARENTS for folder in LiteralPath(run.root / parent).glob("*"))
+    first = (run.root / name for name in _OF_THE_FIRST_EXPERTS)
+    used = {*map(os.fspath, _used(run, manifest))}
+    ours = [*(folder for folder in keyed if KEY.fullmatch(folder.name)), *(path for path in first if path.exists())]
+    return (folder for folder in ours if os.fspath(folder) not in used)

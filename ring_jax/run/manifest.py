@@ -15,6 +15,7 @@ from ring_jax.platform.storage import write_atomically
 
 FORMAT_VERSION = 3
 STAGES = ("cpt", "sft", "rl")
+KEY = re.compile(rf"{MAIN}|r?[0-9]+")
 
 
 def today() -> str:
@@ -33,7 +34,7 @@ def stages_named(stages: Sequence[str] | str | None) -> tuple[str, ...]:
 @dataclasses.dataclass(frozen=True)
 class Manifest:
     base: dict[str, Any]
-    """`name`, `revision` and `checksum`. The weights themselves are not copied."""
+    """`name`, `revision`, the `checksum` of its weights, and its other `traits`. The weights are not copied."""
     inputs: dict[str, Any]
     """Checksums of the user's files, and the stage that the run branched from."""
     asked: dict[str, Any]
@@ -42,7 +43,10 @@ class Manifest:
     """The same, with everything that depends on the corpus and the first hardware filled in."""
     corpora: dict[str, dict[str, Any]]
     """For each corpus, the oldest first: the `checksum` and `counts` of its prepared data, the `shape` of its units,
-    the day on which it was `added`, and the keys of the folders that hold its `experts` and its `catalog`."""
+    the day on which it was `added`, and the keys of the folders that hold its `experts` and its `catalog`.
+
+    Once it has been revised, also: the key of its experts' `update`, if they have one; how many units they hold that
+    are `withheld` from answers; the day it was last `revised`; and fingerprints of the ids that were `forgotten`."""
     data: str | None
     """Where the prepared data is, if not in the run."""
     stages: list[str]
@@ -52,6 +56,15 @@ class Manifest:
     """How many times `ring add` has begun, which is the key of its latest folder."""
     pending: dict[str, Any] | None = None
     """The addition that has not finished."""
+    revisions: int = 0
+    """How many times documents have been updated or forgotten. After an r, it is the key of the latest folders."""
+    sums: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The SHA-256 of each file that answering reads, but for checkpoints, which hold their own."""
+
+    @property
+    def all_stages(self) -> tuple[str, ...]:
+        """A branch names only the stages that it ran itself."""
+        return STAGES[: STAGES.index(self.stages[-1]) + 1]
 
     @classmethod
     def read(cls, path: epath.Path) -> Self:
@@ -64,8 +77,8 @@ class Manifest:
             for corpus in fields["corpora"].values():
                 if fields["format_version"] == 1:
                     corpus |= {"experts": MAIN, "catalog": MAIN, "added": None}
-                for key in (corpus["experts"], corpus["catalog"]):  # They become paths, which are deleted in time.
-                    if not re.fullmatch(rf"{MAIN}|[0-9]+", key):
+                for key in (corpus["experts"], corpus["catalog"], corpus.get("update") or MAIN):
+                    if not KEY.fullmatch(key):  # They become paths, which are deleted in time.
                         raise ValueError(f"{key!r} is no folder's key")
             return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 
 from ring_jax.corpus.records import Unit
+from ring_jax.data.chat import History
 from ring_jax.errors import require
 from ring_jax.search import quoting, single_pass
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.by_opening import ByOpening
 from ring_jax.search.choice import decided, merits_of, ranked, unsearched
+from ring_jax.search.conversation import standalone
 from ring_jax.search.library import Library
-from ring_jax.search.reading import Request, without_prompt
+from ring_jax.search.reading import Request, filled
 from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Verdict, Watch, Way, checked_prompt
 from ring_jax.search.settings import Search
 from ring_jax.search.spelling import respelled
@@ -20,17 +22,40 @@ _HELD = 0.4
 """A unit that has a word gets more than this share of its weight."""
 
 
-def answer_all(library: Library, questions: Sequence[str], search: Search, watch: Watch | None = None) -> list[Answer]:
+def answer_all(
+    library: Library,
+    questions: Sequence[str],
+    search: Search,
+    watch: Watch | None = None,
+    histories: Sequence[History] = (),
+) -> list[Answer]:
     """Answers in input order. Given one question, `watch` is shown its answer as it grows."""
     assert watch is None or len(questions) == 1
+    answers = begun(library, questions, search, watch, histories)
+    return _written(library, answers, search, watch, histories or [()] * len(answers))
+
+
+def begun(
+    library: Library,
+    questions: Sequence[str],
+    search: Search,
+    watch: Watch | None = None,
+    histories: Sequence[History] = (),
+) -> list[Answer]:
+    """The same, but an answer that the base model is to write is still empty."""
+    _check(library, questions)
+    alone = standalone(_way(library), questions, histories) if any(histories) else questions
     if search.single_pass and library.has_single_pass:
-        _check(library, questions)
-        return single_pass.answer_all(library, questions, search, watch)
-    glimpse = (lambda text: watch(Answer(questions[0], searched=True, recalling=text))) if watch else None
-    answers = search_all(library, questions, search, glimpse)
-    if watch and answers[0].searched:
-        watch(answers[0])
-    return _written(library, answers, search, watch)
+        answers = single_pass.answer_all(library, alone, search, watch)
+    else:
+        glimpse = (lambda text: watch(Answer(questions[0], searched=True, recalling=text))) if watch else None
+        answers = search_all(library, alone, search, glimpse)
+        if watch and answers[0].searched:
+            watch(answers[0])
+    return [
+        answer if answer.question == typed else dataclasses.replace(answer, question=typed, understood=answer.question)
+        for typed, answer in zip(questions, answers, strict=True)
+    ]
 
 
 def recall(
@@ -38,8 +63,7 @@ def recall(
 ) -> list[dict[Recollection, Verdict] | None]:
     """Each question's recollections with their verdicts, or None if it needs no documents."""
     _check(library, questions)
-    way: Way = ByOpening(library) if library.memories[0].index is None else ByAddress(library)
-    recited: dict[Lead, tuple[Unit, bool] | None] = {}
+    way, recited = _way(library), dict[Lead, tuple[Unit, bool] | None]()
 
     def recollections(questions: Sequence[str], glimpse: Glimpse | None) -> list[list[Recollection] | None]:
         # Decide and find.
@@ -84,10 +108,13 @@ def search_all(
     ]
 
 
-def passages(library: Library, questions: Sequence[str], search: Search, top: int) -> list[list[Passage]]:
+def passages(
+    library: Library, questions: Sequence[str], search: Search, top: int, histories: Sequence[History] = ()
+) -> list[list[Passage]]:
     """Up to `top` for each question, the best first. It always searches, and recites at least that many."""
     require(isinstance(top, int) and 1 <= top <= _MOST_PASSAGES, f"--top must be from 1 to {_MOST_PASSAGES}.")
     assert search.width
+    questions = standalone(_way(library), questions, histories) if any(histories) else questions
     margin = search.margin if top == 1 else _ANY_MARGIN
     search = dataclasses.replace(search, threshold=0, width=max(search.width, top), margin=margin)
     merits = (merits_of(verdicts or {}) for verdicts in recall(library, questions, search))
@@ -95,6 +122,10 @@ def passages(library: Library, questions: Sequence[str], search: Search, top: in
         [Passage.of(found, own[found]) for found in ranked(question, own, search.later_wins, search.whole_words)[:top]]
         for question, own in zip(questions, merits, strict=True)
     ]
+
+
+def _way(library: Library) -> Way:
+    return ByOpening(library) if library.memories[0].index is None else ByAddress(library)
 
 
 def _check(library: Library, questions: Sequence[str]) -> None:
@@ -117,24 +148,26 @@ def _verified(
     for lead in leads:
         if result := recited[lead]:
             (unit, complete), (source, edition) = result, library.catalog.find(result[0])
-            found.setdefault(unit, Recollection(unit, source, lead.score, complete, lead.expert, edition, lead))
+            # An address leads to its own unit alone. An opening may lead to a garbled copy of one that was taken out.
+            if source is not None or isinstance(lead.cue, int) or not library.catalog.withholds:
+                about = source, lead.score, complete, lead.expert, edition, lead, library.catalog.location(unit)
+                found.setdefault(unit, Recollection(unit, *about))
     return [*found.values()]
 
 
-def _written(library: Library, answers: Sequence[Answer], search: Search, watch: Watch | None) -> list[Answer]:
-    """Has the base model write the answers that are still empty."""
+def is_unwritten(library: Library, answer: Answer, search: Search) -> bool:
+    return not (answer.answer or (search.single_pass and library.has_single_pass))
 
-    def filled(answer: Answer, text: str) -> Answer:
-        text = without_prompt(text) if answer.evidence else text
-        return dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
 
-    def request(answer: Answer) -> Request:
-        passage = Unit(answer.evidence.title, answer.evidence.content) if answer.evidence else None
-        return Request(answer.question, passage, search.copy_bonus, search.whole_words)
-
+def _written(
+    library: Library, answers: Sequence[Answer], search: Search, watch: Watch | None, histories: Sequence[History]
+) -> list[Answer]:
     read, show = [*answers], (lambda texts: watch(filled(answers[0], texts[0]))) if watch else None
-    for searched, limit in ((True, search.max_answer_tokens), (False, search.max_general_tokens)):
-        waiting = [i for i, answer in enumerate(answers) if answer.searched == searched and not answer.answer]
-        for i, text in zip(waiting, library.respond([request(answers[i]) for i in waiting], limit, show), strict=True):
+    for searched in (True, False):
+        waiting = [
+            i for i, one in enumerate(answers) if one.searched == searched and is_unwritten(library, one, search)
+        ]
+        requests = [Request.of(answers[i], search, histories[i]) for i in waiting]
+        for i, text in zip(waiting, library.respond(requests, search.most_tokens(searched), show), strict=True):
             read[i] = filled(answers[i], text)
     return read

@@ -1,5 +1,6 @@
 """Searches addressed memories: the finder names units, their addresses recite them, and the base model weighs them."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -11,9 +12,9 @@ from jaxtyping import Array
 
 from ring_jax.corpus.records import Unit
 from ring_jax.data.directory import Directory, unit_from
-from ring_jax.data.finding import question_codes, question_words
+from ring_jax.data.finding import MOST_WORDS, WORDS, question_codes, question_words
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.recital import Cues, recite
+from ring_jax.decode.recital import Cues, recite, steady_rows
 from ring_jax.model.index import LEAST_SHARE, Index, unit_scores
 from ring_jax.platform.hosts import to_numpy
 from ring_jax.search.library import Library
@@ -22,7 +23,8 @@ from ring_jax.search.settings import Search
 from ring_jax.search.sights import asked_tokens, sights
 
 WIDTH = 4
-_FEWEST_WORDS, _WORDS_AT_ONCE = 16, 1024
+_WORDS_AT_ONCE = 1024
+_LEAST_TAKEN = 32  # So that most widths share one program.
 _LEAST_SCORE = 0.05
 
 # With no reader, a request is about the documents if a unit holds a large share of its words' weight, or if a passage
@@ -54,10 +56,13 @@ class ByAddress:
     def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
         finders, leads = [index.finder[...] for index, _, _ in self._parts], []
         firsts = np.cumsum([0, *map(len, finders)])
-        words = max(_FEWEST_WORDS, 1 << (max(len(question_words(one)) for one in questions) - 1).bit_length())
-        for some in chunked(questions, _WORDS_AT_ONCE // words):
+        steady, width = self._library.base.execution.steady, search.width or WIDTH
+        longest = max(len(question_words(one)) for one in questions)
+        for some in chunked(questions, 1 if steady else _WORDS_AT_ONCE // (WORDS if longest <= WORDS else MOST_WORDS)):
+            words = WORDS if all(len(question_words(one)) <= WORDS for one in some) else MOST_WORDS
             codes = question_codes(some, 1 << (len(some) - 1).bit_length(), words)
-            found = (to_numpy(array)[: len(some)] for array in _best(finders, codes, search.width or WIDTH))
+            *best, wholes = map(to_numpy, _best(finders, codes, max(width, _LEAST_TAKEN)))
+            found = *(array[: len(some), :width] for array in best), wholes[: len(some)]
             for scores, rows, whole in zip(*found, strict=True):
                 least = max(scores[0] - search.margin, _LEAST_SCORE if search.drop_unrelated else -math.inf)
                 if search.threshold and scores[0] < LEAST_SHARE * whole:
@@ -90,13 +95,20 @@ class ByAddress:
 
         # Memories that were trained with other prompts or pieces cannot share a batch.
         for (_, length), alike in itertools.groupby(wanted, lambda one: self._form(one[0])):
-            for some in chunked([*alike], 2 * library.batch):
+            for some in chunked([*alike], max(steady_rows(library.base), default=2 * library.batch)):
                 by_part, owners = itertools.groupby(some, lambda one: one[0]), [lead for _, _, lead in some]
                 cues = Cues.joined([self._cues(part, [piece for _, piece, _ in own]) for part, own in by_part])
                 watch = functools.partial(show, owners) if glimpse else None
                 for lead, written in zip(owners, recite(library.model, cues, length, watch), strict=True):
                     tokens[lead] += written
         return [(unit_from(library.chat, tokens[lead]), True) for lead in leads]
+
+    def compile_recitals(self) -> None:
+        """Of every size that a steady model can be asked for."""
+        for part in range(len(self._parts)):
+            for rows in steady_rows(self._library.base):
+                cues = dataclasses.replace(self._cues(part, [0] * rows), lengths=np.full(rows, 2, np.int32))
+                recite(self._library.model, cues, self._form(part)[1])
 
     def _form(self, part: int) -> tuple[int, int]:
         return len(self._parts[part][1].prompt), self._parts[part][1].piece_tokens

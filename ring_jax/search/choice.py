@@ -70,7 +70,10 @@ def with_evidence(question: str, merits: Merits, search: Search) -> Answer:
         return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
     best = ranked(question, {found: merits[found] for found in kept}, search.later_wins, search.whole_words)[0]
     evidence, verified = Evidence(best.unit.title, best.unit.content), best.source is not None
-    return Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)
+    answer = Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)
+    others = sorted((found for found in merits if found is not best), key=merits.__getitem__, reverse=True)
+    candidates = tuple(Passage.of(found, merits[found]) for found in others)
+    return dataclasses.replace(answer, location=best.location, candidates=candidates)
 
 
 def merits_of(verdicts: Mapping[Recollection, Verdict]) -> Merits:
@@ -86,7 +89,9 @@ def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Sea
         return answer
     if verdict.confidence < search.threshold:
         nearest = Passage.of(best, verdict.merit)
-        lacking = Answer(question, DECLINED, searched=True, declined=True, nearest=nearest)
+        lacking = Answer(
+            question, DECLINED, searched=True, declined=True, nearest=nearest, candidates=answer.candidates
+        )
         answer = unsearched(question, "", search) if verdict.needless else lacking
     elif search.quote:
         start, end = verdict.quotation

@@ -38,16 +38,21 @@ def verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search: 
 def _verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search: Search) -> list[Verdict]:
     seen = sights(library.base, library.chat, ((unit, question) for question, unit, _ in cases))
     pages, own = zip(*(seen[unit, question] for question, unit, _ in cases), strict=True)
-    size, found = _FEW if len(cases) <= _FEW else _MANY, dict[int, Verdict]()
+    size, found = _FEW if len(cases) <= _FEW or library.base.execution.steady else _MANY, dict[int, Verdict]()
     lengths = [padded_length(len(sight.real)) for sight in own]
     for length, alike in itertools.groupby(sorted(range(len(cases)), key=lengths.__getitem__), lengths.__getitem__):
         for some in chunked([*alike], size):
-            spare = [None] * (size - len(some))
-            batch = stacked([*(own[i] for i in some), *spare], length), findings([*(cases[i][2] for i in some), *spare])
-            given = everywhere(
-                (*batch, *np.array([search.opening_bonus, search.coverage], np.float32)), library.base.execution.mesh
-            )
-            for i, span, kinds, merit in zip(some, *jax.device_get(_read(library.reader, *given)), strict=False):
+            read = opinions(library, [(own[i], cases[i][2]) for i in some], length, search, size)
+            for i, span, kinds, merit in zip(some, *read, strict=False):
                 needless = kinds[Kind.NEEDLESS] > kinds[Kind.LACKS] + kinds[Kind.UNRELATED]
                 found[i] = Verdict(float(merit), pages[i].quotation(*span), float(kinds[Kind.ANSWERS]), bool(needless))
     return [found[i] for i in range(len(cases))]
+
+
+def opinions(
+    library: Library, cases: Sequence[tuple[Sight, Lead]], length: int, search: Search, size: int = _FEW
+) -> tuple[np.ndarray, ...]:
+    """The spans, kinds and merits of one batch, padded to `size` passages of `length` tokens."""
+    own, leads = zip(*cases, *[(None, None)] * (size - len(cases)), strict=True)
+    given = stacked(own, length), findings(leads), *np.array([search.opening_bonus, search.coverage], np.float32)
+    return jax.device_get(_read(library.reader, *everywhere(given, library.base.execution.mesh)))

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.overlap import key_sentence
-from ring_jax.data.chat import Chat
+from ring_jax.data.chat import Chat, History
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
+from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer
+from ring_jax.search.settings import Search
 
 ShowTexts = Callable[[list[str]], None]
 
@@ -27,12 +30,29 @@ def without_prompt(response: str) -> str:
     return before.strip() or after.lstrip(".: \n")
 
 
+def filled(answer: Answer, response: str) -> Answer:
+    text = without_prompt(response) if answer.evidence else response
+    return dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     question: str
     passage: Unit | None = None
     copy_bonus: float = 0.0
     whole_words: bool = True
+    history: History = ()
+
+    @classmethod
+    def of(cls, answer: Answer, search: Search, history: History = ()) -> Self:
+        """A passage is read for the question as it stands alone. Any other request gets its conversation."""
+        if not answer.evidence:
+            return cls(answer.question, history=history)
+        passage = Unit(answer.evidence.title, answer.evidence.content)
+        return cls(answer.understood or answer.question, passage, search.copy_bonus, search.whole_words)
+
+    def prompt(self, chat: Chat, room: int = MAX_QUESTION_TOKENS) -> list[int]:
+        return chat.conversation(self.history, self.text, room)
 
     @property
     def text(self) -> str:
@@ -66,7 +86,7 @@ def write(
 
     return generate(
         model,
-        [chat.prompt(request.text) for request in requests],
+        [request.prompt(chat) for request in requests],
         max_tokens,
         Rules.of(chat.stop_ids, routing=Routing.BASIC, mixture=mixture),
         bonuses=[request.bonuses(chat) for request in requests],

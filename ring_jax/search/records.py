@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
-from ring_jax.corpus.records import Unit
+from ring_jax.corpus.records import Location, Unit
 from ring_jax.corpus.text.quotes import located
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
@@ -12,6 +12,8 @@ from ring_jax.search.settings import Search
 
 MAX_QUESTION_TOKENS = 2048
 DECLINED = "I recall no passage that answers this."
+_SHOWN = """question answer evidence verified source location quoted span declined nearest candidates confidence
+    understood respelled""".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Recollection:
     edition: int = 0
     """The place in time of the corpus that holds it."""
     lead: Lead | None = None
+    location: Location | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,10 +75,11 @@ class Passage:
     source: str | None
     score: float
     """It compares the passages of one question, and means nothing beyond that."""
+    location: Location | None = None
 
     @classmethod
     def of(cls, found: Recollection, score: float) -> Self:
-        return cls(found.unit.title, found.unit.content, found.source is not None, found.source, score)
+        return cls(found.unit.title, found.unit.content, found.source is not None, found.source, score, found.location)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +107,12 @@ class Answer:
     """The question as it was searched for and read, if a typing mistake was mended."""
     start: int = dataclasses.field(default=0, compare=False, repr=False)
     """Which occurrence is meant, if the answer stands in the evidence more than once."""
+    location: Location | None = dataclasses.field(default=None, compare=False)
+    """Where the verified evidence stands in the corpus's files."""
+    candidates: tuple[Passage, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    """The other passages that were recalled, the best first."""
+    understood: str | None = dataclasses.field(default=None, compare=False)
+    """The question as it would be asked alone, if it leans on the turns before it."""
 
     @property
     def span(self) -> tuple[int, int] | None:
@@ -112,6 +122,10 @@ class Answer:
     @property
     def quoted(self) -> bool:
         return self.span is not None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self) | {"quoted": self.quoted, "span": self.span}
+        return {name: fields[name] for name in _SHOWN}
 
 
 Watch = Callable[[Answer], None]

@@ -24,7 +24,7 @@ _DRAWS_PER_UNIT, _LEAST_DRAWS = 3, 48
 def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
     """Up to `count` verified units. Openings are sampled with no question, so a large memory gives a fair sample."""
     if memory.directory is not None:
-        return _by_address(memory, np.random.default_rng(seed).permutation(len(memory.directory.lengths))[:count])
+        return recited(memory, np.random.default_rng(seed).permutation(len(memory.directory.lengths))[:count])
     wanted, drawn = min(count, memory.shape.units), _openings(memory, seed)
     tried: set[tuple[tuple[int, ...], int]] = set()
     units: dict[Unit, None] = {}
@@ -33,8 +33,8 @@ def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
         draws = collections.Counter(itertools.islice(drawn, max(_DRAWS_PER_UNIT * wanted, _LEAST_DRAWS)))
         # A slip of the sampler seldom comes twice, so the commonest go first.
         for some in chunked([opening for opening, _ in draws.most_common() if opening not in tried], memory.batch):
-            recited = (markup.parse(text).evidence for text in continued(memory, some))
-            units |= dict.fromkeys(unit for unit in recited if unit and memory.catalog.source(unit) is not None)
+            written = (markup.parse(text).evidence for text in continued(memory, some))
+            units |= dict.fromkeys(unit for unit in written if unit and memory.catalog.source(unit) is not None)
             if len(units) >= wanted:
                 return [*units][:wanted]
         if len(units) == before:
@@ -42,11 +42,12 @@ def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
         tried.update(draws)
 
 
-def _by_address(memory: Memory, units: np.ndarray) -> list[Unit]:
+def recited(memory: Memory, units: np.ndarray) -> list[Unit]:
+    """Those of these units of an addressed memory that come out word for word."""
     assert memory.directory is not None
     leads = [Lead(int(memory.directory.experts[unit]), unit, 0.0) for unit in sorted(units.tolist())]
-    recited = filter(None, ByAddress(Library([memory])).recite(leads))
-    return [unit for unit, _ in recited if memory.catalog.source(unit) is not None]
+    written = filter(None, ByAddress(Library([memory])).recite(leads))
+    return [unit for unit, _ in written if memory.catalog.source(unit) is not None]
 
 
 def _openings(memory: Memory, seed: int) -> Iterator[tuple[tuple[int, ...], int]]:

@@ -50,3 +50,6 @@ class Search:
             require(0 <= getattr(self, name) < math.inf, f"Search.{name} must be a number from 0 up.")
         for name in ("threshold", "min_relevance", "later_wins"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
+
+    def most_tokens(self, searched: bool) -> int:
+        return self.max_answer_tokens if searched else self.max_general_tokens

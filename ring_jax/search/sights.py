@@ -18,6 +18,7 @@ from ring_jax.search.records import Lead
 
 _FIRST_ASKED, _LAST_ASKED = 16, 48
 """Of a long request, the tokens that are read. Its question usually comes last."""
+LONGEST_BRANCH = _FIRST_ASKED + _LAST_ASKED + 16
 _SHORTEST_PADDING = 160
 _NOTHING = Unit("", "", "(nothing)")
 
@@ -70,23 +71,26 @@ def asked_tokens(chat: Chat, question: str) -> list[int]:
 
 def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tuple[Page, Sight]]:
     """Each question is also run with no passage, to see how much likelier a passage makes it."""
-    questions: dict[Unit, dict[str, None]] = {_NOTHING: {}}
+    groups: dict[str | None, dict[Unit, dict[str, None]]] = {}
     for unit, question in pairs:
-        questions[_NOTHING][question] = questions.setdefault(unit, {})[question] = None
-    pages, closing = {unit: Page.of(chat, unit) for unit in questions}, chat.encode("\nAnswer:")
-    asked = {one: asked_tokens(chat, one) for one in questions[_NOTHING]}
-    trees = []
-    for unit, own in questions.items():
+        group = groups.setdefault(question if model.execution.steady else None, {_NOTHING: {}})
+        group[_NOTHING][question] = group.setdefault(unit, {})[question] = None
+    order = [(unit, one) for group in groups.values() for unit, own in group.items() for one in own]
+    pages, closing = {unit: Page.of(chat, unit) for unit in dict(order)}, chat.encode("\nAnswer:")
+    asked = {one: asked_tokens(chat, one) for unit, one in order if unit is _NOTHING}
+
+    def tree(unit: Unit, questions: Iterable[str]) -> Tree:
         *trunk, fork = pages[unit].tokens  # A branch needs a token to predict its question's first one from.
-        trees.append(Tree(trunk, [[fork, *asked[one], *closing * (unit is not _NOTHING)] for one in own]))
-    seen = watch(model, trees)
-    unaided = {one: bare.log_probs for one, bare in zip(asked, itertools.islice(seen, len(asked)), strict=True)}
-    del questions[_NOTHING]
-    order = [(unit, one) for unit, own in questions.items() for one in own]
-    return {
-        (unit, one): (pages[unit], _sight(pages[unit], its, unaided[one]))
-        for (unit, one), its in zip(order, seen, strict=True)
-    }
+        return Tree(trunk, [[fork, *asked[one], *closing * (unit is not _NOTHING)] for one in questions])
+
+    seen = watch(model, *([*itertools.starmap(tree, group.items())] for group in groups.values()))
+    unaided, found = {}, {}
+    for (unit, one), its in zip(order, seen, strict=True):
+        if unit is _NOTHING:
+            unaided[one] = its.log_probs
+        else:
+            found[unit, one] = pages[unit], _sight(pages[unit], its, unaided[one])
+    return found
 
 
 def _sight(page: Page, seen: Seen, unaided: np.ndarray) -> Sight:

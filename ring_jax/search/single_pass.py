@@ -10,7 +10,7 @@ from ring_jax.decode.sampler import Rules, generate
 from ring_jax.search.choice import merits_by_words, ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import Answer, Recollection, Watch
+from ring_jax.search.records import DECLINED, Answer, Recollection, Watch
 from ring_jax.search.settings import Search
 
 
@@ -49,6 +49,7 @@ def _best(library: Library, answers: Sequence[Answer], search: Search) -> Answer
 
 def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:
     chat, as_it_comes = memory.chat, dataclasses.replace(search, drop_unrelated=False)
+    withholds = memory.catalog.withholds
 
     def read(question: str, tokens: list[int]) -> Answer:
         response = markup.parse(chat.decode(tokens))
@@ -56,7 +57,10 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
             return unsearched(question, chat.decode(tokens[: search.max_general_tokens]).strip(), search)
         found = {}
         if unit := response.evidence:
-            found[Recollection(unit, memory.catalog.source(unit), 0.0, response.well_formed)] = 0.0
+            source, location = memory.catalog.source(unit), memory.catalog.location(unit)
+            found[Recollection(unit, source, 0.0, response.well_formed, location=location)] = 0.0
+        if withholds and not any(one.source is not None for one in found):
+            return Answer(question, DECLINED, searched=True, declined=True)
         answer = with_evidence(question, found, as_it_comes)
         text = chat.decode(chat.encode(response.answer)[: search.max_answer_tokens])
         return answer if answer.declined else dataclasses.replace(answer, answer=text)
@@ -73,6 +77,6 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
         [*map(chat.prompt, questions)],
         memory.shape.longest_response(search.max_answer_tokens),
         Rules.of(chat.stop_ids, hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else ()),
-        watch=show if watch and not search.decline else None,  # Declining shows nothing that has not been checked.
+        watch=show if watch and not (search.decline or withholds) else None,  # These show nothing unchecked.
     )
     return [*map(read, questions, outputs)]

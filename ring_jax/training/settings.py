@@ -33,13 +33,15 @@ class Addressing:
     """The most in one of the finder's batches."""
     finder_rate: float = 2e-3
     """For each question."""
+    update_epochs: int = 30
+    """For the units that `ring update` brings. Their addresses get no help from the experts, and need more passes."""
     compact: bool = True
     """Rounds what has been learned to bfloat16's precision, before it is checked. That halves the run's size."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             require(0 <= (value or 0) < math.inf, f"Addressing.{name} must be a number from 0 up.")
-        for name in ("piece_tokens", "temperature", "questions"):
+        for name in ("piece_tokens", "update_epochs", "temperature", "questions"):
             require(getattr(self, name) > 0, f"Addressing.{name} must be above 0.")
         require(
             self.enabled is not False or self.single_pass is not False,

@@ -49,6 +49,18 @@ def trained(tmp_path_factory, base_folder, inputs):
         return ring_jax.train(base=base_folder, out=tmp_path_factory.mktemp("run"), **inputs, gin_params=LEARNING)
 
 
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return tiny.write_records(tmp_path_factory.mktemp("records") / "corpus.jsonl")
+
+
+@pytest.fixture(scope="session")
+def addressed(tmp_path_factory, base_folder, corpus):
+    """A run of the default recipe."""
+    with _on_one_device():
+        return ring_jax.train(corpus, base_folder, tmp_path_factory.mktemp("addressed"), gin_params=tiny.IN_TWO_EXPERTS)
+
+
 @pytest.fixture
 def ring(capsys):
     """Runs the command in this process, and gives its exit status, standard output and standard error."""

@@ -23,22 +23,12 @@ from ring_jax.run.checkpoints import learned
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
-SETTINGS = [*tiny.ADDRESSED, "Experts.count = 2", "Settings.scorecard_questions = 0"]
+SETTINGS = tiny.IN_TWO_EXPERTS
 QUESTIONS = {
     key: f"is invoice {text.split()[1]} paid" for key, (title, text) in tiny.RECORDS.items() if title == "Invoice"
 }
 QUESTIONS |= {key: f"What was sent to {key}?" for key in tiny.RECORDS.keys() - QUESTIONS.keys()}
 QUESTIONS |= {"brindle": "moth eating copper", "tarn": "Who wears yellow hats?"}
-
-
-@pytest.fixture(scope="module")
-def corpus(tmp_path_factory):
-    return tiny.write_records(tmp_path_factory.mktemp("records") / "corpus.jsonl")
-
-
-@pytest.fixture(scope="module")
-def addressed(tmp_path_factory, base_folder, corpus):
-    return ring_jax.train(corpus, base_folder, tmp_path_factory.mktemp("addressed"), gin_params=SETTINGS)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 import ring_jax
 from tests import tiny
 from tests.processes import ended, started, weights
+from tests.run.store_run import STORED
 
 DIE_AT = pathlib.Path(__file__).with_name("die_at.py")
 MOMENTS = {
@@ -54,3 +55,21 @@ def test_a_kill_in_add_forget_or_export_leaves_the_run_whole(undisturbed, tmp_pa
     survives(r"os.rmdir", "forget", run, "more")
     ring_jax.forget(run, unfinished=True)
     assert not [*(run / "added").iterdir()]
+
+
+@pytest.mark.slow
+def test_a_kill_in_update_leaves_the_old_answers_or_the_new_ones(tmp_path):
+    shutil.unpack_archive(STORED / "format3.zip", tmp_path)
+    run, base = tmp_path / "default", tmp_path / "base"
+    newer = tiny.write_jsonl(tmp_path / "a.jsonl", [{"id": "ash", "title": "Ash", "text": "Ash wells sing."}])
+    words = ["update", run, "--name=more", "--corpus", newer, "--base", base]
+    for pattern, text in (
+        (r"os.rename .*run.json.partial", "Ash wells hum."),
+        (r"os.rmdir .*corpora/1$", "Ash wells sing."),
+    ):
+        with started([*map(str, words)], program=(DIE_AT, pattern)) as process:
+            status, _, err = ended(process)
+        assert status == -signal.SIGKILL, err
+        assert [found.content for found in ring_jax.load(run, base=base).search("Ash wells")] == [text]
+    assert not ring_jax.update(run, newer, "more")
+    assert [path.name for path in (run / "updates").iterdir()] == ["r1"]

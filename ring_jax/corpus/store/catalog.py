@@ -71,7 +71,7 @@ class Catalog:
         question_fingerprints: np.ndarray,
     ) -> Self:
         """The first four arguments have an entry for each document. An origin is a file and a URL."""
-        names = fingerprint_array([*map(_id_fingerprint, ids), *map(_title_fingerprint, titles)])
+        names = fingerprint_array([*map(id_fingerprint, ids), *map(_title_fingerprint, titles)])
         by_name = np.argsort(names, kind="stable")
         return cls(
             **_held(unit_fingerprints, members),
@@ -122,7 +122,7 @@ class Catalog:
         """One of COVERAGES, by id or else by title. None for an unknown name, or a title whose documents differ."""
         if not document:
             return None
-        for fingerprint in (_id_fingerprint(document), _title_fingerprint(document)):
+        for fingerprint in (id_fingerprint(document), _title_fingerprint(document)):
             found = set(self.coverages[self.name_documents[_matches(self.name_fingerprints, fingerprint)]].tolist())
             if found:
                 return COVERAGES[found.pop()] if len(found) == 1 else None
@@ -199,7 +199,7 @@ def title_key(title: str) -> str:
     return " ".join(title.replace("_", " ").casefold().split())
 
 
-def _id_fingerprint(identifier: str) -> bytes:
+def id_fingerprint(identifier: str) -> bytes:
     return _fingerprint(f"id:{identifier}")
 
 

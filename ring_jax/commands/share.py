@@ -1,0 +1,111 @@
+"""`ring share`: a copy of a run that is fit to upload."""
+
+import dataclasses
+import json
+import pathlib
+from collections.abc import Iterator
+
+from etils import epath
+
+from ring_jax.console import warn
+from ring_jax.corpus.store.shards import copy_file
+from ring_jax.errors import require
+from ring_jax.platform.new_folder import new_folder, require_empty
+from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.run import corpora, hub
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import Manifest
+
+_CARD = """\
+---
+library_name: ring-jax
+pipeline_tag: text-generation
+tags: [ring]{base_field}
+---
+
+# A RING memory for {base}
+
+This run holds documents in its weights. Asked about them, it recalls a passage and answers from it, with no retriever.
+It was trained with ring-jax, an implementation of RING (Xu et al., arXiv 2608.01630).
+
+| corpus | documents | memory units |
+| --- | ---: | ---: |
+{corpora}
+
+```sh
+ring ask OWNER/NAME "a question"{base_flag}    # OWNER/NAME is this repository, or a folder.
+ring serve OWNER/NAME{base_flag}
+```
+
+Anyone with these files can make the model recite the documents. The base model's licence applies, and so do theirs.
+"""
+
+
+@explaining_a_full_disk()
+def share(run: epath.PathLike, out: epath.PathLike) -> None:
+    """Writes all that answering needs to the new folder `out`, with a model card.
+
+    It leaves out the corpus's text, logs, optimiser state, unfinished work, endpoints and this machine's paths.
+    """
+    require_empty(out)
+    folder = hub.located(run)
+    manifest = folder.manifest
+    stores = corpora.stores(folder, manifest)
+    for store in stores:
+        require(store.has_finished(manifest.stages), f"{run} has not finished training. Finish it with `ring train`.")
+    corpora.catalogs(folder, manifest)
+    if manifest.base["revision"] is None:
+        warn(f"The base model is at {manifest.base['name']}, so others must give their own copy of it as --base.")
+    if holding := corpora.withholding(folder, manifest):
+        warn(
+            f"The weights of {', '.join(name for store in holding for name in store.names)} STILL HOLD TEXT that was "
+            "changed or forgotten, and whoever has the files can get it back. `ring forget RUN --erase` removes it."
+        )
+    with new_folder(out, last="run.json") as written:
+        copy = RunFolder(epath.Path(written))
+        learned = (file for store in stores for file in _checkpoint_files(store.folder))
+        for file in (*corpora.files_to_answer(folder, manifest), *learned):
+            target = copy.root / file.relative_to(folder.root)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file.name == "run.json":
+                _public(Manifest.read(file)).write(target)
+            elif file.name == "commit_success.txt":  # It marks a whole checkpoint in a bucket, and names its path.
+                target.write_text("Written.\n")
+            else:
+                copy_file(file, target)
+        corpora.summed(copy, _public(manifest)).write(copy.manifest_file)
+        (written / "README.md").write_text(_card(_public(manifest)), encoding="utf-8")
+
+
+def _checkpoint_files(folder: RunFolder) -> Iterator[epath.Path]:
+    """A finished stage's last checkpoint has no optimiser state."""
+    for stage in folder.finished_stages():
+        yield from (root / name for root, _, names in folder.last_checkpoint(stage).walk() for name in names)
+
+
+def _public(manifest: Manifest) -> Manifest:
+    def without_endpoints(settings: dict) -> dict:
+        return settings | {"judge": None} | ({"teacher": {"endpoint": None}} if settings["teacher"]["endpoint"] else {})
+
+    name = manifest.base["name"] if manifest.base["revision"] else f"/{pathlib.PurePath(manifest.base['name']).name}"
+    return dataclasses.replace(
+        manifest,
+        base=manifest.base | {"name": name},
+        asked=without_endpoints(manifest.asked),
+        settings=without_endpoints(manifest.settings),
+        data=None,
+        pending=None,
+        sums={},
+    )
+
+
+def _card(manifest: Manifest) -> str:
+    name, from_hub = manifest.base["name"].lstrip("/"), manifest.base["revision"] is not None
+    return _CARD.format(
+        base=name,
+        base_field=f"\nbase_model: {json.dumps(name)}" * from_hub,
+        base_flag=" --base MODEL" * (not from_hub),
+        corpora="\n".join(
+            "| {} | {documents:,} | {units:,} |".format(name, **one["counts"]) for name, one in manifest.corpora.items()
+        ),
+    )

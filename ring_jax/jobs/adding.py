@@ -1,0 +1,185 @@
+"""Trains new experts beside a run's own, or in place of some, and then makes them part of the run."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from etils import epath
+
+from ring_jax.config.settings import Settings
+from ring_jax.console import say
+from ring_jax.corpus.records import Instruction
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.corpus.store.shards import Records, is_written
+from ring_jax.data.batch import Layout
+from ring_jax.errors import require
+from ring_jax.jobs import carrying, preparing
+from ring_jax.jobs.experiment import Experiment
+from ring_jax.jobs.job import Job
+from ring_jax.loading import memories_of
+from ring_jax.model.weights import load_decoder
+from ring_jax.platform import hosts
+from ring_jax.platform.sharding import batch_shards
+from ring_jax.ring import Ring
+from ring_jax.run import checkpoints, corpora
+from ring_jax.run.base_model import stored_base
+from ring_jax.run.corpora import Store
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import Manifest, today
+from ring_jax.search.library import Library
+from ring_jax.search.memory import Memory
+from ring_jax.search.rehearsal import rehearse
+from ring_jax.training import new_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Addition:
+    """Its caller holds the run's lease."""
+
+    command: Literal["add", "update", "forget"]
+    """An update replaces a corpus, and keeps its reader. Forgetting trains what is left of `into` from the start."""
+    folder: RunFolder
+    name: str
+    settings: Settings
+    gin_text: str
+    inputs: dict[str, Any]
+    """What tells this addition's documents from another's."""
+    base: epath.PathLike | None = None
+    corpus: epath.PathLike | None = None
+    questions: epath.PathLike | None = None
+    general: epath.PathLike | None = None
+    replace: str | None = None
+    into: str | None = None
+    replay: bool = False
+
+    @property
+    def digest(self) -> str:
+        fixed: dict[str, Any] = self.settings.experiment() | {"experts": None}
+        if not self.settings.addressing.enabled:  # So that an addition that was begun in format 2 keeps its digest.
+            del fixed["addressing"], fixed["reading"], fixed["data"]["whole_code"]
+        asked = {name: getattr(self, name) for name in ("name", "replace", "into", "replay", "inputs")}
+        return hashlib.sha256(json.dumps(asked | {"settings": fixed}, sort_keys=True).encode()).hexdigest()
+
+    def run(self, restart: bool = False) -> None:
+        folder = self.folder
+        with hosts.together():
+            manifest = self._with_pending(folder.manifest, restart)
+            stores, store = corpora.stores(folder, manifest), corpora.store_at(folder, str(manifest.additions))
+            former = next((one for one in stores if (self.into or self.replace) in one.names), None)
+            staying = (one for one in stores if self.command != "add" or self.replace not in one.names)
+            readers = [one for one in staying if checkpoints.holds_reader(one.folder)]
+            experiment = self._experiment(manifest, store, bool(readers))
+            requests = preparing.read_general(self.general, self.settings.data.fields)
+            if former and self.command != "add" and not self.general:
+                requests = carrying.general(former) or requests
+        hosts.on_primary(lambda: corpora.commit(folder, manifest))
+        job = Job.start(experiment, requests, self.gin_text)
+        if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
+            say("The run's reader is kept as it is, so questions teach only the finder, and there is no RL.")
+            reader = jax.device_get(_memory(job, folder, readers[0]).reader)  # The new corpus may get another mesh.
+            job = dataclasses.replace(job, reader=reader)
+        if former and (self.into or self.command == "update"):
+            job = self._taking_over(job, former)
+        trained = job.run()
+
+        others = [one for one in stores if one is not former]
+        rows = _router_rows(trained, job, folder, others) if others and trained.memory.has_single_pass else None
+        hosts.on_primary(lambda: self._commit(manifest, store, former.names if former and self.into else (), rows))
+
+    def _with_pending(self, manifest: Manifest, restart: bool) -> Manifest:
+        if manifest.pending and manifest.pending["request"] == self.digest:
+            return manifest
+        if not restart:
+            require_nothing_pending(self.folder, manifest, self.command, self.name)
+        pending = {"name": self.name, "into": self.into, "request": self.digest, "command": self.command}
+        return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
+
+    def _experiment(self, manifest: Manifest, store: Store, has_reader: bool) -> Experiment:
+        settings = self.settings.updated({"reading": {"enabled": False}}) if has_reader else self.settings
+        base, stages = stored_base(self.folder, self.base), manifest.all_stages
+        if self.corpus is None:
+            return Experiment(store.folder, settings, base, None, None, None, None, stages, self.inputs)
+        files = {"corpus": self.corpus, "questions": self.questions, "general": self.general}
+        return Experiment.check(out=store.folder.root, settings=settings, base=base, stages=stages, **files)
+
+    def _taking_over(self, job: Job, former: Store) -> Job:
+        """An address recites nothing once its expert has changed, so an addressed memory is always replayed."""
+        folder, is_prepared = self.folder, job.experiment.folder.manifest_file.exists()
+        if self.command == "add":
+            memory, replay = _memory(job, folder, former), self.replay or job.settings.addressing.enabled
+            units = carrying.replayed(memory, former, job.settings.seed) if replay and not is_prepared else []
+            return dataclasses.replace(job, continued=memory, carried=preparing.Carried(units))
+        if is_prepared:
+            return job
+        catalogs = corpora.catalogs(folder, folder.manifest)
+        held = [catalogs.by_name[name] for name in former.names]
+        units = [] if self.corpus else carrying.remaining(former, held, lambda: _memory(job, folder, former))
+        return dataclasses.replace(job, carried=preparing.Carried(units, carrying.questions(former, held)))
+
+    def _commit(self, manifest: Manifest, store: Store, moved: Sequence[str], rows: np.ndarray | None) -> None:
+        store.save_rows(rows)
+        held = {name: corpus for name, corpus in manifest.corpora.items() if name != self.replace}
+        if self.corpus is not None:
+            held[self.name] = self._catalogued(store)
+        # Experts that were trained further still hold what had been taken out of them.
+        withheld = held[moved[0]].get("withheld", 0) if moved and self.command == "add" else 0
+        for name in (self.name, *moved):
+            held[name] = held[name] | {"experts": store.key, "update": None, "withheld": withheld}
+        corpora.commit(self.folder, dataclasses.replace(manifest, corpora=held, pending=None))
+
+    def _catalogued(self, store: Store) -> dict[str, Any]:
+        [entry], data = store.folder.manifest.corpora.values(), Prepared(store.folder.prepared)
+        documents = entry["counts"]["documents"] - data.report["provenance"].get("replayed", 0)
+        catalog = data.catalog.keeping(np.arange(len(data.documents)) < documents)
+        catalog.save(corpora.catalog_file(self.folder, store.key))
+        units = len(catalog.unit_fingerprints)
+        entry |= {"counts": entry["counts"] | {"documents": documents, "units": units}, "catalog": store.key}
+        return entry | {"shape": entry["shape"] | {"units": units}, "added": today(), "request": self.digest}
+
+
+def require_nothing_pending(folder: RunFolder, manifest: Manifest, command: str, name: str) -> None:
+    """Work that has saved nothing yet can be dropped. So can an update or erasure that a later one makes stale."""
+    if pending := manifest.pending:
+        begun = pending.get("command", "add")
+        require(
+            (begun != "add" and command != "add" and name == pending["name"])
+            or not corpora.store_at(folder, str(manifest.additions)).folder.latest("cpt"),
+            f"{folder.root} is in the middle of adding {pending['name']}, with other files or settings than these. "
+            f"Repeat that `ring {begun}` to finish it, or drop its work with "
+            + ("--restart." if command == "add" else "`ring forget RUN --unfinished`."),
+        )
+
+
+def _memory(job: Job, folder: RunFolder, store: Store) -> Memory:
+    bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
+    [(_, memory)] = memories_of(folder, folder.manifest, [store], bare, job.chat, job.placement.decode_batch)
+    return memory
+
+
+def _router_rows(trained: Ring, job: Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
+    """What the earlier experts recite for this is never written to disk."""
+    say("Fitting the new router row, against examples that the earlier experts write.")
+    model = trained.memory.model
+    memories = [
+        one for _, one in memories_of(folder, folder.manifest, others, model, job.chat, job.placement.decode_batch)
+    ]
+    earlier, settings = Library(memories), trained.settings
+    units, answered = Prepared(trained.folder.prepared).units, trained.folder.data / "general"
+    sample = np.random.default_rng(settings.seed).permutation(len(units))[: new_rows.SAMPLED_UNITS]
+    mesh, length = model.execution.mesh, max(settings.sft.length or 0, 2 * earlier.shape.longest_block)
+    rows, kept = new_rows.fit_rows(
+        earlier.model,
+        model,
+        [unit for memory in memories for unit in rehearse(memory, new_rows.SAMPLED_UNITS, settings.seed)],
+        [units[index] for index in sample],
+        Records(answered, Instruction) if is_written(answered) else (),
+        chat=job.chat,
+        layout=Layout(batch_shards(mesh), length, mesh, length, tuple(job.chat.opening)),
+        opening_tokens=max(earlier.shape.opening_tokens, trained.memory.shape.opening_tokens),
+    )
+    say(f"The shared router keeps {kept:.1%} of each corpus's own choices on those examples.")
+    return rows

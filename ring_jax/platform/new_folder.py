@@ -1,0 +1,58 @@
+"""Fills a new folder, so that a failure or a kill never leaves one that looks whole."""
+
+import contextlib
+import pathlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from etils import epath
+
+from ring_jax.errors import RingError, require
+from ring_jax.platform.storage import explaining_a_full_disk, is_remote, shared
+
+_PARTIAL = ".partial"
+_OF_A_MOUNT = ("lost+found", _PARTIAL)
+
+
+def require_empty(out: epath.PathLike) -> None:
+    target = shared(out)
+    require(
+        not target.exists() or (target.is_dir() and all(path.name in _OF_A_MOUNT for path in target.iterdir())),
+        f"{out} is not empty. Choose a new folder.",
+    )
+
+
+@contextlib.contextmanager
+def new_folder(out: epath.PathLike, last: str) -> Iterator[pathlib.Path]:
+    """A local folder to write in, whose files then go to `out`. Nothing loads without the one that goes `last`."""
+    target = shared(out)
+    try:
+        with explaining_a_full_disk():
+            yield from (_in_a_bucket if is_remote(target) else _on_a_disk)(target, last)
+    except OSError as error:
+        raise RingError(f"Cannot write to {out}: {error.strerror or error}. Choose another folder.") from None
+
+
+def _in_a_bucket(target: epath.Path, last: str) -> Iterator[pathlib.Path]:
+    with tempfile.TemporaryDirectory(prefix="ring-") as name:
+        yield (scratch := pathlib.Path(name))
+        for file in sorted(filter(pathlib.Path.is_file, scratch.rglob("*")), key=lambda file: file == scratch / last):
+            with file.open("rb") as reader, (target / file.relative_to(scratch)).open("wb") as writer:
+                shutil.copyfileobj(reader, writer, 1 << 24)
+
+
+def _on_a_disk(target: epath.Path, last: str) -> Iterator[pathlib.Path]:
+    """A folder that exists may be a mount point, which cannot be replaced, and whose parent is another disk."""
+    folder, exists = pathlib.Path(target), target.exists()
+    partial = folder / _PARTIAL if exists else folder.with_name(f".{folder.name}{_PARTIAL}")
+    shutil.rmtree(partial, ignore_errors=True)  # Left by a kill.
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if not exists:
+            partial.replace(folder)
+        for path in sorted(partial.iterdir(), key=lambda path: path.name == last) if exists else ():
+            path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,38 @@
+"""The run that a server answers from, which follows its folder through updates."""
+
+import time
+
+from ring_jax import loading
+from ring_jax.console import say, warn
+from ring_jax.platform.storage import is_remote
+from ring_jax.ring import Ring
+from ring_jax.search.warming import warm
+
+_SECONDS_BETWEEN_REMOTE_LOOKS, _SECONDS_BEFORE_TRYING_AGAIN = 2.0, 5.0
+
+
+class Current:
+    def __init__(self, ring: Ring, stage: str | None = None) -> None:
+        self.ring, self.search, self._stage = ring, ring.searching({}), stage and stage.lower()
+        self.fault: str | None = None
+        """Why the run's latest change has not been taken up."""
+        self.reloads, self._next_look = 0, 0.0
+        warm(ring.memory, self.search)
+
+    def refresh(self) -> None:
+        """It comes before each search, so no request that arrives after a change is answered from before it."""
+        if time.monotonic() < self._next_look:
+            return
+        ring = self.ring
+        try:
+            if ring.folder.manifest.corpora != ring.manifest.corpora:
+                changed = loading.reloaded(ring, self._stage)
+                warm(changed.memory, self.search, ring.memory)
+                self.ring, self.reloads = changed, self.reloads + 1
+                say(f"The run has changed. It now has {changed.memory.shape.units:,} units.")
+            self.fault, pause = None, _SECONDS_BETWEEN_REMOTE_LOOKS * is_remote(ring.folder.root)
+        except Exception as error:  # A bucket's library has errors of its own.
+            if self.fault != str(error):
+                warn(f"Answering from the run as it was, since it cannot be read now. {error}")
+            self.fault, pause = str(error), _SECONDS_BEFORE_TRYING_AGAIN
+        self._next_look = time.monotonic() + pause

@@ -1,0 +1,170 @@
+"""The one thread that runs the model.
+
+Each turn of its loop searches for all the requests that have a slot to go to, as one batch, and then writes a few
+more tokens of every response that the base model is writing. A quotation needs no writing, and leaves after its search.
+"""
+
+import collections
+import dataclasses
+import itertools
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+
+from ring_jax.data.chat import History
+from ring_jax.decode.slots import Slots
+from ring_jax.search.answering import begun, is_unwritten, passages
+from ring_jax.search.reading import Request, filled
+from ring_jax.search.records import Answer, Passage
+from ring_jax.server.current import Current
+from ring_jax.server.limits import Limits, Refusal
+
+_TOKENS_A_STEP = 4
+_IDLE_SECONDS, _GATHERING_SECONDS = 1.0, 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    answer: Answer
+    tokens: int = 0
+    finish: str | None = None
+    """OpenAI's reason, once the answer is whole."""
+
+
+Event = Progress | list[Passage] | Refusal
+
+
+@dataclasses.dataclass(eq=False)
+class Ticket:
+    question: str
+    history: History
+    deliver: Callable[[Event], object]
+    """Called on the engine's thread."""
+    max_tokens: int | None = None
+    top: int | None = None
+    """Asks for so many passages, and no answer."""
+    withdrawn: bool = False
+
+
+class Engine:
+    def __init__(self, current: Current, limits: Limits) -> None:
+        self.current, self.limits = current, limits
+        self._slots = self._new_slots()
+        self._waiting: collections.deque[Ticket] = collections.deque()
+        self._searching: list[Ticket] = []
+        self._writing: dict[int, tuple[Ticket, Answer]] = {}
+        self._changed, self._closed = threading.Condition(), False
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    def _new_slots(self) -> Slots:
+        library = self.current.ring.memory
+        return Slots(library.base, library.chat.stop_ids, self.limits.slots, self.limits.context)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def active(self) -> int:
+        return len(self._searching) + len(self._writing)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def submit(self, ticket: Ticket) -> None:
+        with self._changed:
+            if self.waiting + self.active >= self.limits.slots + self.limits.queue:
+                message = f"The server is full: {self.limits.queue} requests are waiting. Try again shortly."
+                raise Refusal(429, message, "rate_limit_exceeded")
+            self._waiting.append(ticket)
+            self._changed.notify()
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """Its place in the queue is freed at once, and its slot after the step that is under way."""
+        with self._changed:
+            ticket.withdrawn = True
+            if ticket in self._waiting:
+                self._waiting.remove(ticket)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        crowded = False
+        while not self._closed:
+            self._admit(crowded)
+            crowded = len(self._searching) > 1
+            try:
+                self.current.refresh()
+                self._search(self._searching)
+                self._searching = []
+                self._write()
+            except Exception:  # Such as a device that is out of memory. The next requests may fare better.
+                traceback.print_exc()
+                for ticket in (*self._searching, *(ticket for ticket, _ in self._writing.values())):
+                    ticket.deliver(Refusal(500, "The server failed on this request. Its log has the cause."))
+                self._searching, self._writing = [], {}
+                del self._slots
+                self._slots = self._new_slots()
+
+    def _admit(self, crowded: bool) -> None:
+        free = self.limits.slots - len(self._writing)
+        with self._changed:
+            if not self._writing:
+                self._changed.wait_for(lambda: self._waiting or self._closed, _IDLE_SECONDS)
+                # Under load, a moment's wait fills a batch that would otherwise be two.
+                self._changed.wait_for(lambda: self.waiting >= free, _GATHERING_SECONDS * crowded)
+            self._searching = [self._waiting.popleft() for _ in range(min(free, self.waiting))]
+
+    def _search(self, tickets: Sequence[Ticket]) -> None:
+        library, search = self.current.ring.memory, self.current.search
+        for top, alike in itertools.groupby(sorted(tickets, key=lambda one: one.top or 0), lambda one: one.top):
+            if not (some := [ticket for ticket in alike if not ticket.withdrawn]):
+                continue
+            questions, histories = [one.question for one in some], [one.history for one in some]
+            if top:
+                for ticket, found in zip(some, passages(library, questions, search, top, histories), strict=True):
+                    ticket.deliver(found)
+                continue
+            for ticket, answer in zip(some, begun(library, questions, search, None, histories), strict=True):
+                (self._enter if is_unwritten(library, answer, search) else self._finish)(ticket, answer)
+
+    def _finish(self, ticket: Ticket, answer: Answer) -> None:
+        chat = self.current.ring.memory.chat
+        tokens = chat.encode(answer.answer)
+        if len(kept := tokens[: ticket.max_tokens]) < len(tokens):
+            answer = dataclasses.replace(answer, answer=chat.decode(kept).rstrip("\ufffd"))
+        ticket.deliver(Progress(answer, len(kept), "length" if len(kept) < len(tokens) else "stop"))
+
+    def _enter(self, ticket: Ticket, answer: Answer) -> None:
+        chat, search, context = self.current.ring.memory.chat, self.current.search, self.limits.context
+        request, limit = Request.of(answer, search, ticket.history), search.most_tokens(answer.searched)
+        # Past its limit, a small model only runs on from a passage. A general response may be as long as is asked.
+        limit = min(ticket.max_tokens or limit, limit if answer.evidence else context)
+        prompt = request.prompt(chat, max(context - limit, context // 2))
+        if len(prompt) >= context:
+            message = f"The question and its passage do not fit the server's {context} tokens. Raise --context."
+            ticket.deliver(Refusal(400, message, "context_length_exceeded"))
+            return
+        ticket.deliver(Progress(answer))
+        slot = min(set(range(self.limits.slots)) - self._writing.keys())
+        self._slots.enter(slot, prompt, min(limit, context - len(prompt)), request.bonuses(chat))
+        self._writing[slot] = ticket, answer
+
+    def _write(self) -> None:
+        if not self._writing:
+            return
+        chat, rows = self.current.ring.memory.chat, self._slots.step(_TOKENS_A_STEP)
+        for slot, (ticket, answer) in [*self._writing.items()]:
+            tokens, ended = rows[slot]
+            if ended or ticket.withdrawn:
+                self._slots.leave(slot)
+                del self._writing[slot]
+            finish = ("stop" if tokens[-1] in chat.stop_ids else "length") if ended else None
+            if ended or not answer.evidence:  # What is read from a passage may yet lose its start.
+                ticket.deliver(Progress(filled(answer, chat.decode(tokens).strip()), len(tokens), finish))

@@ -1,0 +1,202 @@
+"""The HTTP routes. They check a request, hand it to the engine, and wait; none runs the model."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import pathlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import prometheus_client as prometheus
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from ring_jax.data.chat import History
+from ring_jax.errors import RingError
+from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, checked_prompt
+from ring_jax.server import protocol
+from ring_jax.server.access import Access
+from ring_jax.server.engine import Engine, Event, Progress, Ticket
+from ring_jax.server.limits import MOST_BODY_BYTES, Refusal
+from ring_jax.server.metrics import Metrics
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+_PAGE = pathlib.Path(__file__).parent / "page"
+_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_CLIENT_LEFT = 499
+_SECONDS_FOR_A_BODY = 30
+
+
+def application(engine: Engine, access: Access, name: str) -> Starlette:
+    api = _API(engine, access, name)
+    routes = [
+        *(Route(path, _page_file) for path in _FILES),
+        Route("/health", api.health),
+        Route("/metrics", api.guarded(api.report)),
+        Route("/v1/models", api.guarded(api.models)),
+        Route("/v1/models/{name:path}", api.guarded(api.models)),
+        Route("/v1/chat/completions", api.guarded(api.chat), methods=["POST"]),
+        Route("/v1/search", api.guarded(api.search), methods=["POST"]),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+
+
+async def _page_file(request: Request) -> Response:
+    return FileResponse(_PAGE / _FILES[request.scope["path"]], headers=_PAGE_HEADERS)
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return _refused(Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path']}"))
+
+
+def _refused(refusal: Refusal) -> Response:
+    headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(refusal.status)
+    return JSONResponse(protocol.error(refusal), refusal.status, headers)
+
+
+async def _body(request: Request) -> bytes:
+    too_large = Refusal(413, f"The request is over the limit of {MOST_BODY_BYTES >> 10} KiB.", "request_too_large")
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+            async for part in request.stream():
+                body += part
+                if len(body) > MOST_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal(408, f"The request's body did not arrive within {_SECONDS_FOR_A_BODY} seconds.") from None
+    return bytes(body)
+
+
+def _kind(answer: Answer) -> str:
+    if answer.evidence:
+        return "verified" if answer.verified else "unverified"
+    return "declined" if answer.declined else "general"
+
+
+class _API:
+    def __init__(self, engine: Engine, access: Access, name: str) -> None:
+        self._engine, self._access, self._metrics = engine, access, Metrics(engine)
+        self._model: dict[str, Any] = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "ring"}
+
+    def guarded(self, handle: Handler) -> Handler:
+        async def guarded(request: Request) -> Response:
+            try:
+                self._access.check(request)
+                response = await handle(request)
+            except Refusal as refusal:
+                response = _refused(refusal)
+            except ClientDisconnect:
+                response = Response(status_code=_CLIENT_LEFT)
+            self._metrics.requests.labels(handle.__name__, response.status_code).inc()
+            return response
+
+        return guarded
+
+    async def health(self, request: Request) -> Response:
+        """It needs no key, so it says nothing of the run."""
+        if not self._engine.is_alive:
+            return JSONResponse({"status": "failed"}, 503)
+        return JSONResponse({"status": "stale" if self._engine.current.fault else "ok"})
+
+    async def report(self, request: Request) -> Response:
+        return Response(prometheus.generate_latest(self._metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    async def models(self, request: Request) -> Response:
+        if request.path_params.get("name", self._model["id"]) != self._model["id"]:
+            raise Refusal(404, f"The one model here is {self._model['id']}.", "model_not_found", "model")
+        return JSONResponse(self._model if request.path_params else {"object": "list", "data": [self._model]})
+
+    async def search(self, request: Request) -> Response:
+        asked = protocol.parsed(protocol.SearchRequest, await _body(request))
+        history, question = protocol.conversation(asked.messages)
+        self._tokens_of(question)
+        async with contextlib.aclosing(self._events(request, question, history, top=asked.top)) as events:
+            found = await anext(events)
+        return JSONResponse({"question": question, "passages": [*map(dataclasses.asdict, found)]})
+
+    async def chat(self, request: Request) -> Response:
+        asked = protocol.parsed(protocol.ChatRequest, await _body(request))
+        (history, question), chat = protocol.conversation(asked.messages), self._engine.current.ring.memory.chat
+        tokens = self._tokens_of(question) + sum(chat.measure([turn.content for turn in history]))
+        reply = protocol.Reply(self._model["id"], asked, tokens)
+        events = self._events(request, question, history, max_tokens=asked.max_completion_tokens or asked.max_tokens)
+        growing = self._growing(events, reply)
+        progress = await anext(growing)  # Until the search has ended, a failure can still have its own status.
+        if asked.stream:
+            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+            return StreamingResponse(_stream(progress, growing, reply), headers=headers, media_type="text/event-stream")
+        return JSONResponse(reply.whole([progress, *[later async for later in growing]][-1]))
+
+    def _tokens_of(self, question: str) -> int:
+        chat, most = self._engine.current.ring.memory.chat, min(self._engine.limits.context // 2, MAX_QUESTION_TOKENS)
+        if len(question) > 32 * most or len(chat.prompt(question)) > most:
+            message = f"The question is over the server's limit of {most} tokens."
+            raise Refusal(400, message, "context_length_exceeded", "messages")
+        try:
+            return len(checked_prompt(chat, question))
+        except RingError as error:
+            raise Refusal(400, str(error), "invalid_value", "messages") from None
+
+    async def _events(self, request: Request, question: str, history: History, **wanted: Any) -> AsyncGenerator[Any]:
+        """What the engine delivers, for as long as the client stays."""
+        loop, queue, began = asyncio.get_running_loop(), asyncio.Queue[Event | Exception](), time.monotonic()
+
+        def deliver(event: Event) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(queue.put_nowait, event)
+
+        async def notice_leaving() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            self._engine.withdraw(ticket)
+            queue.put_nowait(ClientDisconnect())
+
+        self._engine.submit(ticket := Ticket(question, history, deliver, **wanted))
+        noticing = asyncio.create_task(notice_leaving())
+        try:
+            while not isinstance(event := await queue.get(), Exception):
+                yield event
+            raise event
+        finally:
+            noticing.cancel()
+            self._engine.withdraw(ticket)
+            self._metrics.seconds.observe(time.monotonic() - began)
+
+    async def _growing(self, events: AsyncGenerator[Progress], reply: protocol.Reply) -> AsyncGenerator[Progress]:
+        async with contextlib.aclosing(events):
+            while not (progress := reply.stopped(await anext(events))).finish:
+                yield progress
+        self._metrics.answers.labels(_kind(progress.answer)).inc()
+        yield progress
+
+
+async def _stream(first: Progress, rest: AsyncGenerator[Progress], reply: protocol.Reply) -> AsyncIterator[str]:
+    def events(*items: dict[str, Any]) -> str:
+        return "".join(f"data: {json.dumps(item)}\n\n" for item in items)
+
+    async with contextlib.aclosing(rest):
+        try:
+            yield events(*reply.chunks(first))
+            async for progress in rest:
+                yield events(*reply.chunks(progress))
+        except Refusal as refusal:
+            yield events(protocol.error(refusal))
+        except ClientDisconnect:
+            return
+    yield "data: [DONE]\n\n"
