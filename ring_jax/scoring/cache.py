@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from etils import epath
 
@@ -13,13 +13,21 @@ from ring_jax.platform.storage import LiteralPath
 from ring_jax.scoring.generation import Generate
 
 
-def cached(generate: Generate, folder: epath.PathLike, identity: str, *, save_every: int = 256) -> Generate:
+def cached(
+    generate: Generate,
+    folder: epath.PathLike,
+    identity: str,
+    *,
+    save_every: int = 256,
+    usable: Callable[[str], object] = lambda reply: True,
+) -> Generate:
     """Wraps `generate` so that each prompt is answered once, in this process or a later one.
 
     `identity` names everything but the prompt that shapes a reply: the model and its sampling settings. A kill loses
-    at most `save_every` replies. Failed calls are not kept, so they are tried again.
+    at most `save_every` replies. Failed calls are not kept, so they are tried again. So is a prompt whose reply on disk
+    is not `usable`.
     """
-    store = _Store(epath.Path(folder) / _digest(identity))
+    store = _Store(epath.Path(folder) / _digest(identity), usable)
 
     def generate_once(prompts: Sequence[str]) -> list[str | None]:
         keys = [_digest(prompt) for prompt in prompts]
@@ -37,8 +45,8 @@ def cached(generate: Generate, folder: epath.PathLike, identity: str, *, save_ev
 class _Store:
     """Replies by key. Each batch is a new file: object stores cannot append, and writers then need no lock."""
 
-    def __init__(self, folder: epath.Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: epath.Path, usable: Callable[[str], object]) -> None:
+        self._folder, self._usable = folder, usable
 
     # Lazy, so that building a client touches no storage before its caller has checked the folder.
     @functools.cached_property
@@ -46,7 +54,7 @@ class _Store:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             files = sorted(LiteralPath(self._folder).glob("*.jsonl"))
-            return {key: reply for file in files for key, reply in _rows(file)}
+            return {key: reply for file in files for key, reply in _rows(file) if self._usable(reply)}
         except OSError as error:
             raise self._unusable(error) from error
 

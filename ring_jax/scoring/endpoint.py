@@ -18,7 +18,7 @@ from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.scoring.cache import cached
-from ring_jax.scoring.generation import Generate
+from ring_jax.scoring.generation import Generate, without_thinking
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ _FIRST_DELAY = 1.0  # Seconds. It doubles with each retry.
 _LONGEST_DELAY = 120.0
 _CALLS_PER_WORKER = 16  # In a batch: enough that workers seldom idle while the slowest call ends.
 _SHORTEST_REAL_KEY = 12
+# OpenAI's reasoning models take only this name for max_tokens. Other servers may not know it, and then set no limit.
+_NEWER_LIMIT = "max_completion_tokens"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +72,7 @@ class _Failure:
     fix: str
     transient: bool = False
     retry_after: float = 0.0
+    names_newer_limit: bool = False
 
 
 class Client:
@@ -89,7 +92,7 @@ class Client:
         self._generate: Generate = self._ask
         if cache is not None:
             identity = json.dumps([self._url, self._settings], sort_keys=True)
-            self._generate = cached(self._ask, cache, identity, save_every=self._batch_size)
+            self._generate = cached(self._ask, cache, identity, save_every=self._batch_size, usable=without_thinking)
 
     def __call__(self, prompts: Sequence[str]) -> list[str | None]:
         return self._generate(prompts)
@@ -97,6 +100,9 @@ class Client:
     def check(self) -> None:
         """Makes one short call, and raises a `RingError` that names the cause if it fails."""
         (outcome,) = self._send_all(["Reply with one word: ready"])
+        if isinstance(outcome, _Failure) and outcome.names_newer_limit and "max_tokens" in self._settings:
+            self._settings[_NEWER_LIMIT] = self._settings.pop("max_tokens")
+            return self.check()
         if isinstance(outcome, _Failure):
             raise RingError(f"Cannot use {self.endpoint.model} at {self.endpoint.url}: {outcome.reason}. {outcome.fix}")
         self._answering = True
@@ -109,9 +115,8 @@ class Client:
             outcomes = self._send_all(prompts[start : start + self._batch_size])
             failures = [outcome for outcome in outcomes if isinstance(outcome, _Failure)]
             if failures:
-                _log.warning(
-                    "%d of %d calls to %s failed: %s.", len(failures), len(outcomes), self._url, failures[0].reason
-                )
+                cause = f"{failures[0].reason}. {failures[0].fix}"
+                _log.warning("%d of %d calls to %s failed: %s", len(failures), len(outcomes), self._url, cause)
             self._answering = len(failures) < len(outcomes)
             replies += [None if isinstance(outcome, _Failure) else outcome for outcome in outcomes]
         return replies
@@ -148,9 +153,13 @@ class Client:
 
     def _read(self, response: httpx.Response) -> str | _Failure:
         try:
-            reply = response.json()["choices"][0]["message"]["content"]
-        except (ValueError, LookupError, TypeError):
+            choice = response.json()["choices"][0]
+            reply, cut_off = choice["message"].get("content"), choice.get("finish_reason") == "length"
+        except (ValueError, LookupError, TypeError, AttributeError):
             return _Failure("the reply is not a chat completion", "Set Endpoint.url to the API's root, such as /v1.")
+        if cut_off and not (isinstance(reply, str) and without_thinking(reply)):
+            fix = "Raise Endpoint.max_tokens, which also counts a model's reasoning."
+            return _Failure("the model ran out of tokens before it answered", fix)
         if not isinstance(reply, str):
             return _Failure("the reply holds no text", "If the model reasons first, raise Endpoint.max_tokens.")
         # Replies are stored. Local servers take placeholder keys such as "none", which may be a word of a true reply.
@@ -170,7 +179,11 @@ class Client:
         if status in (408, 409, 429) or status >= 500:
             fix = "Check Endpoint.model, your quota and the server's log, then try again."
             return _Failure(reason, fix, True, _retry_after(response.headers.get("Retry-After", "")))
-        return _Failure(reason, "Check Endpoint.model, and that Endpoint.url is the API's root, such as /v1.")
+        fix = "Check Endpoint.model, and that Endpoint.url is the API's root, such as /v1."
+        blamed = [name for name in ("temperature", "max_tokens") if name in text.replace(_NEWER_LIMIT, "max_tokens")]
+        if len(blamed) == 1:  # A server that names both is quoting the whole request.
+            fix = f"Change Endpoint.{blamed[0]}. None leaves it to the server."
+        return _Failure(reason, fix, names_newer_limit=_NEWER_LIMIT in text)
 
     def _quote(self, text: str) -> str:
         """Someone else's message, made safe to show. It is cut last, since a cut key would not be found."""

@@ -12,13 +12,18 @@ import pytest
 
 from ring_jax.errors import RingError
 from ring_jax.scoring import endpoint as endpoint_module
+from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client, Endpoint
 
 KEY = "sk-test/0123456789abcdef"
 
 
-def completion(text):
-    return 200, json.dumps({"choices": [{"message": {"content": text}}]}), {}
+def completion(text, finish_reason="stop"):
+    return 200, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]}), {}
+
+
+def refusal(message):
+    return 400, json.dumps({"error": {"message": message, "type": "invalid_request_error"}}), {}
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -140,6 +145,9 @@ def test_the_delay_doubles_up_to_a_limit():
         ((401, "", {}), "the key in OPENAI_API_KEY was refused"),
         ((404, '{"error": "no such model"}', {}), "no such model.*Endpoint.model"),
         ((200, "<html>", {}), "not a chat completion"),
+        (refusal("Unsupported value: 'temperature' does not support 0."), "Change Endpoint.temperature. None"),
+        (refusal("max_tokens is too large: 512."), "Change Endpoint.max_tokens"),
+        (completion("", "length"), "ran out of tokens.*Raise Endpoint.max_tokens"),
     ],
 )
 def test_a_wrong_setting_costs_one_call(server, response, message):
@@ -147,6 +155,43 @@ def test_a_wrong_setting_costs_one_call(server, response, message):
     with pytest.raises(RingError, match=message):
         server.client()([str(number) for number in range(1000)])
     assert len(server.requests) == 1
+
+
+def test_a_model_that_refuses_max_tokens_gets_the_limit_by_its_newer_name(server, tmp_path):
+    working = server.respond
+    refused = refusal("'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
+    server.respond = lambda prompt: refused if "max_tokens" in server.requests[-1][2] else working(prompt)
+    for _ in range(2):  # The second client finds the first one's replies.
+        assert server.client(tmp_path, max_tokens=77)(["a", "b"]) == ["A", "B"]
+    limits = [(body.get("max_tokens"), body.get("max_completion_tokens")) for _, _, body in server.requests]
+    assert limits == [(77, None), (None, 77), (None, 77), (None, 77)]
+
+
+def test_a_limit_that_is_refused_by_both_names_is_named(server):
+    server.respond = lambda prompt: refusal("'max_tokens' or 'max_completion_tokens' is too large: 512.")
+    with pytest.raises(RingError, match=r"too large.*Change Endpoint\.max_tokens"):
+        server.client().check()
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", None, "<think>First, I", "Done.</think>\n"])
+def test_a_reply_that_is_cut_off_before_its_answer_fails_and_is_asked_again(server, tmp_path, caplog, text):
+    server.scripts = {"a": [completion(text, "length")], "b": [completion("Yes, because", "length")]}
+    assert server.client(tmp_path)(["a", "b"]) == [None, "Yes, because"]
+    assert "Raise Endpoint.max_tokens" in caplog.text
+    assert server.client(tmp_path)(["a", "b"]) == ["A", "Yes, because"]
+
+
+def test_empty_replies_in_an_earlier_releases_cache_are_asked_again_once(server, tmp_path):
+    url = f"http://127.0.0.1:{server.server_port}/v1/chat/completions"
+    identity = json.dumps([url, {"max_tokens": 512, "model": "m", "temperature": 0.0}])
+    stored = {"a": "", "b": "<think>First, I", "c": "kept"}
+    cached(lambda prompts: [stored[prompt] for prompt in prompts], tmp_path, identity)(list(stored))
+    (file,) = tmp_path.glob("*/*")
+    file.rename(file.with_stem("z"))  # It is read last, and must not hide the new replies.
+    for _ in range(2):
+        assert server.client(tmp_path)(list(stored)) == ["A", "B", "kept"]
+    assert [server.prompts.count(prompt) for prompt in stored] == [1, 1, 0]
 
 
 def test_an_unreachable_server_is_named():
