@@ -10,17 +10,20 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ring_jax.cli import arguments
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import is_remote
 
+if TYPE_CHECKING:
+    from ring_jax.config.settings import Settings
+
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 RING = (sys.executable, "-m", "ring_jax")
 STOPPED = 75
-"""The exit status that `ring train` or `ring add` is asked to give when SIGTERM has stopped it."""
+"""The exit status that a command which trains is asked to give when SIGTERM has stopped it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Command:
     @property
     def parsed(self) -> dict[str, Any]:
         return vars(arguments.parse(self.words))
+
+    @property
+    def trains(self) -> bool:
+        """Whether it saves checkpoints, and so can be stopped and resumed."""
+        return "stopped_status" in self.parsed
 
     def plus(self, *words: str) -> Self:
         return type(self)((*self.words, *words))
@@ -57,6 +65,12 @@ class Command:
         Settings.from_dict(bindings.changes)
         return bindings.text.splitlines()
 
+    def settings(self) -> "Settings":
+        """The defaults, if a gin file is in a bucket."""
+        from ring_jax.config.bindings import configure
+
+        return configure([], self.bindings() or [])
+
 
 def needs_seqio(command: Command) -> bool:
     return any(Dataset.parse(command.parsed.get(name)) for name in ("corpus", "questions", "general"))
@@ -64,7 +78,8 @@ def needs_seqio(command: Command) -> bool:
 
 def limited(command: Command, ring: str, seconds_left: str) -> str:
     """A line of bash that stops the command, giving it time to save, once that expression's seconds have passed."""
-    return f"timeout --kill-after=120 $(({seconds_left} > 0 ? {seconds_left} : 1)) {command.line(ring)}"
+    # --foreground leaves it in the shell's process group, so that the whole job can be ended at once.
+    return f"timeout --foreground --kill-after=120 $(({seconds_left} > 0 ? {seconds_left} : 1)) {command.line(ring)}"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -95,7 +110,8 @@ def typed(words: Sequence[str]) -> Command:
 
 def resource_name(given: str | None, command: Command) -> str:
     """By default the same for the same run, so that launching it twice is noticed."""
-    name = given or f"ring-{hashlib.sha256((command.parsed.get('out') or command.line()).encode()).hexdigest()[:8]}"
+    written = command.parsed.get("out") or (command.parsed["run"] if command.trains else command.line())
+    name = given or f"ring-{hashlib.sha256(written.encode()).hexdigest()[:8]}"
     require(
         re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", name), "--name takes up to 40 small letters, digits and -."
     )

@@ -13,9 +13,12 @@ from ring_jax.platform.tpus import Slice
 
 from job import ROOT, Command, limited, needs_seqio
 
-RUNNING = "running"
+RUNNING, LOST = "running", "lost"
 # If the launcher is gone, the workers delete their own TPU this long after the job has ended, or should have.
-_ABANDONED_SECONDS = 1800
+ABANDONED_SECONDS = 1800
+# The job's processes hold this lock, so it is free once they have gone, however they went.
+_ALIVE = "! flock -ns ring.lock true"
+_DEADLINE = "/var/tmp/ring-deadline"
 _SHIPPED = ("ring_jax", "pallas_kernels", "gin", "setup.py")
 
 
@@ -54,8 +57,8 @@ class QueuedResource:
         return ["gcloud", "compute", "tpus", *words, f"--zone={self.zone}", f"--project={self.project}", "--quiet"]
 
     def _on_workers(self, script: str) -> list[str]:
-        keep_alive = "--ssh-flag=-oServerAliveInterval=30"
-        return self._gcloud("tpu-vm", "ssh", self.name, "--worker=all", keep_alive, f"--command={script}")
+        patience = "--ssh-flag=-oServerAliveInterval=30", "--ssh-flag=-oConnectTimeout=20"
+        return self._gcloud("tpu-vm", "ssh", self.name, "--worker=all", *patience, f"--command={script}")
 
     def names(self) -> list[str]:
         return self._gcloud("queued-resources", "list", "--format=value(name.basename())")
@@ -65,6 +68,9 @@ class QueuedResource:
 
     def create(self, seconds: int) -> list[str]:
         """It carries both time limits, so that they hold even if the launcher dies in the queue."""
+        # The script runs at every boot, and only the first may set the date.
+        limit = f"test -s {_DEADLINE} || echo $(($(date +%s) + {seconds + ABANDONED_SECONDS})) > {_DEADLINE}; "
+        limit += self._self_deletion(f"$(($(cat {_DEADLINE}) - $(date +%s)))")
         return self._gcloud(
             "queued-resources",
             "create",
@@ -73,14 +79,12 @@ class QueuedResource:
             f"--accelerator-type={self.tpu.accelerator_type}",
             f"--runtime-version={self.tpu.generation.runtime}",
             f"--valid-until-duration={self.queue_seconds}s",
-            f"--metadata=startup-script={_detached(self._self_deletion(seconds), '/dev/null')}",
+            f"--metadata=startup-script={_detached(limit, '/dev/null')}",
             *self.create_flags,
         )
 
     def describe(self) -> list[str]:
-        return self._gcloud(
-            "queued-resources", "describe", self.name, "--format=value(state.state,state.stateInitiator)"
-        )
+        return self._gcloud("queued-resources", "describe", self.name, "--format=json(state)")
 
     def delete(self, *flags: str) -> list[str]:
         return self._gcloud("queued-resources", "delete", self.name, "--force", *flags)
@@ -88,14 +92,16 @@ class QueuedResource:
     def copy(self) -> list[str]:
         return self._gcloud("tpu-vm", "scp", self.archive, f"{self.name}:ring.tar", "--worker=all")
 
-    def _self_deletion(self, after: int) -> str:
-        return f"sleep {after + _ABANDONED_SECONDS}; {shlex.join(self.delete('--async'))}"
+    def _self_deletion(self, after: int | str) -> str:
+        return f"sleep {after}; {shlex.join(self.delete('--async'))}"
 
     def install(self) -> list[str]:
         """The image's own Python is too old, so uv fetches this machine's version."""
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
         extras = "tpu,seqio" if any(map(needs_seqio, self.commands)) else "tpu"
         steps = [
+            # An earlier attempt may still hold the chips, or be waiting to delete the slice.
+            f"if {_ALIVE}; then kill -KILL -- -$(cat ring/group); flock -w 120 ring.lock true; fi",
             "rm -rf ring && mkdir ring && tar -xf ring.tar -C ring && cd ring",
             "python3 -m pip install --quiet --user uv",
             f"python3 -m uv venv --quiet --python {python} .venv",
@@ -106,16 +112,20 @@ class QueuedResource:
     def start(self, seconds: int) -> list[str]:
         """It outlives the connection. gcloud repeats a command whose connection fails, so it starts only once."""
         job = " && ".join(limited(command, ".venv/bin/ring", f"{seconds} - SECONDS") for command in self.commands)
-        script = f"{job} ; echo $? > ended && mv ended status; {self._self_deletion(0)}"
-        return self._on_workers(f"cd ring || exit; mkdir started || exit 0; {_detached(script, 'log')}")
+        script = f"{job} ; echo $? > ended && mv ended status; {self._self_deletion(ABANDONED_SECONDS)}"
+        once = "cd ring || exit; mkdir started || exit 0; exec 9> ../ring.lock; flock 9"
+        return self._on_workers(f"{once}; set -m; {_detached(script, 'log')} echo $! > group")
 
     def follow(self) -> list[str]:
-        return self._on_workers(
-            "tail -n 100 -F ring/log & until test -e ring/status; do sleep 1; done; sleep 1; kill $!"
-        )
+        wait = f"while {_ALIVE} && test ! -e ring/status; do sleep 1; done"
+        return self._on_workers(f"tail -n 100 -F ring/log & {wait}; sleep 1; kill $!")
 
     def statuses(self) -> list[str]:
-        return self._on_workers(f"echo status=$(cat ring/status 2> /dev/null || echo {RUNNING})")
+        """The lock is tried first, so that a job which ends meanwhile is not taken for lost."""
+        return self._on_workers(
+            f"{_ALIVE} && job={RUNNING} || job={LOST}; "
+            "echo status=$(cat ring/status 2> /dev/null || echo $job) boot=$(cat /proc/sys/kernel/random/boot_id)"
+        )
 
 
 def _detached(script: str, log: str) -> str:

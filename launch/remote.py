@@ -25,10 +25,10 @@ def commands(
     """The command that prepares the data here, if any, and those to run there, one after another."""
     _check_words(typed)
     preparation, command = None, _with_own_gin_files_inlined(typed)
-    if typed.parsed["command"] == "train":
-        preparation, command = _split(command.plus(f"--stopped-status={STOPPED}"), prepare)
-    elif typed.parsed["command"] == "add":
+    if typed.trains:
         command = command.plus(f"--stopped-status={STOPPED}")
+    if typed.parsed["command"] == "train":
+        preparation, command = _split(command, prepare)
     require(
         not preparation or not any(text.strip().startswith(_OF_THE_DATA) for text in sweep),
         "Data that is prepared here cannot follow a sweep of its own settings. Put the corpus in a bucket.",
@@ -37,8 +37,17 @@ def commands(
     made = sweeps.in_order(sweeps.families(command, sweep))
     if tpu:
         for one in made:
-            _check_suits(one, tpu)
+            _check_mesh(one, tpu)
     return preparation, made
+
+
+def check_hosts(commands: Sequence[Command], hosts: int) -> None:
+    for command in commands:
+        fix = "Add --prepare." if command.parsed["command"] == "train" else "Choose another teacher, or a smaller TPU."
+        require(
+            hosts == 1 or not command.parsed.get("corpus") or command.settings().teacher.kind != "base",
+            f"Teacher.kind = 'base' runs on one host, and this TPU has {hosts}. {fix}",
+        )
 
 
 def prepare_here(preparation: Command | None) -> None:
@@ -105,18 +114,11 @@ def _check_reachable(command: Command) -> None:
     )
 
 
-def _check_suits(command: Command, tpu: Slice) -> None:
-    from ring_jax.config.bindings import configure
-
-    settings = configure([], command.bindings() or [])
-    size = math.prod((settings.hardware.mesh or {}).values())
+def _check_mesh(command: Command, tpu: Slice) -> None:
+    size = math.prod((command.settings().hardware.mesh or {}).values())
     require(
         size > 0 and tpu.devices % size == 0,
         f"MESH does not fit the {tpu.devices} devices of {tpu}. The product of its sizes must divide that number.",
-    )
-    require(
-        tpu.hosts == 1 or settings.teacher.kind != "base" or not command.parsed.get("corpus"),
-        f"Teacher.kind = 'base' runs on one host, and {tpu} has {tpu.hosts}. Add --prepare.",
     )
 
 

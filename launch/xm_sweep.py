@@ -97,7 +97,7 @@ def main() -> int:
     try:
         asyncio.run(_run(commands, options))
     except (xm.ExperimentUnitError, TimeoutError) as error:
-        cause = "--max-hours has passed" if isinstance(error, TimeoutError) else "A run did not finish"
+        cause = "--max-hours has passed" if isinstance(error, TimeoutError) else f"A run did not finish ({error})"
         job.say(f"Error: {cause}, so the sweep has stopped. The same command resumes it.")
         return 1
     return 0
