@@ -58,9 +58,9 @@ def main() -> None:
     kinds["a change of subject"] = [(gold[at - len(gold) // 2].question, x.question, x) for at, x in enumerate(gold)]
     print("| follow-up | queries | with no history | with it | the whole query |\n" + "| --- " * 5 + "|")
     for name, cases in kinds.items():
-        before, typed, rows = zip(*cases, strict=True)
-        understood = standalone(way, typed, [(Turn("user", text),) for text in before])
-        cells = (proportion(right(one, rows)) for one in (typed, understood, [row.question for row in rows]))
+        before, asked, rows = zip(*cases, strict=True)
+        understood = standalone(way, asked, [(Turn("user", text),) for text in before])
+        cells = (proportion(right(one, rows)) for one in (asked, understood, [row.question for row in rows]))
         print(f"| {name} | {len(rows)} | {' | '.join(map(str, cells))} |")
 
 

@@ -118,7 +118,7 @@ def _compared(
         data = preparing.prepare(corpus, scratch, base=base if in_tokens else None, settings=Settings(settings.data))
         say(data.summary())
         known = np.isin(fingerprint_array(map(unit_fingerprint, data.units)), revising.learned(store, old))
-        catalog, units = data.catalog, [data.units[number] for number in np.flatnonzero(~known)]
+        catalog, units = data.catalog, [data.units[number] for number in np.flatnonzero(~known).tolist()]
     covered = dict(zip(old.ids, old.coverages, strict=True))
     coverages = np.array([*map(covered.get, catalog.ids, catalog.coverages)], np.uint8)
     return dataclasses.replace(catalog, coverages=coverages, question_fingerprints=old.question_fingerprints), units

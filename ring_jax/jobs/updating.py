@@ -94,11 +94,11 @@ class Tutor:
     def _cpt(self, directory: Directory) -> CPT:
         """Addresses do not affect each other, so a step takes all that it can hold. Each expert has as many rows."""
         loads, length = np.bincount(directory.experts[directory.owners]), max(_ROW, directory.piece_tokens + 1)
-        rows = math.ceil(loads.max() / ((length - 1) // directory.piece_tokens))
-        at_once = min(rows, max(_MOST_STEP_TOKENS // length // np.count_nonzero(loads), 1))
+        rows, experts = math.ceil(loads.max() / ((length - 1) // directory.piece_tokens)), int(np.count_nonzero(loads))
+        at_once = min(rows, max(_MOST_STEP_TOKENS // length // experts, 1))
         return CPT(
             steps=math.ceil(self.settings.addressing.update_epochs * rows / at_once),
-            rows=round_up(int(at_once * np.count_nonzero(loads)), batch_shards(self.placement.execution.mesh)),
+            rows=round_up(at_once * experts, batch_shards(self.placement.execution.mesh)),
             length=length,
             learning_rate=0.0,
         )

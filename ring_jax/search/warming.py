@@ -1,7 +1,5 @@
 """Compiles every program that a steady model's search can run, so that no question waits for one."""
 
-import jax
-
 from ring_jax.corpus.records import Unit
 from ring_jax.data.finding import MOST_WORDS
 from ring_jax.decode.watching import Tree, row_lengths, watch
@@ -26,7 +24,7 @@ def warm(library: Library, search: Search, warmed: Library | None = None) -> Non
     for words in (1, MOST_WORDS):
         way.find([" ".join(map(str, range(words)))], search)
     way.compile_recitals()
-    if warmed and jax.tree.structure(warmed.base) == jax.tree.structure(model) and _sizes(warmed) == _sizes(library):
+    if warmed and _sizes(warmed) == _sizes(library):
         return
     for length in row_lengths(model, longest + LONGEST_BRANCH):
         next(watch(model, [Tree([0] * (length - 2), [[0, 0]])]))
@@ -37,5 +35,5 @@ def warm(library: Library, search: Search, warmed: Library | None = None) -> Non
 
 
 def _sizes(library: Library) -> tuple[object, ...]:
-    longest = library.shape.longest_block
-    return row_lengths(library.base, longest + LONGEST_BRANCH), padded_length(longest), library.reader is None
+    model, longest = library.base, library.shape.longest_block
+    return model.experts, row_lengths(model, longest + LONGEST_BRANCH), padded_length(longest), library.reader is None

@@ -134,7 +134,7 @@ class Catalog:
 
     def keeping(self, kept: np.ndarray) -> Self:
         """With nothing left of the documents that this mask leaves out, but the units that others hold too."""
-        numbers, documents = (np.cumsum(kept) - 1).astype(np.int32), np.flatnonzero(kept)
+        numbers, documents = (np.cumsum(kept) - 1).astype(np.int32), np.flatnonzero(kept).tolist()
         members, names = self.members[kept[self.members["document"]]], kept[self.name_documents]
         members["document"] = numbers[members["document"]]
         return dataclasses.replace(
