@@ -1,4 +1,4 @@
-"""Dual Causal Attention as a Pallas TPU kernel."""
+"""Dual Causal Attention as Pallas kernels, for TPUs and GPUs."""
 
 from pallas_kernels.attention import dual_causal_attention
 

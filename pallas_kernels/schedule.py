@@ -1,8 +1,8 @@
 """Which tiles of the score matrix to visit, and in what order.
 
-The kernels see a batch as one long sequence, its rows laid end to end and cut into blocks. A tile is a block of
-queries against a block of keys from the same row. The grid runs over a list of tiles, so a tile that is not listed
-costs no compute, no DMA and no grid step.
+A tile is a block of queries against a block of keys from the same row. On a TPU the rows are laid end to end, and the
+grid runs over one list of tiles (`Schedule`), so a tile that is not listed costs no compute, no DMA and no grid step.
+On a GPU each block has a program of its own, which loops over that block's list (`Visits`).
 """
 
 from typing import NamedTuple
@@ -62,3 +62,17 @@ def list_tiles(needed: Bool[Array, "batch outer inner"]) -> tuple[Schedule, Int[
     _, outers, inners = needed.shape
     row, outer, inner = (index.astype(jnp.int32) for index in jnp.nonzero(needed, size=needed.size))
     return Schedule(row * outers + outer, row * inners + inner), needed.sum(dtype=jnp.int32)
+
+
+class Visits(NamedTuple):
+    """For each outer block, the inner blocks that it needs, in order. Entries past `count` are never read."""
+
+    blocks: Int[Array, "*outer inner"]
+    count: Int[Array, "*outer"]
+
+
+def list_visits(needed: Bool[Array, "*outer inner"]) -> Visits:
+    # The n-th marked block is as far in as there are blocks with at most n marks so far. A sort would compile slowly.
+    so_far, places = jnp.cumsum(needed, axis=-1, dtype=jnp.int32), jnp.arange(needed.shape[-1])
+    blocks = jnp.sum(so_far[..., None, :] <= places[:, None], axis=-1, dtype=jnp.int32)
+    return Visits(jnp.minimum(blocks, len(places) - 1), so_far[..., -1])

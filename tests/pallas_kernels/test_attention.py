@@ -15,6 +15,7 @@ from pallas_kernels import dual_causal_attention
 from pallas_kernels.reference import reference_attention
 
 interpreted = functools.partial(dual_causal_attention, interpret=True, block_size=128)
+KERNELS = {"tpu": interpreted, "gpu": functools.partial(dual_causal_attention, interpret=True, platform="gpu")}
 
 
 def packed(length, *rows, prefix=0):
@@ -76,10 +77,12 @@ TWO_TILES = packed(150, [(30, 40), (35, 40)], [(40, 110)])
 )
 def test_matches_the_reference_and_leaves_padding_at_zero(layout, shape, options):
     inputs = arrays(layout, **shape)
-    actual = output_and_gradients(interpreted, inputs, layout, **options)
-    assert_close(actual, output_and_gradients(reference_attention, inputs, layout, **options))
-    for result in actual:
-        assert not result[layout[0] == 0].any()
+    expected = output_and_gradients(reference_attention, inputs, layout, **options)
+    for kernel in KERNELS.values():
+        actual = output_and_gradients(kernel, inputs, layout, **options)
+        assert_close(actual, expected)
+        for result in actual:
+            assert not result[layout[0] == 0].any()
 
 
 @pytest.mark.parametrize("length", [1, 601])
@@ -92,29 +95,31 @@ def test_default_block_size_fits_any_length(length):
 
 @pytest.mark.parametrize("interpret", [True, pltpu.InterpretParams()], ids=["quick", "bounds"])
 def test_a_row_of_several_windows_and_a_group_of_several_teams(monkeypatch, interpret):
-    monkeypatch.setattr("pallas_kernels.attention._WINDOW_ELEMENTS", 2 * 128 * 128)
-    monkeypatch.setattr("pallas_kernels.attention._TEAM_ELEMENTS", 2 * 128 * 128)
+    monkeypatch.setattr("pallas_kernels.tpu.attention._WINDOW_ELEMENTS", 2 * 128 * 128)
+    monkeypatch.setattr("pallas_kernels.tpu.attention._TEAM_ELEMENTS", 2 * 128 * 128)
     layout = packed(300, [(20, 30), (100, 140)], [(60, 68), (100, 0)])
     inputs = arrays(layout)
     actual = output_and_gradients(interpreted, inputs, layout, interpret=interpret)
     assert_close(actual, output_and_gradients(reference_attention, inputs, layout))
 
 
-def test_bfloat16_stays_close_to_float32():
+@pytest.mark.parametrize("platform", KERNELS)
+def test_bfloat16_stays_close_to_float32(platform):
     inputs = arrays(PACKED, dim=64, dtype=jnp.bfloat16)
-    actual = output_and_gradients(interpreted, inputs, PACKED)
+    actual = output_and_gradients(KERNELS[platform], inputs, PACKED)
     assert all(result.dtype == jnp.bfloat16 for result in actual)
     expected = output_and_gradients(reference_attention, [x.astype(np.float32) for x in inputs], PACKED)
     assert_close(actual, expected, tolerance=4e-2)
 
 
-def test_skipped_tiles_are_never_read():
+@pytest.mark.parametrize("platform", KERNELS)
+def test_skipped_tiles_are_never_read(platform):
     """A tile that was computed and then masked would spread these NaNs, since 0 * NaN is NaN."""
     layout = packed(256, [(60, 68), (60, 68)])
     inputs = arrays(layout)
     for x in inputs:
         x[:, :128] = np.nan
-    for result in output_and_gradients(interpreted, inputs, layout):
+    for result in output_and_gradients(KERNELS[platform], inputs, layout):
         assert np.isfinite(result[:, 128:]).all()
 
 
@@ -159,6 +164,8 @@ def test_works_in_a_sharded_scan_of_checkpointed_layers():
         ({"is_context": np.ones((2, 5), int)}, "must be boolean"),
         ({"shared_prefix": -1}, "must not be negative"),
         ({"block_size": 100}, "multiple of 128"),
+        ({"block_size": 384, "platform": "gpu"}, "power of two"),
+        ({"platform": "cuda"}, "platform must be"),
     ],
 )
 def test_bad_arguments_are_named(change, message):

@@ -8,8 +8,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
+from pallas_kernels.products import matmul
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, matmul, visible_in_tile
+from pallas_kernels.tpu.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, visible_in_tile
 
 # Hidden scores are -inf and the running maximum starts finite, so a query that has seen no key gets weights of
 # exactly zero and never computes `inf - inf`.

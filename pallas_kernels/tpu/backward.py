@@ -14,8 +14,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
+from pallas_kernels.products import matmul
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, matmul, visible_in_tile
+from pallas_kernels.tpu.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, visible_in_tile
 
 
 class _Operands(NamedTuple):

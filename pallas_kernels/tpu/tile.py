@@ -8,6 +8,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.mask import MaskRule, Tokens
+from pallas_kernels.products import matmul
 
 LANES = 128
 TOKEN_FIELDS = len(Tokens._fields)
@@ -53,13 +54,3 @@ def masked_scores(
     q: Float[Array, "query dim"], k: Float[Array, "key dim"], visible: Bool[Array, "key query"]
 ) -> Float[Array, "key query"]:
     return jnp.where(visible, matmul(k, q, contract=(1, 1)) * q.shape[-1] ** -0.5, -jnp.inf)
-
-
-def matmul(
-    a: Float[Array, "_ _"], b: Float[Array, "_ _"], *, contract: tuple[int, int] = (1, 0)
-) -> Float[Array, "_ _"]:
-    """Contracts one axis of each operand, accumulating in float32."""
-    # Always explicit: Mosaic rejects bf16 operands under an ambient `jax.default_matmul_precision("highest")`.
-    precision = lax.Precision.HIGHEST if b.dtype == jnp.float32 else lax.Precision.DEFAULT
-    axes = (((contract[0],), (contract[1],)), ((), ()))
-    return lax.dot_general(a, b, axes, precision=precision, preferred_element_type=jnp.float32)

@@ -1,0 +1,1 @@
+"""The kernels for NVIDIA GPUs, which Triton compiles: attention, and a grouped matrix product."""

@@ -1,0 +1,1 @@
+"""The attention kernels for TPUs, which Mosaic compiles."""
