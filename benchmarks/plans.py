@@ -12,7 +12,7 @@ import jax
 
 from ring_jax.commands.plan import plan
 from ring_jax.config.bindings import configure
-from ring_jax.platform.tpus import GIB
+from ring_jax.platform.chips import GIB
 
 _SHARED = {"model_type": "qwen3", "vocab_size": 151936, "num_key_value_heads": 8, "head_dim": 128, "rope_theta": 1e6}
 _NAMES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "tie_word_embeddings")

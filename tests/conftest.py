@@ -5,6 +5,8 @@ import signal
 
 # Keep libtpu, TensorFlow and gcloud away from the cloud metadata server.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+if os.environ["JAX_PLATFORMS"] == "cpu":  # Or an idle GPU would be warned of.
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ.update(
     TPU_SKIP_MDS_QUERY="1",
     NO_GCE_CHECK="true",

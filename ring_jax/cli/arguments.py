@@ -199,9 +199,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--profile", metavar="DIR", help="also trace a step of each stage there, for TensorBoard")
 
-    plan = command("plan", "Compile every stage for a TPU, with no TPU, and say whether it fits.", json=True)
+    plan = command("plan", "Say whether a job fits on a TPU slice or on GPUs, without having them.", json=True)
     plan.add_argument("--base", required=True, metavar="MODEL", help="its weights are not read")
-    plan.add_argument("--tpu", required=True, metavar="TYPE", help="such as v5e-16, v5p-32 or v6e-8")
+    chips = plan.add_mutually_exclusive_group(required=True)
+    chips.add_argument("--tpu", metavar="TYPE", help="such as v5e-16, v5p-32 or v6e-8")
+    chips.add_argument("--gpu", metavar="TYPE", help="such as h100, l4, or a100-8 for eight")
     plan.add_argument("--corpus", metavar="PATH", help="also estimate hours, disk and host memory for these documents")
     plan.add_argument("--units", type=int, metavar="N", help="only count what so many units need. It compiles nothing")
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")

@@ -249,8 +249,16 @@ def _info(run: epath.PathLike, json: bool) -> None:
 def _bench(base: str, profile: str | None, json: bool, gin_files: list[str], gin_params: list[str]) -> None:
     from ring_jax.commands.bench import bench
 
-    measured = bench(base, configure(gin_files, gin_params), profile)
-    _result(json_module.dumps(measured) if json else sizing.bench_text(measured))
+    shown: list[str] = []
+
+    def show(so_far: dict[str, Any]) -> None:
+        for line in sizing.bench_lines(so_far)[len(shown) :]:
+            (say if json else _result)(line)
+            shown.append(line)
+
+    measured = bench(base, configure(gin_files, gin_params), profile, show)
+    if json:
+        _result(json_module.dumps(measured))
 
 
 def _plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:

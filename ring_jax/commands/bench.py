@@ -1,14 +1,14 @@
 """`ring bench`: the speed of each stage's update, and of sampling, on the hardware at hand.
 
-The steps are those of the paper's recipe, which need no corpus. The weights and tokens are random, so that
-only a model's config is needed.
+The stages are the paper's, and then the default recipe's CPT. The weights and tokens are random, so that only a
+model's config is needed.
 """
 
 import dataclasses
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +18,21 @@ from flax import nnx
 
 from ring_jax.config import defaults, recipe
 from ring_jax.config.settings import Settings
-from ring_jax.console import say
+from ring_jax.console import doing, never_silent
 from ring_jax.data import examples
-from ring_jax.data.batch import Layout
+from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
+from ring_jax.model.config import Architecture
 from ring_jax.model.costs import forward_flops, update_flops
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.weights import build
+from ring_jax.model.index import Index
+from ring_jax.model.weights import random_decoder
+from ring_jax.placement.devices import Placement, chip_of
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster
-from ring_jax.platform.sharding import batch_shards
+from ring_jax.platform.sharding import batch_shards, device_of
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.settings import CPT, RL, SFT
 from ring_jax.training.stages import objective
@@ -37,93 +40,153 @@ from ring_jax.training.step import initial_optimizer, make_update
 
 _REPEATS = 5
 _SAMPLED_TOKENS = 32
+_STILL: dict[str, Any] = {"steps": 1, "learning_rate": 1e-9, "router_learning_rate": 1e-9}
+"""At a real rate the routers would soon learn to send every token one way."""
+_PAPERS = {"addressing": {"enabled": False, "single_pass": True}}
+_ADDRESSED = {"addressing": {"enabled": True, "single_pass": False}, "cpt": {"rows": None, "length": None}}
 
 
-def bench(base: epath.PathLike, settings: Settings, profile: epath.PathLike | None = None) -> dict[str, Any]:
-    """Utilisation is the share of the rate at which these devices multiply large matrices, measured here too.
+@never_silent()
+def bench(
+    base: epath.PathLike,
+    settings: Settings,
+    profile: epath.PathLike | None = None,
+    watch: Callable[[dict[str, Any]], object] = lambda _: None,
+) -> dict[str, Any]:
+    """`utilisation` is a share of the rate at which these devices multiply large matrices, measured here too.
 
+    `mfu` is a share of their maker's rate, if that is known. `watch` is shown the result each time that it grows.
     With `profile`, one more step of each stage is traced into a folder there, for TensorBoard.
     """
+    cluster.join(settings.hardware.host_timeout)
+    arch = Base.find(base, weights=False).architecture
+    trial = Trial.start(arch, settings.updated(_PAPERS))
+    execution, chip = trial.placement.execution, chip_of(device_of(trial.placement.execution.mesh))
+    peak = matmul_flops(execution.dtype) * execution.mesh.size
+    rated = chip.flops * execution.mesh.size if chip and execution.dtype == jnp.bfloat16 else None
+    measured: dict[str, Any] = {"base": str(base), "hardware": str(trial.placement), "matmul_flops": peak, "stages": {}}
+    watch(measured)
 
-    def timed(name: str, work: Callable[[], Any]) -> float:
-        seconds = _seconds(work)
+    def timed(name: str, work: Callable[[], Any], tokens: int, flops: int) -> dict[str, Any]:
+        doing(f"compiling and timing {name}")
+        first, seconds = first_and_usual(work)
         if profile:
             with jax.profiler.trace(os.fspath(epath.Path(profile) / name)):
                 jax.block_until_ready(work())
-        return seconds
+        rate = tokens / seconds
+        shares = {"utilisation": rate * flops / peak, "mfu": rated and rate * flops / rated}
+        return {"tokens_per_second": rate, **shares, "first_step_seconds": first}
 
-    settings = recipe.resolved(settings.updated({"addressing": {"enabled": False, "single_pass": True}}))
-    cluster.join(settings.hardware.host_timeout)
-    arch = Base.find(base, weights=False).architecture
-    placement = start(settings, arch)
-    execution, shards = placement.execution, batch_shards(placement.execution.mesh)
-    model = build(arch, settings.experts, execution, _random)
-    peak = matmul_flops(execution.dtype) * execution.mesh.size
-    # A corpus of the size that fills each device's microbatch.
-    size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
-    settings, stages = defaults.with_shapes(settings, arch, size, shards, execution.attention), {}
-    for stage in (settings.cpt, settings.sft, settings.rl):
+    def timed_stage(name: str, trial: Trial, stage: CPT | SFT | RL) -> dict[str, Any]:
         assert stage.rows and stage.length
-        name = type(stage).__name__.lower()
-        say(f"Compiling and timing {name.upper()}.")
-        layout = Layout(stage.rows, stage.length, execution.mesh, placement.device_tokens)
-        rate = stage.rows * stage.length / timed(name, _stepper(model, dataclasses.replace(stage, steps=1), layout))
-        utilisation = rate * update_flops(arch, settings.experts, stage.length, stage.trains) / peak
-        stages[name] = {
-            "rows": stage.rows,
-            "length": stage.length,
-            "tokens_per_second": rate,
-            "utilisation": utilisation,
-        }
-        say(f"  {rate:,.0f} tokens/s")
-    say("Compiling and timing the sampler.")
-    prompts = [[0]] * placement.decode_batch
-    seconds = timed(
-        "sampling", lambda: generate(model, prompts, _SAMPLED_TOKENS, Rules.of([arch.vocab], temperature=1.0))
-    )
-    rate = len(prompts) * _SAMPLED_TOKENS / seconds
-    utilisation = rate * forward_flops(arch, _SAMPLED_TOKENS) / peak
-    sampling = {"batch": len(prompts), "tokens_per_second": rate, "utilisation": utilisation}
-    return {"base": str(base), "hardware": str(placement), "matmul_flops": peak, "stages": stages, "sampling": sampling}
+        step = trial.stepper(stage)
+        row = {"rows": stage.rows, "length": stage.length}
+        row |= timed(name, step, stage.rows * stage.length, trial.flops(stage))
+        return row | {"knowledge_share": float(np.mean(step().get("knowledge_share", 1)))}
+
+    for name in ("cpt", "sft", "rl"):
+        measured["stages"][name] = timed_stage(name, trial, getattr(trial.settings, name))
+        watch(measured)
+    rows, flops = trial.placement.decode_batch, forward_flops(arch, _SAMPLED_TOKENS)
+    measured["sampling"] = {"batch": rows} | timed("sampling", trial.sample, rows * _SAMPLED_TOKENS, flops)
+    watch(measured)
+    del trial  # Two models may not fit.
+    trial = Trial.start(arch, settings.updated(_ADDRESSED))
+    measured["addressed_cpt"] = timed_stage("addressed_cpt", trial, trial.settings.cpt)
+    watch(measured)
+    return measured
 
 
-def _random(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
-    return jax.jit(
-        lambda: 0.02 * jax.random.normal(jax.random.key(0), like.shape, like.dtype), out_shardings=like.sharding
-    )()
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A random model on the devices, with the batch shapes of a corpus that fills each one's microbatch."""
 
+    model: Decoder
+    placement: Placement
+    settings: Settings
 
-def _stepper(model: Decoder, stage: CPT | SFT | RL, layout: Layout) -> Callable[[], Any]:
-    tokens = np.random.default_rng(0).integers(model.arch.vocab, size=layout.length).tolist()
-    rows = dict.fromkeys(layout.local_rows(), single_row(examples.dca_view(tokens, 1.0, 1.0, route=1)))
-    batch = layout.assemble(rows, ["advantages"])
-    batch = with_old_log_probs(model, batch, stage.temperature) if isinstance(stage, RL) else batch
-    goal = objective(stage)
-    update = make_update(model, goal)
-    params, frozen = nnx.state(model, goal.trainable, ...)
-    state = initial_optimizer(model, goal)
+    @classmethod
+    def start(cls, arch: Architecture, settings: Settings) -> Self:
+        settings = recipe.resolved(settings)
+        placement = start(settings, arch)
+        doing("drawing random weights")
+        execution, shards = placement.execution, batch_shards(placement.execution.mesh)
+        size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
+        settings = defaults.with_shapes(settings, arch, size, shards, execution.attention)
+        model = random_decoder(arch, settings.experts, execution)
+        if settings.addressing.alone:
+            assert settings.cpt.rows and settings.cpt.length
+            pieces = -(-settings.cpt.rows * settings.cpt.length // settings.addressing.piece_tokens)
+            index = Index(1, pieces, arch.vocab, arch.embed, execution.mesh)
+            model.index = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype, device=like.sharding), index)
+            model.index.vocabulary[...] += jnp.arange(arch.vocab)
+        return cls(model, placement, settings)
 
-    def step() -> Any:
-        nonlocal params, state
-        params, state, metrics = update(params, state, frozen, batch)
-        nnx.update(model, params)  # The model's own were donated.
-        return metrics
+    def flops(self, stage: CPT | SFT | RL) -> int:
+        """For a token."""
+        return update_flops(self.model.arch, self.settings.experts, self._example_length(stage), stage.trains)
 
-    return step
+    def layout(self, stage: CPT | SFT | RL) -> Layout:
+        assert stage.rows and stage.length
+        mesh, addressed = self.model.execution.mesh, self.settings.addressing.alone
+        return Layout(stage.rows, stage.length, mesh, self.placement.device_tokens, addressed=addressed)
+
+    def batch(self, stage: CPT | SFT | RL) -> Batch:
+        """Every token is a target. A row is one example, or with addresses a run of pieces."""
+        layout, each = self.layout(stage), self._example_length(stage)
+        numbers, positions = np.divmod(np.arange(layout.length), each)
+
+        def row(number: int) -> Row:
+            tokens = np.random.default_rng(number).integers(self.model.arch.vocab, size=layout.length).tolist()
+            whole = single_row(examples.dca_view(tokens, 1.0, 1.0, route=1 + number % self.model.experts.count))
+            addresses = 1 + number * (layout.length // each) + numbers
+            pieces = {"segment_ids": 1 + numbers, "positions": positions, "address": addresses}
+            return whole | pieces if layout.addressed else whole
+
+        batch = layout.assemble({number: row(number) for number in layout.local_rows()}, ["advantages"])
+        if isinstance(stage, RL):
+            return with_old_log_probs(self.model, batch.replace(advantages=batch.weights), stage.temperature)
+        return batch
+
+    def stepper(self, stage: CPT | SFT | RL) -> Callable[[], Any]:
+        """Each call takes one update, and returns its metrics."""
+        model, batch = self.model, self.batch(stage)
+        model.backend.drop_decoding_copies()
+        goal = objective(dataclasses.replace(stage, **_STILL), self.settings.addressing)
+        update, state = make_update(model, goal), initial_optimizer(model, goal)
+        params, frozen = nnx.state(model, goal.trainable, ...)
+
+        def step() -> Any:
+            nonlocal params, state
+            params, state, metrics = update(params, state, frozen, batch)
+            nnx.update(model, params)  # The model's own were donated.
+            return metrics
+
+        return step
+
+    def sample(self) -> list[list[int]]:
+        vocab = self.model.arch.vocab
+        prompts = [[row % vocab] for row in range(self.placement.decode_batch)]
+        return generate(self.model, prompts, _SAMPLED_TOKENS, Rules.of([vocab], temperature=1.0))
+
+    def _example_length(self, stage: CPT | SFT | RL) -> int:
+        addressing = self.settings.addressing
+        return addressing.piece_tokens if addressing.alone else stage.length or 0
 
 
 def matmul_flops(dtype: jax.typing.DTypeLike) -> float:
-    side = 2048 if jax.default_backend() == "cpu" else 16384
+    side = 2048 if jax.default_backend() == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
-    return 2 * side**3 / _seconds(lambda: jnp.matmul(matrix, matrix))
+    return 2 * side**3 / first_and_usual(lambda: jnp.matmul(matrix, matrix))[1]
 
 
-def _seconds(work: Callable[[], Any]) -> float:
-    """The median time, which leaves out the first calls' compilation."""
+def first_and_usual(work: Callable[[], Any]) -> tuple[float, float]:
+    """The seconds of the first call, which compiles, and the median of later ones."""
 
     def once() -> float:
         began = time.perf_counter()
         jax.block_until_ready(work())
         return time.perf_counter() - began
 
-    return float(np.median([once() for _ in range(2 + _REPEATS)][2:]))
+    first, _, *later = (once() for _ in range(2 + _REPEATS))
+    return first, float(np.median(later))

@@ -1,4 +1,4 @@
-"""`ring plan`: what a job would need on a TPU slice, found without one."""
+"""`ring plan`: what a job would need on a TPU slice or on GPUs, found without them."""
 
 import contextlib
 import dataclasses
@@ -22,8 +22,10 @@ from ring_jax.model.index import Index
 from ring_jax.model.weights import abstract_decoder
 from ring_jax.placement import ahead_of_time
 from ring_jax.placement.capacity import TOKENS_A_UNIT, capacity
-from ring_jax.placement.devices import place
+from ring_jax.placement.devices import absent, chosen, place
 from ring_jax.placement.mesh_choice import fitted
+from ring_jax.placement.rough import Needs, Rough
+from ring_jax.platform.gpus import Cards
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.platform.tpus import Slice
 from ring_jax.training.rollouts import QUESTION_TOKENS
@@ -34,9 +36,10 @@ _TYPICAL_OPENING = 24
 
 def plan(
     base: epath.PathLike,
-    tpu: str,
+    tpu: str | None,
     settings: Settings,
     *,
+    gpu: str | None = None,
     corpus: epath.PathLike | None = None,
     questions: epath.PathLike | None = None,
     data: epath.PathLike | None = None,
@@ -44,29 +47,34 @@ def plan(
 ) -> dict[str, Any]:
     """Bytes are for one device, and FLOPs for the whole slice. Both are for a step: in sampling, a token a row.
 
+    They are the compiler's for a TPU, if it is installed. Otherwise they are counted roughly, and `estimated` says so.
     Given `units`, it counts what a corpus of so many needs, and compiles nothing.
     """
     require(not (corpus and data), "Give --corpus or --data, not both.")
     require(corpus or not questions, "--questions needs --corpus.")
-    target, found = Slice.named(tpu), Base.find(base, weights=False)
+    require((tpu is None) != (gpu is None), "Give one of --tpu and --gpu.")
+    target = Cards.named(str(gpu)) if tpu is None else Slice.named(tpu)
+    found, chip, named = Base.find(base, weights=False), target.generation, {target.platform: str(target)}
     recipe.check(settings)
     arch, settings = found.architecture, recipe.resolved(settings)
     if units is not None:
         require(units >= 1 and not (corpus or data), "--units takes a number from 1 up, in place of a corpus.")
-        counted = capacity(settings, arch, units, units * TOKENS_A_UNIT, target.generation)
-        return {"base": str(base), "tpu": str(target), "capacity": counted}
-    devices, more = ahead_of_time.devices_of(target), dict[str, Any]()
+        counted = capacity(settings, arch, units, units * TOKENS_A_UNIT, chip)
+        return {"base": str(base), **named, "capacity": counted}
+    compiles, more = isinstance(target, Slice) and ahead_of_time.has_compiler(), dict[str, Any]()
+    devices = ahead_of_time.devices_of(target) if isinstance(target, Slice) and compiles else absent(target)
     with contextlib.ExitStack() as stack:
         if corpus or data:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ring-plan-"))
             streams = estimates.streams_of(found, settings, corpus, questions, data or scratch)
             size, directory = defaults.CorpusSize.of(streams), streams.directory
-            more["capacity"] = capacity(settings, arch, streams.shape.units, size.total, target.generation)
+            more["capacity"] = capacity(settings, arch, streams.shape.units, size.total, chip)
             settings = dataclasses.replace(settings, experts=recipe.experts_for(settings, arch, size.total))
         else:  # The largest batch and the longest unit that the settings allow.
             longest = (settings.data.max_unit_length or MAX_UNIT_TOKENS) + TAG_TOKENS // 2
             size, streams, directory = defaults.CorpusSize(2**40, longest, _TYPICAL_OPENING), None, None
-        placement = place(fitted(settings, arch, devices), settings.experts, devices)
+        hardware = chosen(fitted(settings, arch, devices), settings.experts, devices)
+        placement = place(hardware, settings.experts, devices)
         mesh, estimate = placement.execution.mesh, None
         settings = defaults.with_shapes(settings, arch, size, batch_shards(mesh), placement.execution.attention)
         if streams:
@@ -82,17 +90,23 @@ def plan(
         )
         model.index = Index(*sizes, arch.embed, mesh)
 
-    def described(needs: ahead_of_time.Needs, **more: int) -> dict[str, Any]:
-        fits = needs.collective_bytes is not None and needs.peak_bytes <= target.generation.memory
+    known = (len(directory.lengths), len(directory.owners)) if directory else ()
+    rough = Rough(settings, arch, hardware, target.platform == "gpu", *known)
+    verb = "Compiling" if compiles else "Estimating"
+
+    def described(needs: Needs, **more: int) -> dict[str, Any]:
+        fits = needs.collective_bytes is not None and needs.peak_bytes <= chip.memory
         return {**more, **dataclasses.asdict(needs), "fits": fits}
 
     for stage in (settings.cpt, settings.sft, settings.rl):
         assert stage.rows and stage.length
         name = type(stage).__name__.lower()
-        say(f"Compiling {name.upper()} for {target}.")
+        say(f"{verb} {name.upper()} for {target}.")
         layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
         layout = dataclasses.replace(layout, addressed=name == "cpt" and model.index is not None)
-        if settings.addressing.alone and not isinstance(stage, CPT):
+        if not compiles:
+            needs = rough.update(stage)
+        elif settings.addressing.alone and not isinstance(stage, CPT):
             needs = ahead_of_time.head_needs(model, stage, settings.addressing, settings.reading, size.longest_block)
         else:
             needs = ahead_of_time.update_needs(model, stage, layout, settings.addressing)
@@ -103,11 +117,15 @@ def plan(
             microbatches=layout.shape[0],
             flops=step_flops(settings, arch, name, len(directory.lengths) if directory else 0),
         )
-    say(f"Compiling the sampler for {target}.")
     rows, prompt = placement.decode_batch, size.opening + QUESTION_TOKENS
     response = size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
+    say(f"{verb} the sampler for {target}.")
+    if compiles:
+        needs = ahead_of_time.sampling_needs(model, settings.rl, rows, prompt, response)
+    else:
+        needs = rough.sampling(prompt + response)
     stages["sampling"] = described(
-        ahead_of_time.sampling_needs(model, settings.rl, rows, prompt, response),
+        needs,
         rows=rows,
         length=prompt + response,
         microbatches=1,
@@ -116,18 +134,24 @@ def plan(
 
     planned = {
         "base": str(base),
-        "tpu": str(target),
+        **named,
+        "estimated": not compiles,
         "devices": mesh.size,
         "hosts": target.hosts,
-        "memory_bytes": target.generation.memory,
+        "memory_bytes": chip.memory,
         "mesh": dict(mesh.shape),
         "device_tokens": placement.device_tokens,
+        "remat": placement.execution.remat,
         "model_bytes": ahead_of_time.device_bytes(model),
         "expert_bytes": ahead_of_time.device_bytes(model.upper.experts),
         "stages": stages,
         "fits": all(stage["fits"] for stage in stages.values()),
         **more,
     }
-    if estimate is not None:
-        planned["estimates"] = estimates.time(planned, settings, target.generation, response) | estimate
+    if estimate is None:
+        cpt, rate = stages["cpt"], mesh.size * chip.flops * estimates.UTILISATION
+        seconds = cpt["flops"] / rate + (cpt["collective_bytes"] or 0) / chip.link_bandwidth
+        planned["cpt_hours_per_billion_tokens"] = seconds / 3600 * 1e9 / (cpt["rows"] * cpt["length"])
+    else:
+        planned["estimates"] = estimates.time(planned, settings, chip, response) | estimate
     return planned

@@ -26,7 +26,7 @@ CHARACTERS_PER_TOKEN = 4
 # Adam needs about this many steps, however few tokens there are.
 _FEWEST_STEPS = {"cpt": 100, "sft": 200}
 _FEWEST_PIECE_STEPS, _FEWEST_REPAIR_STEPS = 40, 60
-_PIECE_ROW = 256
+_PIECE_ROW, _MOST_PIECE_ROWS = 256, 256
 _RELATIVE_RATE = 0.025
 _MOST_STEP_TOKENS = 2**19
 _ROW_FILL, _PIECE_FILL = 0.9, 0.98
@@ -93,7 +93,7 @@ def with_shapes(
     rl = _with_rates(_filled(settings.rl, length=round_up(longest, 64), rows=rl_rows), rate / 50, 1)
     cpt = settings.cpt
     if settings.addressing.alone:  # Pieces are short, and each expert needs rows of its own.
-        length = cpt.length or (_PIECE_ROW if attention == "xla" else max(_PIECE_ROW, min(step_tokens // shards, 2048)))
+        length = cpt.length or max(_PIECE_ROW, (attention != "xla") * step_tokens // max(shards, _MOST_PIECE_ROWS))
         count = settings.experts.count
         rows = cpt.rows or round_up(max(step_tokens // length, 2 * count), shards)
         cpt = _filled(

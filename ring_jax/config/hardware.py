@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ring_jax.errors import require
+from ring_jax.model.config import Kernels
 from ring_jax.model.decoder import Decoder
 
 
@@ -16,7 +17,7 @@ class Hardware:
 
     mesh: dict[str, int] | None = None
     dtype: Literal["float32", "bfloat16"] | None = None
-    attention: Literal["xla", "pallas", "interpret"] | None = None
+    attention: Kernels | None = None
     remat: bool | None = None
     device_tokens: int | None = None
     """The most tokens that a device takes in one microbatch."""

@@ -21,7 +21,9 @@ from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture
 from ring_jax.model.index import FINDER_WIDTH
 from ring_jax.placement.capacity import pieces_of
-from ring_jax.platform.tpus import GIB, Generation, Slice
+from ring_jax.platform.chips import GIB, Chip
+from ring_jax.platform.gpus import Cards
+from ring_jax.platform.tpus import Slice
 
 UTILISATION = 0.35
 """The assumed share of a chip's peak rate. It allows for recomputation and for the expert that a token did not take."""
@@ -85,7 +87,7 @@ def streams_of(
     return Streams(data, chat, shape, experts, settings.seed, directory)
 
 
-def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) -> dict[str, int]:
+def storage(arch: Architecture, settings: Settings, data: Prepared, target: Slice | Cards) -> dict[str, int]:
     units, pieces = len(data.units), pieces_of(settings, len(data.units), corpus_tokens(data))
     index = bool(settings.addressing.enabled) * (units * FINDER_WIDTH + pieces * arch.embed)
     learned = 4 * (costs.expert_parameters(arch, settings.experts) + index)
@@ -99,11 +101,12 @@ def storage(arch: Architecture, settings: Settings, data: Prepared, tpu: Slice) 
         # Two finished stages, the second with its spare, and a checkpoint that is being written beside two others.
         "disk_bytes": prepared + 2 * learned + 4 * unfinished,
         "host_disk_bytes": prepared + 2 * costs.base_parameters(arch),
-        "host_memory_bytes": _PROCESS_BYTES + max(unfinished // tpu.hosts, _PREPARING_BYTES_PER_UNIT * len(data.units)),
+        "host_memory_bytes": _PROCESS_BYTES
+        + max(unfinished // target.hosts, _PREPARING_BYTES_PER_UNIT * len(data.units)),
     }
 
 
-def time(planned: Mapping[str, Any], settings: Settings, chip: Generation, response: int) -> dict[str, Any]:
+def time(planned: Mapping[str, Any], settings: Settings, chip: Chip, response: int) -> dict[str, Any]:
     """Arithmetic and collectives are not taken to overlap, and every rollout is taken to run to its limit.
 
     Batches are made while the devices work, so they add time only where a host has fewer workers than `input_cores`.

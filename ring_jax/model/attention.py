@@ -1,6 +1,7 @@
 """Grouped-query attention, over packed rows (`Packed`), over a KV cache (`Cache`), or on the record (`Watched`)."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import jax
@@ -21,9 +22,15 @@ KVHeads = Float[Array, "batch length kv_heads dim"]
 Keys = Float[Array, "batch kv_heads dim slots"]
 Values = Float[Array, "batch kv_heads slots dim"]
 
-# Rows are packed with short examples, whose masks leave most of a larger tile empty.
+# Rows are packed with short examples, whose masks leave most of a larger TPU tile empty.
 PACKED_BLOCK = 256
-packed_kernel = functools.partial(dual_causal_attention, block_size=PACKED_BLOCK)
+
+
+def packed_kernel(execution: Execution) -> Callable[..., Heads]:
+    block_size = PACKED_BLOCK if execution.kernels == "tpu" else None
+    return functools.partial(
+        dual_causal_attention, platform=execution.kernels, interpret=execution.interprets, block_size=block_size
+    )
 
 
 def _masked_attention(q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]) -> Heads:
@@ -66,7 +73,7 @@ class Packed(struct.PyTreeNode):
         rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
         if execution.attention == "xla":
             return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
-        kernel = functools.partial(packed_kernel, **rule, interpret=execution.attention == "interpret")
+        kernel = functools.partial(packed_kernel(execution), **rule)
         # Query heads are split only as far as key heads can be, so that each group stays on one device.
         heads = partition(execution.mesh, k.shape, ("batch", None, "heads", None))
         rows = partition(execution.mesh, self.segment_ids.shape, ("batch", None))

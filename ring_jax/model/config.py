@@ -10,9 +10,12 @@ from jax.typing import DTypeLike
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.rope import Rope
+from ring_jax.platform.sharding import device_of
 
 SUPPORTED = ("llama", "qwen2", "qwen3")
 SINGLE_PASS_LAYER_SHARE = 1 / 3
+Kernels = Literal["xla", "pallas", "interpret", "interpret_gpu"]
+"""None, those of the devices at hand, or a TPU's or a GPU's in Pallas's interpreter."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +103,21 @@ class Execution:
 
     mesh: Mesh
     dtype: DTypeLike = jnp.float32
-    attention: Literal["xla", "pallas", "interpret"] = "xla"
+    attention: Kernels = "xla"
     remat: bool = False
     steady: bool = False
     """Answering keeps to a few shapes, which a server compiles ahead, and no question shares a row with another."""
     kept: dict[int, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """What the backend keeps between calls, for the models that were loaded with this execution."""
+
+    @property
+    def interprets(self) -> bool:
+        return self.attention.startswith("interpret")
+
+    @property
+    def kernels(self) -> Literal["tpu", "gpu"] | None:
+        """Whose Pallas kernels it uses."""
+        if self.attention == "xla":
+            return None
+        on_gpu = self.attention == "pallas" and device_of(self.mesh).platform == "gpu"
+        return "gpu" if on_gpu or self.attention == "interpret_gpu" else "tpu"

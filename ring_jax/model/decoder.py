@@ -112,7 +112,7 @@ class Decoder(nnx.Module):
         upper, remat = self.experts.layers(self.arch), self.execution.remat
         numbers = upper if blocks is self.upper else range(upper.start)
         unroll = blocks is self.upper and isinstance(view, Packed) and self.backend.unrolls_training and not remat
-        body = jax.checkpoint(step, prevent_cse=False) if remat else step
+        body = self.backend.checkpointed(step)
         (x, view), kept = scan_layers(body, (given.by_rows(x), view), blocks, numbers, unroll)
         return x, view, kept
 

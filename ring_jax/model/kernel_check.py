@@ -1,13 +1,14 @@
-"""Compares the attention kernel with plain XLA attention, on the device that is about to use it."""
+"""Compares the Pallas kernels with plain XLA, on the device that is about to use them."""
 
 import functools
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pallas_kernels.gpu.grouped import grouped_product
 from ring_jax.model.attention import packed_kernel, xla_attention
 from ring_jax.model.config import Architecture, Execution
 
@@ -21,33 +22,63 @@ _TOLERANCE = 0.03
 
 @functools.cache
 def kernel_fault(arch: Architecture, execution: Execution) -> str | None:
-    """What is wrong with the kernel's output or gradients, if anything."""
-    segment_ids = np.repeat([*range(1, len(_EXAMPLES) + 1), 0], [*_EXAMPLES, _PADDING])[None]
-    is_context = np.concatenate([np.arange(n) >= _MOST_TARGETS for n in (*_EXAMPLES, _PADDING)])
-    rng, group = np.random.default_rng(0), arch.heads // arch.kv_heads
-    *qkv, weights = (
-        rng.normal(size=(*segment_ids.shape, heads, arch.head_dim)).astype(execution.dtype)
-        for heads in (2 * group, 2, 2, 2 * group)
-    )
-    kernel = functools.partial(packed_kernel, interpret=execution.attention == "interpret")
-
-    def results(attention: Callable[..., jax.Array]) -> list[np.ndarray]:
-        def attend(*qkv: jax.Array) -> jax.Array:
-            out = attention(*qkv, segment_ids, is_context[None], sealed=True, shared_prefix=_EXAMPLES[0])
-            return jnp.where(segment_ids[..., None, None] > 0, out, 0)
-
-        @jax.jit
-        def both_ways(*qkv: jax.Array) -> tuple[jax.Array, ...]:
-            out, pull_back = jax.vjp(attend, *qkv)
-            return out, *pull_back(weights)
-
-        return [np.asarray(x, np.float32) for x in both_ways(*qkv)]
-
+    """What is wrong with the kernels' outputs or gradients, if anything."""
     try:
-        ours = results(kernel)
+        errors = kernel_errors(arch, execution)
     except Exception as error:  # The compiler and the chip can fail in many ways.
         return f"it failed with {type(error).__name__}: {textwrap.shorten(str(error), 200)}"
-    for name, x, expected in zip(("output", "dq", "dk", "dv"), ours, results(xla_attention), strict=True):
-        if not (error_share := np.linalg.norm(x - expected) / np.linalg.norm(expected)) < _TOLERANCE:
-            return f"its {name} differs from XLA's by {error_share:.0%}"
-    return None
+    wrong = (f"its {name} differs from XLA's by {off:.0%}" for name, off in errors.items() if not off < _TOLERANCE)
+    return next(wrong, None)
+
+
+def kernel_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
+    """Each result's difference from XLA's, as a share of its norm."""
+    errors = _attention_errors(arch, execution)
+    return errors | _grouped_errors(execution) if execution.kernels == "gpu" else errors
+
+
+def _attention_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
+    segment_ids = np.repeat([*range(1, len(_EXAMPLES) + 1), 0], [*_EXAMPLES, _PADDING])[None]
+    is_context = np.concatenate([np.arange(n) >= _MOST_TARGETS for n in (*_EXAMPLES, _PADDING)])[None]
+    group = arch.heads // arch.kv_heads
+    shapes = [(*segment_ids.shape, heads, arch.head_dim) for heads in (2 * group, 2, 2, 2 * group)]
+
+    def attend(attention: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+        out = attention(*arrays, sealed=True, shared_prefix=_EXAMPLES[0])
+        return jnp.where(arrays[3][..., None, None] > 0, out, 0)
+
+    ours, theirs = (functools.partial(attend, one) for one in (packed_kernel(execution), xla_attention))
+    return _compared(ours, theirs, ("output", "dq", "dk", "dv"), shapes, (segment_ids, is_context), execution)
+
+
+def _grouped_errors(execution: Execution) -> dict[str, float]:
+    groups = np.repeat([2, 0, -1, 3, 2], [200, 3, 150, 130, 17])  # No row takes matrix 1.
+
+    def dense(x: jax.Array, matrices: jax.Array, groups: jax.Array) -> jax.Array:
+        return jnp.sum((x @ matrices) * (groups == jnp.arange(len(matrices))[:, None])[..., None], axis=0)
+
+    ours = functools.partial(grouped_product, interpret=execution.interprets)
+    names, shapes = ("grouped product", "dx", "dw"), [(len(groups), 192), (4, 192, 320), (len(groups), 320)]
+    return _compared(ours, dense, names, shapes, (groups,), execution)
+
+
+def _compared(
+    ours: Callable[..., jax.Array],
+    theirs: Callable[..., jax.Array],
+    names: Sequence[str],
+    shapes: Sequence[tuple[int, ...]],
+    given: tuple[np.ndarray, ...],
+    execution: Execution,
+) -> dict[str, float]:
+    """`shapes` are those of the inputs that have gradients, and then of the output."""
+    rng = np.random.default_rng(0)
+    *inputs, weights = (rng.normal(size=shape).astype(execution.dtype) for shape in shapes)
+
+    @jax.jit  # Everything is an argument, since XLA would fold constants slowly, on the host.
+    def results(inputs: list, weights: jax.Array, given: tuple) -> list[tuple[jax.Array, ...]]:
+        passes = (jax.vjp(lambda *inputs, one=one: one(*inputs, *given), *inputs) for one in (ours, theirs))
+        return [(out, *pull_back(weights)) for out, pull_back in passes]
+
+    found, expected = jax.tree.map(lambda x: np.asarray(x, np.float32), results(inputs, weights, given))
+    errors = (float(np.linalg.norm(x - y) / np.linalg.norm(y)) for x, y in zip(found, expected, strict=True))
+    return dict(zip(names, errors, strict=True))

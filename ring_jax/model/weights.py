@@ -1,6 +1,7 @@
 """Builds a decoder from safetensors. Each host reads only the slices that its devices hold."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,26 @@ def build(arch: Architecture, experts: Experts, execution: Execution, fill: Fill
 def abstract_decoder(arch: Architecture, experts: Experts, execution: Execution) -> Decoder:
     """Shapes and shardings alone, which is all that compiling needs."""
     return build(arch, experts, execution, lambda name, layers, like: like)
+
+
+def random_decoder(arch: Architecture, experts: Experts, execution: Execution) -> Decoder:
+    """For timing. Its norms are ones, as in an untrained model, and no two of its other parameters are alike."""
+    seeds = itertools.count()
+
+    def fill(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
+        if name.endswith("norm"):
+            return jax.make_array_from_callback(like.shape, like.sharding, np.ones(like.shape, like.dtype).__getitem__)
+        return _drawing(like)(next(seeds))
+
+    return build(arch, experts, execution, fill)
+
+
+@functools.cache  # One program for each shape.
+def _drawing(like: jax.ShapeDtypeStruct) -> Callable[[int], jax.Array]:
+    def draw(seed: int) -> jax.Array:
+        return (0.02 * jax.random.normal(jax.random.key(seed), like.shape)).astype(like.dtype)
+
+    return jax.jit(draw, out_shardings=like.sharding)
 
 
 def load_decoder(base: Base, experts: Experts, execution: Execution, *, untrained: bool = True) -> Decoder:

@@ -22,6 +22,7 @@ from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.reader import Reader
 from ring_jax.placement.collectives import collective_bytes
+from ring_jax.placement.rough import Needs
 from ring_jax.platform.sharding import sharding
 from ring_jax.platform.tpus import Slice
 from ring_jax.search.sights import padded_length
@@ -35,21 +36,13 @@ from ring_jax.training.step import Objective, make_update, optimizer_shapes
 _REFUSAL = re.compile(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm|temporaries \(([\d.]+)([KMGT])\) exceeds")
 
 
-@dataclasses.dataclass(frozen=True)
-class Needs:
-    """Of one device."""
-
-    peak_bytes: int
-    collective_bytes: int | None
-    """None if the compiler refused the program as too large."""
+def has_compiler() -> bool:
+    return importlib.util.find_spec("libtpu") is not None
 
 
 def devices_of(tpu: Slice) -> Sequence[jax.Device]:
     """Devices that can be compiled for, but that run nothing."""
-    require(
-        importlib.util.find_spec("libtpu"),
-        "Planning needs the TPU compiler, which runs on x86-64 Linux. Install it with: pip install '.[tpu]'",
-    )
+    require(has_compiler(), "This needs the TPU compiler, which runs on x86-64 Linux. Install it: pip install '.[tpu]'")
     # Or libtpu would ask the cloud's metadata server where it is, and lock other processes out.
     os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     os.environ.setdefault("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")
@@ -66,13 +59,16 @@ def device_bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing = UNADDRESSED) -> Needs:
+Program = tuple[jax.stages.Wrapped, tuple]
+"""A jitted function, and the shapes of its arguments."""
+
+
+def update_program(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing) -> Program:
     batch = layout.abstract(["advantages", "old_log_probs"] if isinstance(stage, RL) else [])
-    keeps_best = isinstance(stage, SFT) and bool(stage.validations)
-    return _step_needs(model, objective(stage, addressing), batch, keeps_best)
+    return _step(model, objective(stage, addressing), batch)
 
 
-def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Needs:
+def head_program(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Program:
     """Of a stage that trains the finder and the reader. `longest` is a unit's length in tokens."""
     model, mesh, in_rl = jax.tree.map(lambda leaf: leaf, model), model.execution.mesh, isinstance(stage, RL)
     cases = reading.cases // (1 + in_rl)
@@ -80,13 +76,23 @@ def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading:
     if reading.enabled or in_rl:
         model.reader, reading = Reader(model.arch, mesh), dataclasses.replace(reading, enabled=True)
         batch = Cases.abstract(model, cases, CANDIDATES if in_rl else 1, padded_length(longest), batch)
-    return _step_needs(model, head_objective(stage, addressing, reading), batch, keeps_best=False)
+    return _step(model, head_objective(stage, addressing, reading), batch)
 
 
-def _step_needs(model: Decoder, goal: Objective, batch: Any, keeps_best: bool) -> Needs:
+def _step(model: Decoder, goal: Objective, batch: Any) -> Program:
     params, frozen = nnx.state(model, goal.trainable, ...)
-    arguments = params, optimizer_shapes(model, goal), frozen, batch
-    return _compiled(make_update(model, goal).lower(*arguments), resident=(arguments, params if keeps_best else ()))[0]
+    return make_update(model, goal), (params, optimizer_shapes(model, goal), frozen, batch)
+
+
+def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressing: Addressing = UNADDRESSED) -> Needs:
+    update, arguments = update_program(model, stage, layout, addressing)
+    best = arguments[0] if isinstance(stage, SFT) and stage.validations else ()
+    return _compiled(update.lower(*arguments), resident=(arguments, best))[0]
+
+
+def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Needs:
+    update, arguments = head_program(model, stage, addressing, reading, longest)
+    return _compiled(update.lower(*arguments), resident=arguments)[0]
 
 
 def sampling_needs(model: Decoder, rl: RL, batch: int, prompt: int, response: int) -> Needs:

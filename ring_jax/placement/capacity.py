@@ -7,7 +7,7 @@ from ring_jax.config.settings import Settings
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture
 from ring_jax.model.index import FINDER_WIDTH
-from ring_jax.platform.tpus import Generation
+from ring_jax.platform.chips import Chip
 
 TOKENS_A_UNIT = 214
 """The paper's mean, for a corpus that is known only by its number of units."""
@@ -19,7 +19,7 @@ def pieces_of(settings: Settings, units: int, tokens: int) -> int:
     return math.ceil(tokens / settings.addressing.piece_tokens + units / 2)
 
 
-def capacity(settings: Settings, arch: Architecture, units: int, tokens: int, chip: Generation) -> dict[str, int]:
+def capacity(settings: Settings, arch: Architecture, units: int, tokens: int, chip: Chip) -> dict[str, int]:
     """For resolved settings."""
     experts, addressed = recipe.experts_for(settings, arch, tokens), bool(settings.addressing.enabled)
     held, trained = (costs.expert_parameters(arch, experts, names) for names in (None, settings.cpt.trains))

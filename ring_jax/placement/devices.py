@@ -6,11 +6,15 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import AbstractDevice
 
 from ring_jax.config.hardware import Hardware
 from ring_jax.errors import require
 from ring_jax.model.config import Execution, Experts
-from ring_jax.platform.sharding import batch_shards, make_mesh
+from ring_jax.platform.chips import Chip
+from ring_jax.platform.gpus import CARDS, Cards
+from ring_jax.platform.sharding import Device, device_of, make_mesh, mesh_sizes
+from ring_jax.platform.tpus import GENERATIONS, Slice
 
 DEVICE_TOKENS = 4096
 """Enough to keep a chip's matrix units busy. More gathers sharded weights less often, where there is memory for it."""
@@ -25,27 +29,50 @@ class Placement:
     def __str__(self) -> str:
         mesh = self.execution.mesh
         axes = ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items() if size > 1)
-        kind = f"{mesh.size} x {mesh.devices.flat[0].device_kind}" + (f" ({axes})" if axes else "")
+        kind = f"{mesh.size} x {device_of(mesh).device_kind}" + (f" ({axes})" if axes else "")
         return f"{kind}, {jnp.dtype(self.execution.dtype).name}, {self.execution.attention} attention"
 
 
-def place(hardware: Hardware, experts: Experts, devices: Sequence[jax.Device] | None = None) -> Placement:
-    devices = devices or jax.devices()
-    platform = devices[0].platform
-    accelerated = platform != "cpu"
-    expert = math.gcd(experts.count, len(devices))
-    mesh = make_mesh(
-        {"fsdp": len(devices) // expert, "expert": expert} if hardware.mesh is None else hardware.mesh, devices
-    )
-    attention = hardware.attention or ("pallas" if platform == "tpu" else "xla")
+def chip_of(device: Device) -> Chip | None:
+    return next((chip for chip in (*GENERATIONS, *CARDS) if device.device_kind in chip.device_kinds), None)
+
+
+def absent(target: Slice | Cards) -> list[AbstractDevice]:
+    """Devices that can be planned and lowered for, on any machine."""
+    return [AbstractDevice(target.generation.device_kinds[-1], 1, target.platform)] * target.devices
+
+
+def _is_modern(device: Device) -> bool:
+    """Whether it has bfloat16 and runs the kernels: a TPU, or an NVIDIA GPU from Ampere on."""
+    if device.platform != "gpu":
+        return device.platform == "tpu"
+    return "NVIDIA" in device.device_kind and float(getattr(device, "compute_capability", 8)) >= 8
+
+
+def chosen(hardware: Hardware, experts: Experts, devices: Sequence[Device]) -> Hardware:
+    """With no `None` left, and a size for every axis of the mesh."""
+    accelerated, modern = devices[0].platform != "cpu", _is_modern(devices[0])
     require(
-        attention != "pallas" or platform == "tpu", "Hardware.attention = 'pallas' needs a TPU. Use 'interpret' here."
+        hardware.attention != "pallas" or modern,
+        "Hardware.attention = 'pallas' needs a TPU, or an NVIDIA GPU from Ampere on. Use 'interpret' here.",
     )
-    execution = Execution(
-        mesh,
-        dtype=jnp.dtype(hardware.dtype or ("bfloat16" if accelerated else "float32")),
-        attention=attention,
+    expert = math.gcd(experts.count, len(devices))
+    sizes = {"fsdp": len(devices) // expert, "expert": expert} if hardware.mesh is None else hardware.mesh
+    mesh = mesh_sizes(sizes, len(devices))
+    return dataclasses.replace(
+        hardware,
+        mesh=mesh,
+        dtype=hardware.dtype or ("bfloat16" if modern else "float32"),
+        attention=hardware.attention or ("pallas" if modern else "xla"),
         remat=accelerated if hardware.remat is None else hardware.remat,
+        device_tokens=hardware.device_tokens or (DEVICE_TOKENS if accelerated else 1024),
+        decode_batch=hardware.decode_batch or max(32, 8 * len(devices) // mesh["tensor"] * accelerated),
     )
-    device_tokens = hardware.device_tokens or (DEVICE_TOKENS if accelerated else 1024)
-    return Placement(execution, device_tokens, hardware.decode_batch or max(32, 8 * batch_shards(mesh) * accelerated))
+
+
+def place(hardware: Hardware, experts: Experts, devices: Sequence[Device] | None = None) -> Placement:
+    devices = devices or jax.devices()
+    made = chosen(hardware, experts, devices)
+    assert made.mesh and made.attention and made.device_tokens and made.decode_batch
+    execution = Execution(make_mesh(made.mesh, devices), jnp.dtype(made.dtype), made.attention, bool(made.remat))
+    return Placement(execution, made.device_tokens, made.decode_batch)

@@ -1,34 +1,63 @@
-"""Chooses a mesh and a microbatch for a TPU slice, from an estimate of memory. `train` and `plan` both use it."""
+"""Chooses a mesh and a microbatch for accelerators, from an estimate of memory. `train` and `plan` both use it."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
 from ring_jax.config.hardware import Hardware
 from ring_jax.config.settings import Settings
-from ring_jax.model import costs
 from ring_jax.model.config import Architecture
-from ring_jax.placement.devices import DEVICE_TOKENS
-from ring_jax.platform.tpus import generation_of
+from ring_jax.placement.devices import DEVICE_TOKENS, chip_of, chosen
+from ring_jax.placement.rough import Rough
+from ring_jax.platform.sharding import Device
 
-_LONGEST_DEFAULT_ROW = 2048
 _USABLE_SHARE = 0.95
+_SMALLER = [(True, DEVICE_TOKENS >> n) for n in range(4)]
+_PREFERRED = {
+    "tpu": _SMALLER,
+    # Recomputing the layers costs a GPU more than a smaller microbatch does.
+    "gpu": [(False, 16384), (False, 8192), (False, 4096), (True, 16384), (True, 8192), *_SMALLER],
+}
+"""Values of `remat` and `device_tokens`, the quickest first."""
+_GPU_DECODE_ROWS = (128, 64, 32, 16, 8)
 
 
-def fitted(settings: Settings, arch: Architecture, devices: Sequence[jax.Device]) -> Hardware:
-    """The least tensor parallelism, and then the largest microbatch, that should fit. What the user set is kept."""
-    hardware, generation = settings.hardware, generation_of(devices[0].device_kind)
-    if generation is None:
+def fitted(settings: Settings, arch: Architecture, devices: Sequence[Device]) -> Hardware:
+    """The least tensor parallelism, and then the quickest microbatch, that should fit. What the user set is kept."""
+    hardware, platform, memory = settings.hardware, devices[0].platform, _memory(devices[0])
+    if not memory:
         return hardware
+    room = _USABLE_SHARE * memory
+
+    def rough(option: Hardware) -> Rough:
+        return Rough(settings, arch, chosen(option, settings.experts, devices), platform == "gpu")
+
     options = [
-        dataclasses.replace(hardware, mesh=mesh, device_tokens=tokens)
-        for mesh in (_meshes(settings, arch, len(devices)) if hardware.mesh is None else [hardware.mesh])
-        for tokens in ([hardware.device_tokens] if hardware.device_tokens else [DEVICE_TOKENS >> n for n in range(4)])
+        _filled(hardware, mesh=mesh, device_tokens=tokens, remat=remat)
+        for mesh in _meshes(settings, arch, len(devices))
+        for remat, tokens in _PREFERRED[platform]
     ]
-    room = _USABLE_SHARE * generation.memory
-    return min(options, key=lambda option: max(estimated_bytes(settings, arch, option), room))
+    best = min(options, key=lambda option: max(rough(option).peak(), room))
+    if platform != "gpu":
+        return best
+    shards = len(devices) // (best.mesh or {}).get("tensor", 1)
+    options = [_filled(best, decode_batch=rows * shards) for rows in _GPU_DECODE_ROWS]
+    return min(options, key=lambda option: max(rough(option).sampling().peak_bytes, room))
+
+
+def _filled(hardware: Hardware, **values: Any) -> Hardware:
+    return dataclasses.replace(hardware, **{name: x for name, x in values.items() if getattr(hardware, name) is None})
+
+
+def _memory(device: Device) -> int | None:
+    """A GPU that is at hand says how much of it JAX may take."""
+    if device.platform == "gpu" and isinstance(device, jax.Device):
+        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    chip = chip_of(device)
+    return chip.memory if chip else None
 
 
 def _meshes(settings: Settings, arch: Architecture, devices: int) -> list[dict[str, int]]:
@@ -39,21 +68,3 @@ def _meshes(settings: Settings, arch: Architecture, devices: int) -> list[dict[s
     rows = settings.cpt.rows or devices
     busy = [size for size in sizes if devices // size <= rows] or sizes[-1:]
     return [{"fsdp": rest // tensor, "expert": expert, "tensor": tensor} for tensor in busy]
-
-
-def estimated_bytes(settings: Settings, arch: Architecture, hardware: Hardware) -> float:
-    """A device's peak in the largest stage. It is a rough count: `plan` has the compiler's figure."""
-    assert hardware.mesh is not None and hardware.device_tokens
-    experts, width = settings.experts, 4 if hardware.dtype == "float32" else 2
-    fsdp, expert, tensor = (max(hardware.mesh.get(axis, 1), 1) for axis in ("fsdp", "expert", "tensor"))
-    weights = width * costs.base_parameters(arch) + 4 * costs.expert_parameters(arch, experts)
-    # A layer is gathered while the one before it runs, and so is the head.
-    gathered = width * (3 * costs.layer_parameters(arch) + arch.vocab * arch.embed) / tensor
-    peaks = []
-    for stage in (settings.cpt, settings.sft, settings.rl):
-        # Two moments, the gradient and its sum over microbatches. SFT also keeps its best parameters.
-        state = 4 * (4 + (stage is settings.sft)) * costs.expert_parameters(arch, experts, stage.trains)
-        tokens = max(hardware.device_tokens, stage.length or _LONGEST_DEFAULT_ROW)
-        activations = width * tokens * ((len(experts.layers(arch)) + 8) * arch.embed + 8 * expert * arch.mlp / tensor)
-        peaks.append((weights + state) / (fsdp * expert * tensor) + gathered + activations)
-    return max(peaks)

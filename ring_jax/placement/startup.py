@@ -1,27 +1,41 @@
 """Takes up the devices of the job, for a model and its settings."""
 
-import dataclasses
+import functools
 
 import jax
 
 from ring_jax.config.settings import Settings
-from ring_jax.console import warn
+from ring_jax.console import doing, warn
 from ring_jax.model.config import Architecture
 from ring_jax.model.kernel_check import kernel_fault
 from ring_jax.placement.devices import Placement, place
 from ring_jax.placement.mesh_choice import fitted
-from ring_jax.platform import hosts
+from ring_jax.platform import gpus, hosts
 
 
 def start(settings: Settings, arch: Architecture) -> Placement:
-    """The kernel has never run on a TPU in this project's tests, so it is trusted only once it has been checked."""
+    """The kernels have run on few kinds of chip, so they are trusted only once they have been checked on this one."""
+    if jax.default_backend() == "cpu":
+        _warn_of_an_idle_gpu()
     placement = place(fitted(settings, arch, jax.devices()), settings.experts)
     if placement.execution.attention == "xla":
         return placement
+    doing("checking the kernels against XLA")
     if fault := next(filter(None, hosts.exchange(kernel_fault(arch, placement.execution))), None):
         warn(
-            f"THE ATTENTION KERNEL IS WRONG ON THIS HARDWARE: {fault}. Going on with XLA attention, which is slower "
-            "and needs more memory. Please report this, with the TPU type and the versions of jax and libtpu."
+            f"A PALLAS KERNEL IS WRONG ON THIS HARDWARE: {fault}. Going on with XLA alone, which is slower and needs "
+            "more memory. Please report this, with the type of chip and the version of jax."
         )
-        return dataclasses.replace(placement, execution=dataclasses.replace(placement.execution, attention="xla"))
+        return start(settings.updated({"hardware": {"attention": "xla"}}), arch)
     return placement
+
+
+@functools.cache
+def _warn_of_an_idle_gpu() -> None:
+    if name := gpus.present():
+        asked = jax.config.values["jax_platforms"] or ""
+        fix = "Unset JAX_PLATFORMS" if asked.startswith("cpu") else "Install JAX's CUDA support: pip install '.[cuda]'"
+        warn(
+            f"This machine has a GPU ({name}) that JAX is not using, so the CPU will do the work, far more slowly. "
+            f"{fix}. To use the CPU without this warning, set CUDA_VISIBLE_DEVICES=-1."
+        )

@@ -14,11 +14,15 @@ from ring_jax.errors import HostLost, RingError, require
 
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 _MOST_HEARTBEAT_SECONDS = 100
+# By default XLA compiles and times dozens of kernels for each shape of matrix product, which takes minutes.
+_GPU_FLAGS = {"xla_gpu_enable_triton_gemm": "false", "xla_gpu_autotune_level": "0"}
 
 
 def join(timeout: int) -> None:
     """Waits up to `timeout` seconds for the other hosts, if the environment names some or this is a TPU pod."""
     named = _named_place()
+    if hardware_utils.has_visible_nvidia_gpu():
+        os.environ["XLA_FLAGS"] = with_gpu_flags(os.environ.get("XLA_FLAGS", ""))
     if not jax.distributed.is_initialized() and (named or _may_be_a_pod()):
         if xla_bridge.backends_are_initialized():
             require(
@@ -29,6 +33,13 @@ def join(timeout: int) -> None:
             _initialize(named, timeout)
     if jax.process_index():
         console.silence()
+
+
+def with_gpu_flags(flags: str) -> str:
+    """The user's own stand. XLA reads them once, when JAX is first used."""
+    if flags.strip()[:1] not in ("", "-"):  # The name of a file of flags.
+        return flags
+    return " ".join([*(f"--{name}={value}" for name, value in _GPU_FLAGS.items() if name not in flags), flags]).strip()
 
 
 def _named_place() -> dict[str, Any]:
@@ -90,7 +101,7 @@ def explaining_failures() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" in str(error):
             raise RingError(
                 f"The devices ran out of memory ({str(error).splitlines()[0][:300]}). Lower Hardware.device_tokens or "
-                "Hardware.decode_batch, or use more devices. `ring plan` tells what fits on a TPU."
+                "Hardware.decode_batch, or use more devices. `ring plan` tells what fits."
             ) from error
         if jax.distributed.is_initialized() and "gloo" in str(error).lower():
             raise HostLost(

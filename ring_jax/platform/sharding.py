@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ring_jax.errors import require
 
@@ -26,22 +26,36 @@ RULES: Mapping[str, tuple[str, ...]] = {
 }
 
 Axes = tuple[str | None, ...]
+Device = jax.Device | AbstractDevice
+"""An abstract one is absent. Its mesh gives shapes and shardings, and programs can be lowered for it."""
 
 
-def make_mesh(sizes: Mapping[str, int], devices: Sequence[jax.Device] | None = None) -> Mesh:
-    """A mesh over all the devices. Those that `sizes` leaves over go to `data`."""
-    devices = devices or jax.devices()
+def mesh_sizes(sizes: Mapping[str, int], devices: int) -> dict[str, int]:
+    """For every axis. The devices that `sizes` leaves over go to `data`."""
     unknown = sorted(set(sizes) - set(MESH_AXES))
     require(not unknown, f"MESH has no axis {unknown}. Its axes are {', '.join(MESH_AXES)}.")
     require(all(size >= 1 for size in sizes.values()), f"Every size in MESH must be at least 1, not {dict(sizes)}.")
-    sizes = {"data": len(devices) // math.prod(sizes.values()), **sizes}
-    shape = [sizes.get(axis, 1) for axis in MESH_AXES]
+    sizes = {"data": devices // math.prod(sizes.values()), **sizes}
     require(
-        math.prod(shape) == len(devices),
-        f"MESH does not fit the {len(devices)} device(s) here. The product of its sizes must divide that number.",
+        math.prod(sizes.values()) == devices,
+        f"MESH does not fit the {devices} device(s) here. The product of its sizes must divide that number.",
     )
-    grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+    return {axis: sizes.get(axis, 1) for axis in MESH_AXES}
+
+
+def make_mesh(sizes: Mapping[str, int], devices: Sequence[Device] | None = None) -> Mesh:
+    """A mesh over all the devices."""
+    devices = devices or jax.devices()
+    shape = [*mesh_sizes(sizes, len(devices)).values()]
+    types = (AxisType.Auto,) * len(MESH_AXES)
+    if isinstance(devices[0], AbstractDevice):
+        return cast(Mesh, AbstractMesh(tuple(shape), MESH_AXES, types, abstract_device=devices[0]))
+    return Mesh(mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True), MESH_AXES, types)
+
+
+def device_of(mesh: Mesh) -> AbstractDevice:
+    """The platform and the kind of its devices."""
+    return mesh.abstract_mesh.abstract_device
 
 
 def partition(mesh: Mesh, shape: Sequence[int], axes: Axes) -> PartitionSpec:
@@ -73,7 +87,7 @@ def after(earlier: jax.Array, x: jax.Array, mesh: Mesh) -> jax.Array:
     They can deadlock on a collective that does not depend on a loop of others, since each host runs the two in its own
     order. XLA on CPU drops an optimization_barrier, so the dependence has to be a real one.
     """
-    if mesh.devices.flat[0].platform != "cpu" or not mesh.is_multi_process:
+    if device_of(mesh).platform != "cpu" or not mesh.is_multi_process:
         return x
     return jnp.where(jnp.isnan(earlier).any(), 0, x)
 

@@ -2,30 +2,20 @@
 
 import dataclasses
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 from ring_jax.errors import RingError, require
-
-GIB = 2**30
+from ring_jax.platform.chips import GIB, Chip
 
 _FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
 _CUBIC = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8", "8x8x8", "8x8x16")
 
 
 @dataclasses.dataclass(frozen=True)
-class Generation:
-    """Sizes and rates are for one JAX device, which is a chip, or half of one on TPU7x."""
+class Generation(Chip):
+    """A JAX device is a chip, or half of one on TPU7x."""
 
-    name: str
-    device_kinds: tuple[str, ...]
     topologies: tuple[str, ...]
-    memory: int
-    """The bytes that the compiler lets a program use."""
-    flops: float
-    """A second, in bfloat16."""
-    memory_bandwidth: float
-    link_bandwidth: float
-    """Bytes a second that a device can receive over two of its links."""
     gke_accelerator: str
     runtime: str | None
     """The TPU VM image. None where Google's queued resources do not offer the generation."""
@@ -96,14 +86,11 @@ GENERATIONS = (
 _ALIASES = {"v5litepod": "v5e", "v7x": "tpu7x"}
 
 
-def generation_of(device_kind: str) -> Generation | None:
-    return next((one for one in GENERATIONS if device_kind in one.device_kinds), None)
-
-
 @dataclasses.dataclass(frozen=True)
 class Slice:
     generation: Generation
     topology: str
+    platform: ClassVar[str] = "tpu"
 
     @classmethod
     def named(cls, name: str) -> Self:

@@ -4,7 +4,6 @@ By then the experts have stopped changing, and a step moves only the addresses o
 piece cannot break another, and a piece that has passed need not be checked again.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -106,20 +105,24 @@ class Repairing:
         assert model.index is not None
         doing("reciting pieces, to check them")
         directory, examples, wrong = self._directory, self._streams.pieces, []
+        # Where spare rows are cheap, every batch has one size, and so one compilation.
+        size = min(self._batch, len(examples)) * model.backend.pads_cheaply
         for some in chunked(sorted(pieces, key=lambda piece: directory.experts[directory.owners[piece]]), self._batch):
-            written = recite(model, Cues.of(model.index, directory, some, model.arch.vocab), directory.piece_tokens)
-            wrong += [i for i, tokens in zip(some, written, strict=True) if tokens != examples[i]["targets"].tolist()]
+            cues = Cues.of(model.index, directory, [*some, *some[-1:] * (size - len(some))], model.arch.vocab)
+            written = recite(model, cues, directory.piece_tokens)
+            wrong += [i for i, tokens in zip(some, written, strict=False) if tokens != examples[i]["targets"].tolist()]
         return wrong
 
     def _next_batch(self) -> Batch:
         """Each row takes the pieces of one expert that have waited longest."""
         directory, layout, rows = self._directory, self._layout, {}
+        waiting = np.array(self._waiting, int)
         for row in range(layout.rows):
-            experts = directory.experts[directory.owners[self._waiting]].tolist()
-            own = (piece for piece, expert in zip(self._waiting, experts, strict=True) if expert == experts[0])
-            if taken := [*itertools.islice(own, layout.room // directory.piece_tokens)]:
+            experts = directory.experts[directory.owners[waiting]]
+            places = np.flatnonzero(experts == experts[:1])[: layout.room // directory.piece_tokens]
+            if taken := waiting[places].tolist():
                 examples = grain.MapDataset.source([self._streams.pieces[piece] for piece in taken])
                 rows[row] = next(iter(pack(examples, layout)))
-                self._trained = self._trained + taken
-                self._waiting = [piece for piece in self._waiting if piece not in set(taken)]
+                self._trained, waiting = self._trained + taken, np.delete(waiting, places)
+        self._waiting = waiting.tolist()
         return layout.assemble(rows)

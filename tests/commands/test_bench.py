@@ -5,8 +5,11 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
+from ring_jax.commands import bench
+from ring_jax.errors import require
 from ring_jax.model.config import Experts
 from ring_jax.model.costs import update_flops
+from ring_jax.model.weights import abstract_decoder
 from ring_jax.training.settings import CPT
 
 
@@ -23,7 +26,22 @@ def test_flops_are_those_that_pytorch_counts_in_the_same_update(base):
 @pytest.mark.slow
 def test_bench_times_and_profiles_every_stage(ring, base_folder, tmp_path):
     flags = "--json", "--profile", tmp_path, "--gin.Hardware.decode_batch=2"
-    measured = json.loads(ring("bench", "--base", base_folder, *flags)[1])
+    _, out, notes = ring("bench", "--base", base_folder, *flags)
+    measured = json.loads(out)
+    assert 0.1 < measured["stages"]["sft"]["knowledge_share"] < 0.9, "Both experts must get tokens."
+    assert notes.count("tokens/s") == 5
     traced = {file.relative_to(tmp_path).parts[0] for file in tmp_path.glob("*/plugins/profile/*/*.xplane.pb")}
-    assert traced == {"cpt", "sft", "rl", "sampling"}
+    assert traced == {"cpt", "sft", "rl", "sampling", "addressed_cpt"}
     assert list(measured["stages"]) == ["cpt", "sft", "rl"]
+
+
+def test_a_row_is_printed_before_the_next_stage_starts(ring, base_folder, monkeypatch):
+    def stepper(trial, stage):
+        require(isinstance(stage, CPT), "No further.")
+        return dict
+
+    monkeypatch.setattr(bench.Trial, "stepper", stepper)
+    monkeypatch.setattr(bench, "random_decoder", abstract_decoder)
+    monkeypatch.setattr(bench, "matmul_flops", lambda _: 1e12)
+    status, out, _ = ring("bench", "--base", base_folder)
+    assert (status, out.splitlines()[-1].split()[0]) == (2, "CPT")

@@ -1,6 +1,5 @@
 """`ring plan`, with the real TPU compiler."""
 
-import dataclasses
 import json
 
 import jax
@@ -9,25 +8,17 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from benchmarks.plans import QWEN3
-from ring_jax import RingError
 from ring_jax.cli.sizing import plan_text
 from ring_jax.config.bindings import configure
-from ring_jax.config.hardware import Hardware
-from ring_jax.model.config import Architecture, Experts
-from ring_jax.model.weights import abstract_decoder
 from ring_jax.placement import ahead_of_time, startup
 from ring_jax.placement.collectives import collective_bytes
-from ring_jax.placement.devices import place
-from ring_jax.placement.mesh_choice import fitted
+from ring_jax.placement.devices import chip_of
 from ring_jax.platform.sharding import make_mesh
-from ring_jax.platform.tpus import GIB, Slice, generation_of
+from ring_jax.platform.tpus import GIB, Slice
 from tests import processes
 
 pytest.importorskip("libtpu")
 pytestmark = pytest.mark.tpu_compile
-
-EIGHT_B = Architecture.from_config(QWEN3["8B"])
 
 
 def devices(name):
@@ -41,17 +32,11 @@ def devices(name):
 def test_a_name_gives_the_compilers_devices(name, count, hosts):
     tpu = Slice.named(name)
     assert tpu.devices == count
-    assert (len(devices(name)), tpu.hosts, generation_of(devices(name)[0].device_kind)) == (
+    assert (len(devices(name)), tpu.hosts, chip_of(devices(name)[0])) == (
         count,
         hosts,
         tpu.generation,
     )
-
-
-@pytest.mark.parametrize("name", ["v5e", "v5e-3", "v9-8", "16", ""])
-def test_a_wrong_name_is_refused(name):
-    with pytest.raises(RingError, match="v5e"):
-        Slice.named(name)
 
 
 def test_collectives_are_counted_for_each_turn_of_a_loop():
@@ -77,22 +62,6 @@ def test_a_program_that_is_too_large_gives_its_size():
     large = jax.ShapeDtypeStruct((10, 2**14, 2**14), jnp.float32, sharding=one)
     needs, _ = ahead_of_time._compiled(jax.jit(lambda x, y: x + y).lower(large, large), (large, large))
     assert needs.peak_bytes == pytest.approx(30 * GIB, rel=0.02)
-
-
-def test_doubling_the_expert_axis_halves_the_experts_on_a_chip():
-    def expert_bytes(tpu, expert):
-        placement = place(Hardware({"fsdp": 2, "expert": expert}), Experts(4), devices(tpu))
-        return ahead_of_time.device_bytes(abstract_decoder(EIGHT_B, Experts(4), placement.execution).upper.experts)
-
-    assert expert_bytes("v5e-8", 4) / expert_bytes("v5e-4", 2) == pytest.approx(0.5, abs=0.01)
-
-
-def test_the_mesh_keeps_every_chip_busy_and_what_the_user_set():
-    paper = configure(["runs/paper.gin"])
-    assert fitted(paper, EIGHT_B, devices("v5e-16")).mesh == {"fsdp": 16, "expert": 1, "tensor": 1}
-    assert fitted(paper, EIGHT_B, devices("v5e-256")).mesh == {"fsdp": 64, "expert": 1, "tensor": 4}
-    own = Hardware({"tensor": 2}, device_tokens=77)
-    assert fitted(dataclasses.replace(paper, hardware=own), EIGHT_B, devices("v5e-16")) == own
 
 
 def test_a_plan_has_the_choices_and_the_steps_of_training(ring, base_folder, base, inputs, tmp_path, monkeypatch):

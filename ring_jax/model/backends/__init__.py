@@ -1,1 +1,1 @@
-"""What is tuned for a kind of device. `generic` has the plain forms, and `cpu` overrides some."""
+"""What is tuned for a kind of device. `generic` has the plain forms, and `cpu` and `gpu` override some."""

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.config import Execution
-from ring_jax.model.expert_parallel import apply_experts, apply_to_chosen
+from ring_jax.model.expert_parallel import GroupedMLP, apply_experts, apply_to_chosen, ragged_mlp
 from ring_jax.model.layers import Hidden, swiglu
 
 T = TypeVar("T")
@@ -29,12 +29,17 @@ class Backend:
     def __init__(self, execution: Execution) -> None:
         self.execution, self.mesh = execution, execution.mesh
 
+    def checkpointed(self, layer: Callable[..., T]) -> Callable[..., T]:
+        """A layer, with the choice of what its backward pass keeps and what it computes again."""
+        return jax.checkpoint(layer, prevent_cse=False) if self.execution.remat else layer
+
     def for_decoding(self, layers: T) -> T:
         """Stacked layers, in the form that is quickest for a few tokens at a time."""
         return layers
 
     def drop_decoding_copies(self) -> None:
         """Frees whatever `for_decoding` has kept, which would add to a training step's peak."""
+        self.execution.kept.clear()
 
     def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
         return jnp.einsum("ble,ve->blv", hidden, head, preferred_element_type=jnp.float32)
@@ -55,13 +60,23 @@ class Backend:
         if x.shape[1] == 1:  # Reading the weights is the whole cost, so sorting the tokens gains nothing.
             return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
         gate, up, down = (weight[...].reshape(1, *weight.shape[-2:]).astype(x.dtype) for weight in weights)
-        return apply_to_chosen(x, chosen, gate, up, down, self.mesh)
+        return apply_to_chosen(x, chosen, gate, up, down, self.mesh, self.grouped_mlp)
 
     def experts(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
         """The gate is one for each expert, or one for all."""
-        gate, up, down = (weight[...].astype(x.dtype) for weight in weights)
-        return apply_experts(x, choice - 1, jnp.broadcast_to(gate, up.shape), up, down, self.mesh)
+        return self._across_devices(x, choice, weights, self.grouped_mlp)
 
     def experts_by_row(self, x: Hidden, choice: Choice, weights: Weights) -> Hidden:
         """The same, behind one gate, where all of a row's tokens have one expert."""
         return self.experts(x, choice, weights)
+
+    def grouped_mlp(
+        self, x: Float[Array, "tokens embed"], expert: Int[Array, " tokens"], *weights: Any
+    ) -> Float[Array, "tokens embed"]:
+        """A `GroupedMLP`."""
+        return ragged_mlp(x, expert, *weights)
+
+    def _across_devices(self, x: Hidden, choice: Choice, weights: Weights, mlp: GroupedMLP) -> Hidden:
+        stacks = (weight[...].astype(x.dtype) for weight in weights)
+        gate, up, down = (stack.reshape(-1, *stack.shape[-2:]) for stack in stacks)
+        return apply_experts(x, choice - 1, gate, up, down, self.mesh, mlp)

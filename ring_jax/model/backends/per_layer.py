@@ -20,6 +20,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from ring_jax.model.backends.in_stack import InStack
+
 T = TypeVar("T")
 
 _MOST_BYTES_COPIED = 3 * 10**9
@@ -63,8 +65,9 @@ def _product(rows: Float[Array, "rows inputs"], matrix: Array, transposed: bool)
     return jnp.einsum("rpi,pio->pro", rows.reshape(1, len(parts), -1), parts).sum(0)
 
 
-def product(x: Float[Array, "*tokens inputs"], matrix: Array | PerLayer) -> Float[Array, "*tokens outputs"]:
+def product(x: Float[Array, "*tokens inputs"], matrix: Array | PerLayer | InStack) -> Float[Array, "*tokens outputs"]:
     """A lone Knowledge Expert's matrices have a leading axis of one."""
+    matrix = matrix[...] if isinstance(matrix, InStack) else matrix
     return _times(x, matrix) if isinstance(matrix, PerLayer) else x @ matrix.reshape(matrix.shape[-2:]).astype(x.dtype)
 
 
@@ -114,12 +117,12 @@ def unstacked(layers: T, copies: dict[int, PerLayer]) -> T:
 
 def scan_layers(step: Callable[[Any, T, Array], tuple], carry: Any, layers: T, numbers: range, unroll: bool) -> tuple:
     """`lax.scan` of `step(carry, layer, its number)` over layers that are stacked, or `unstacked`."""
-    leaves, structure = jax.tree.flatten(layers, is_leaf=lambda node: isinstance(node, PerLayer))
+    leaves, structure = jax.tree.flatten(layers, is_leaf=lambda node: isinstance(node, PerLayer | InStack))
 
     def body(carry: Any, scanned: tuple[list, Array]) -> tuple:
         slices, row = scanned
         parts = [leaf.replace(layer=row) if part is None else part for leaf, part in zip(leaves, slices, strict=True)]
         return step(carry, jax.tree.unflatten(structure, parts), numbers.start + row)
 
-    stacks = [None if isinstance(leaf, PerLayer) else leaf for leaf in leaves]
+    stacks = [None if isinstance(leaf, PerLayer | InStack) else leaf for leaf in leaves]
     return jax.lax.scan(body, carry, (stacks, jnp.arange(len(numbers))), unroll=unroll)

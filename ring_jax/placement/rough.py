@@ -1,0 +1,137 @@
+"""What a stage needs of one device, counted from the model's shape. It needs no compiler, and is an estimate."""
+
+import dataclasses
+
+from ring_jax.config.hardware import Hardware
+from ring_jax.config.settings import Settings
+from ring_jax.corpus.prepare import MAX_UNIT_TOKENS
+from ring_jax.corpus.text.markup import TAG_TOKENS
+from ring_jax.data.finding import WORDS
+from ring_jax.model import costs
+from ring_jax.model.config import Architecture
+from ring_jax.model.index import FINDER_WIDTH
+from ring_jax.placement.capacity import TOKENS_A_UNIT, pieces_of
+from ring_jax.training.rollouts import QUESTION_TOKENS
+from ring_jax.training.settings import CPT, SFT, StageSettings
+
+_LONGEST_DEFAULT_ROW, _SHORTEST_DEFAULT_ROW = 2048, 256
+_LOGITS_OF_A_ROW = 128
+_READING_BYTES = 2**29
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """Of one device."""
+
+    peak_bytes: int
+    collective_bytes: int | None
+    """None if the compiler refused the program as too large."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rough:
+    settings: Settings
+    arch: Architecture
+    hardware: Hardware
+    """With every choice made."""
+    on_gpu: bool
+    units: int | None = None
+    pieces: int | None = None
+    """Until the corpus is known, it is taken to be just too large for one expert fewer."""
+
+    def peak(self) -> int:
+        return max(self.update(stage).peak_bytes for stage in (self.settings.cpt, self.settings.sft, self.settings.rl))
+
+    def update(self, stage: StageSettings) -> Needs:
+        arch, experts, tensor = self.arch, self.settings.experts, self._size("tensor")
+        (units, pieces), alone = self._corpus, self.settings.addressing.alone
+        if alone and not isinstance(stage, CPT):
+            finder = 4 * units * (2 * FINDER_WIDTH + 3 * WORDS * self.settings.addressing.questions)
+            return Needs(int(self._weights + finder / self._spread + self._gathered + _READING_BYTES), 0)
+
+        length = stage.length or (_SHORTEST_DEFAULT_ROW if alone else _LONGEST_DEFAULT_ROW)
+        rows = max((self.hardware.device_tokens or 0) // length, 1)
+        each = -(-stage.rows // self._shards) if stage.rows else 2 * rows
+        rows = max(n for n in range(1, rows + 1) if each % n == 0)
+        trained = costs.expert_parameters(arch, experts, stage.trains)
+        addresses = isinstance(stage, CPT) * pieces * arch.embed
+        # The gradient, its sum over microbatches, and two moments. SFT also keeps its best parameters.
+        gradients = (1 + (each > rows)) * (trained + addresses)
+        state = 4 * (gradients + (2 + isinstance(stage, SFT)) * trained) / self._spread
+        logits = 6 * rows * min(length, _LOGITS_OF_A_ROW) * arch.vocab / tensor
+        peak = self._weights + state + self._gathered + logits + rows * length * self._activations(stage, length)
+        passes = arch.layers + len(experts.layers(arch)) * (1 + bool(self.hardware.remat))
+        summed = 4 * trained / (experts.count * tensor) * (self._shards > 1)
+        return Needs(int(peak), int(each // rows * (self._moved(passes, rows * length) + summed)))
+
+    def sampling(self, slots: int | None = None) -> Needs:
+        """Beside RL's optimiser. Its collectives are those of one token."""
+        arch, settings = self.arch, self.settings
+        unit = settings.data.max_unit_length or MAX_UNIT_TOKENS
+        slots = slots or QUESTION_TOKENS + unit + settings.rl.max_answer_tokens + TAG_TOKENS
+        rows = -(-(self.hardware.decode_batch or 1) // self._shards)
+        moments = 8 * costs.expert_parameters(arch, settings.experts, settings.rl.trains)
+        copies = self.on_gpu * self._width * costs.expert_parameters(arch, settings.experts)
+        cache = self._width * 2 * arch.layers * arch.kv_heads * arch.head_dim * slots
+        # A prefill holds the cache twice, and the states of its prompts.
+        a_row = 2 * cache + self._width * QUESTION_TOKENS * 4 * arch.mlp + 12 * arch.vocab
+        held = self._weights + (moments * (not settings.addressing.alone) + copies) / self._spread + self._gathered
+        return Needs(int(held + rows * a_row / self._size("tensor")), int(self._moved(arch.layers, rows)))
+
+    def _activations(self, stage: StageSettings, length: int) -> float:
+        """For a token: what the layers with experts keep for the backward pass, and what one layer works in."""
+        arch, tensor, layers = self.arch, self._size("tensor"), len(self.settings.experts.layers(self.arch))
+        mlps = 1 if isinstance(stage, CPT) else 2  # Each token's routed expert has room for all the tokens.
+        inner = mlps * self._size("expert") * arch.mlp / tensor
+        products = (1 + mlps) * arch.embed + 2 * (arch.heads + arch.kv_heads) * arch.head_dim / tensor + 2 * inner
+        scores = 5 * arch.heads * length / tensor * (self.hardware.attention == "xla")
+        by_products = self.on_gpu and self.hardware.attention != "xla"
+        kept = arch.embed if self.hardware.remat else products if by_products else 3 * products + scores
+        return self._width * (layers * kept + 8 * arch.embed + 8 * inner + scores)
+
+    def _moved(self, passes: int, tokens: int) -> float:
+        """Through collectives, as some tokens pass through layers so many times."""
+        arch, tensor, expert = self.arch, self._size("tensor"), self._size("expert")
+        weights = (passes * costs.layer_parameters(arch) + arch.vocab * arch.embed) / tensor * (self._spread > tensor)
+        routed = expert * (expert > 1) * len(self.settings.experts.layers(arch)) / arch.layers
+        return self._width * (weights + 2 * passes * tokens * arch.embed * ((tensor > 1) + routed))
+
+    @property
+    def _corpus(self) -> tuple[int, int]:
+        settings, addressing = self.settings, self.settings.addressing
+        if self.units is not None and self.pieces is not None:
+            return self.units, self.pieces
+        if not (addressing.alone and addressing.parameters_per_token):
+            return 0, 0
+        memory = costs.expert_parameters(self.arch, settings.experts, CPT.trains) * (1 - 1 / settings.experts.count)
+        tokens = int(memory / addressing.parameters_per_token)
+        return tokens // TOKENS_A_UNIT, pieces_of(settings, tokens // TOKENS_A_UNIT, tokens)
+
+    @property
+    def _weights(self) -> float:
+        units, pieces = self._corpus
+        learned = costs.expert_parameters(self.arch, self.settings.experts) + units * FINDER_WIDTH
+        frozen = self._width * costs.base_parameters(self.arch)
+        return (frozen + 4 * (learned + pieces * self.arch.embed)) / self._spread
+
+    @property
+    def _gathered(self) -> float:
+        """A layer is gathered while the one before it runs, and so is the head."""
+        arch = self.arch
+        return self._width * (3 * costs.layer_parameters(arch) + arch.vocab * arch.embed) / self._size("tensor")
+
+    @property
+    def _width(self) -> int:
+        return 4 if self.hardware.dtype == "float32" else 2
+
+    @property
+    def _spread(self) -> int:
+        """How many devices share one copy of the weights."""
+        return self._size("fsdp") * self._size("expert") * self._size("tensor")
+
+    @property
+    def _shards(self) -> int:
+        return self._size("data") * self._size("fsdp") * self._size("expert")
+
+    def _size(self, axis: str) -> int:
+        return max((self.hardware.mesh or {}).get(axis, 1), 1)
