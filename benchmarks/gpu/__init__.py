@@ -1,0 +1,1 @@
+"""What docs/gpu.md measures. It needs an NVIDIA GPU."""

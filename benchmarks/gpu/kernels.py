@@ -1,0 +1,111 @@
+"""The kernels beside XLA's own operations, and the estimate of memory beside the compiler's figure.
+
+python -m benchmarks.gpu.kernels BASE
+"""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pallas_kernels.gpu.grouped import grouped_product
+from ring_jax.commands.bench import first_and_usual
+from ring_jax.config import defaults, recipe
+from ring_jax.config.settings import Settings
+from ring_jax.data.batch import Layout
+from ring_jax.model.attention import packed_kernel, xla_attention
+from ring_jax.model.base import Base
+from ring_jax.model.config import Architecture, Execution
+from ring_jax.model.index import Index
+from ring_jax.model.weights import abstract_decoder
+from ring_jax.placement.ahead_of_time import update_needs
+from ring_jax.placement.devices import chosen, place
+from ring_jax.placement.rough import Rough
+from ring_jax.platform import cluster
+from ring_jax.platform.chips import GIB
+
+_ROWS, _LENGTH, _EXPERTS, _CALLS = 4, 4096, 8, 10
+_UNITS, _PIECES = 10_000, 70_000
+
+
+def _row(name: str, ours: Callable, theirs: Callable, shapes: list[tuple[int, ...]], *given: Any) -> None:
+    """`shapes` are of the inputs, and then of the output if gradients are wanted."""
+    rng, times, results = np.random.default_rng(0), [], []
+    arrays = [jnp.asarray(rng.standard_normal(shape, np.float32), jnp.bfloat16) for shape in shapes]
+    for function in (ours, theirs):
+        work = functools.partial(jax.jit(function), *arrays, *jax.device_put(given))
+        times.append(first_and_usual(lambda work=work: [work() for _ in range(_CALLS)])[1] / _CALLS)  # type: ignore[misc]
+        results.append([x.astype(jnp.float32) for x in jax.tree.leaves(work())])
+    error = max(float(jnp.linalg.norm(x - y) / jnp.linalg.norm(y)) for x, y in zip(*results, strict=True))
+    print(f"| {name} | {1e3 * times[0]:.2f} | {1e3 * times[1]:.2f} | {error:.2%} |", flush=True)
+
+
+def _with_gradients(function: Callable, inputs: int) -> Callable:
+    def both_ways(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+        out, pull_back = jax.vjp(lambda *first: function(*first, *arrays[inputs + 1 :]), *arrays[:inputs])
+        return out, *pull_back(arrays[inputs])
+
+    return both_ways
+
+
+def kernels(arch: Architecture, execution: Execution) -> None:
+    print("| milliseconds | the kernel | XLA | largest difference |\n| --- | --- | --- | --- |")
+    rule = {"sealed": True, "shared_prefix": 0}
+    ours, theirs = (_with_gradients(functools.partial(f, **rule), 3) for f in (packed_kernel(execution), xla_attention))
+    shapes = [
+        (_ROWS, _LENGTH, heads, arch.head_dim) for heads in (arch.heads, arch.kv_heads, arch.kv_heads, arch.heads)
+    ]
+    for each in (_LENGTH, 200):
+        segments, places = np.divmod(np.tile(np.arange(_LENGTH), (_ROWS, 1)), each)
+        _row(f"DCA and its gradients, examples of {each:,}", ours, theirs, shapes, segments + 1, places >= each // 2)
+
+    def ragged(x: jax.Array, matrices: jax.Array, groups: jax.Array) -> jax.Array:
+        return jax.lax.ragged_dot(x, matrices, jnp.bincount(groups, length=_EXPERTS))
+
+    grouped = functools.partial(grouped_product, interpret=execution.interprets)
+    tokens, matrices = _ROWS * _LENGTH, (_EXPERTS, arch.embed, arch.mlp)
+    groups = np.sort(np.random.default_rng(0).integers(_EXPERTS, size=tokens))
+    shapes = [(tokens, arch.embed), matrices, (tokens, arch.mlp)]
+    ours, theirs = _with_gradients(grouped, 2), _with_gradients(ragged, 2)
+    _row(f"a product and its gradients, over {_EXPERTS} experts", ours, theirs, shapes, groups)
+    _row(
+        "a product for 16 tokens that chose one of them", grouped, ragged, [(16, arch.embed), matrices], np.full(16, 3)
+    )
+
+
+def memory(arch: Architecture) -> None:
+    print("\n| peak GiB | estimated | compiled |\n| --- | --- | --- |")
+    papers = Settings.from_dict({"addressing": {"enabled": False}, "experts": {"layer_share": 1.0}})
+    cases = {
+        "CPT": ("cpt", papers, False),
+        "CPT, recomputing layers": ("cpt", papers, True),
+        "SFT": ("sft", papers, False),
+        "addressed CPT, 4 experts": ("cpt", Settings.from_dict({"experts": {"count": 4}}), False),
+    }
+    for name, (stage_name, settings, remat) in cases.items():
+        settings = defaults.with_shapes(recipe.resolved(settings), arch, defaults.CorpusSize(2**21, 256, 0), 1)
+        asked = dataclasses.replace(settings.hardware, remat=remat, device_tokens=8192)
+        hardware, stage = chosen(asked, settings.experts, jax.devices()[:1]), getattr(settings, stage_name)
+        execution, addressed = place(hardware, settings.experts, jax.devices()[:1]).execution, settings.addressing.alone
+        model = abstract_decoder(arch, settings.experts, execution)
+        model.index = Index(_UNITS, _PIECES, arch.vocab, arch.embed, execution.mesh) if addressed else None
+        layout = Layout(stage.rows, stage.length, execution.mesh, 8192, addressed=addressed)
+        rough = Rough(settings, arch, hardware, True, _UNITS * addressed, _PIECES * addressed).update(stage)
+        compiled = update_needs(model, stage, layout, settings.addressing)
+        print(f"| {name} | {rough.peak_bytes / GIB:.1f} | {compiled.peak_bytes / GIB:.1f} |", flush=True)
+
+
+def main() -> None:
+    settings, arch = Settings(), Base.find(sys.argv[1], weights=False).architecture
+    cluster.join(settings.hardware.host_timeout)
+    kernels(arch, place(settings.hardware, settings.experts, jax.devices()[:1]).execution)
+    memory(arch)
+
+
+if __name__ == "__main__":
+    main()
