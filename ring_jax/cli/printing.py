@@ -66,7 +66,8 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
 
 def _source(found: Answer | Passage) -> str:
     location = found.location or Location()
-    where = str(dataclasses.replace(location, file=None) if location.file == found.source else location)
+    is_named = f":{found.source}".endswith(f":{location.file}")
+    where = str(dataclasses.replace(location, file=None) if is_named else location)
     return f"{found.source} ({where})" if where else str(found.source)
 
 

@@ -1,6 +1,7 @@
 """From a question to an answer with its evidence."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from ring_jax.corpus.records import Unit
@@ -49,7 +50,7 @@ def begun(
         answers = single_pass.answer_all(library, alone, search, watch)
     else:
         glimpse = (lambda text: watch(Answer(questions[0], searched=True, recalling=text))) if watch else None
-        answers = search_all(library, alone, search, glimpse)
+        answers = search_all(library, alone, search, glimpse, [*map(str.__ne__, alone, questions)])
         if watch and answers[0].searched:
             watch(answers[0])
     return [
@@ -98,13 +99,18 @@ def recall(
 
 
 def search_all(
-    library: Library, questions: Sequence[str], search: Search, glimpse: Glimpse | None = None
+    library: Library,
+    questions: Sequence[str],
+    search: Search,
+    glimpse: Glimpse | None = None,
+    follow_ups: Sequence[bool] = (),
 ) -> list[Answer]:
     """Each question with the evidence that is picked for it. The base model has written nothing yet."""
     search = dataclasses.replace(search, width=1) if search.single_pass else search
+    cases = itertools.zip_longest(questions, recall(library, questions, search, glimpse), follow_ups)
     return [
-        unsearched(question, "", search) if verdicts is None else decided(question, verdicts, search)
-        for question, verdicts in zip(questions, recall(library, questions, search, glimpse), strict=True)
+        unsearched(question, "", search) if verdicts is None else decided(question, verdicts, search, bool(follows))
+        for question, verdicts, follows in cases
     ]
 
 

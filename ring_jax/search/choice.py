@@ -59,13 +59,20 @@ def unsearched(question: str, response: str, search: Search) -> Answer:
     return Answer(question, DECLINED, declined=True) if search.decline else Answer(question, response)
 
 
-def with_evidence(question: str, merits: Merits, search: Search) -> Answer:
-    """The answer before it is read."""
+def with_evidence(question: str, merits: Merits, search: Search, follows: bool = False) -> Answer:
+    """The answer before it is read.
+
+    A question that `follows` another asks for one more detail, and its subject's opening passage would outweigh the
+    one with that detail. So there a passage gives way to any that holds all its words of the question, and more.
+    """
     shares = {found: relevance(question, found.unit, search.whole_words) for found in merits}
     if search.decline:
         kept = [found for found in merits if found.source is not None and shares[found] >= search.min_relevance]
     else:
         kept = [*merits] if any(shares.values()) or not search.drop_unrelated else []
+    if follows:
+        held = {one: set(terms(question)) & set(terms(f"{one.unit.title} {one.unit.content}")) for one in kept}
+        kept = [one for one in kept if not any(held[one] < other for other in held.values())]
     if not kept:
         return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
     best = ranked(question, {found: merits[found] for found in kept}, search.later_wins, search.whole_words)[0]
@@ -80,10 +87,11 @@ def merits_of(verdicts: Mapping[Recollection, Verdict]) -> Merits:
     return {found: verdict.merit for found, verdict in verdicts.items()}
 
 
-def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Search) -> Answer:
+def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Search, follows: bool = False) -> Answer:
     """Picks the evidence. Where a reader has judged it, this also quotes from it, or turns it down."""
     meant = next((verdict.respelled for verdict in verdicts.values()), None)
-    answer = dataclasses.replace(with_evidence(meant or question, merits_of(verdicts), search), question=question)
+    answer = with_evidence(meant or question, merits_of(verdicts), search, follows)
+    answer = dataclasses.replace(answer, question=question)
     best = next((one for one in verdicts if answer.evidence == Evidence(one.unit.title, one.unit.content)), None)
     if best is None or (verdict := verdicts[best]).confidence is None or verdict.quotation is None:
         return answer

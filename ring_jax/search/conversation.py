@@ -1,8 +1,9 @@
 """Rewrites a question that leans on the turns before it, so that it stands alone.
 
 An earlier question's *subject* is what it named of its passage's title. A later question is taken to be about that
-subject if the subject's own passages match it about as well as any other does, or if it points back with "it" or
-"what about". A small model is no good at writing such questions, so this uses the finder and a few English patterns.
+subject if the subject's own passages match it about as well as any other does, if it points back with "it" or
+"what about", or if it is too vague to stand alone. This takes the finder and a few English patterns, and no writing
+by the base model, which would cost seconds and may be too small for it.
 """
 
 import dataclasses
@@ -63,28 +64,27 @@ def history_of(given: Iterable[Answer | Mapping[str, str]]) -> History:
 
 def standalone(way: Way, questions: Sequence[str], histories: Sequence[History]) -> list[str]:
     """A question that needs no history comes back as it is."""
-    exchanges = [_exchanges(history) for history in histories]
-    earlier = [*dict.fromkeys(asked for some in exchanges for asked, _ in some)]
-    found = zip(earlier, way.find(earlier, _BEST) if earlier else (), strict=True)
-    leads = {asked: own[0] for asked, own in found if own and (own[0].share >= _ON_A_PASSAGE or not _is_scored(own[0]))}
+    chats = [[*_exchanges(history), (question, "")] for question, history in zip(questions, histories, strict=True)]
+    texts = [*dict.fromkeys(asked for chat in chats if len(chat) > 1 for asked, _ in chat)]
+    found = zip(texts, way.find(texts, _BEST) if texts else (), strict=True)
+    leads = {text: own[0] for text, own in found if own and (own[0].share >= _ON_A_PASSAGE or not _is_scored(own[0]))}
     distinct = [*dict.fromkeys(leads.values())]
     recited = dict(zip(distinct, way.recite(distinct), strict=True))
-    units = {asked: passage[0] for asked, lead in leads.items() if (passage := recited[lead])}
-    scored = all(map(_is_scored, distinct))
+    units = {text: passage[0] for text, lead in leads.items() if (passage := recited[lead])}
 
-    def resolved(question: str, before: Sequence[tuple[str, str]]) -> str:
-        topic = None
-        for asked, reply in before:
-            if followed := topic and _following(way if scored else None, asked, topic):
+    def resolved(chat: Sequence[tuple[str, str]]) -> str:
+        topic, finder = None, None
+        for asked, reply in chat:
+            if followed := topic and _following(finder, asked, units.get(asked), topic):
                 topic = dataclasses.replace(followed, reply=reply)
             elif asked in units:
                 topic = _Topic(_subject(asked, units[asked]), asked, reply)
+                finder = way if _is_scored(leads[asked]) else None
             elif len(question_words(asked)) > 1:  # "Thanks" does not change the subject.
                 topic = None
-        followed = topic and _following(way if scored else None, question, topic)
-        return followed.question if followed else question
+        return followed.question if followed else asked
 
-    return [*map(resolved, questions, exchanges)]
+    return [*map(resolved, chats)]
 
 
 def _is_scored(lead: Lead) -> bool:
@@ -112,29 +112,36 @@ def _shared(question: str, text: str) -> str:
     return re.sub(r"['’]s$", "", " ".join(words[at][0] for at in within if at in named or not terms(words[at][0])))
 
 
+def _page(unit: Unit) -> str:
+    return unit.title.partition(" > ")[0]
+
+
 def _subject(question: str, unit: Unit) -> str:
     """Failing the title's words, the title itself if the text is about it; and else what the question shares."""
-    page = unit.title.partition(" > ")[0]
+    page = _page(unit)
     is_name = terms(page) and set(terms(page)) <= set(terms(unit.content))
     return _shared(question, page) or page * bool(is_name) or _shared(question, f"{unit.title} {unit.content}")
 
 
-def _following(way: Way | None, typed: str, topic: _Topic) -> _Topic | None:
-    """The topic after this question, if the question follows on from it."""
+def _following(way: Way | None, typed: str, found: Unit | None, topic: _Topic) -> _Topic | None:
+    """The topic after this question, if the question follows on from it. `found` is what it finds alone."""
     question, subject = _FILLER.sub("", typed.strip()), topic.subject
     words, pronoun = question_words(question), _PRONOUN.search(question)
     if len(typed) > _LONGEST_TURN or not terms(subject) or set(terms(subject)) <= set(words) or not (words or pronoun):
         return None
+    page = set(terms(_page(found))) if found else set()
+    names_another = 2 * len(page.intersection(words)) >= len(page) > 0 and not page >= set(terms(subject))
     elliptic = re.match("(?:what|how) about ", question, re.I) or re.match(r"\W*and\b", typed, re.I)
     if elliptic and (ellipsis := _ELLIPSIS.fullmatch(question)):
-        return _completed(way, _PRONOUN.sub("the", ellipsis["rest"]), topic)
+        return _completed(way, _PRONOUN.sub("the", ellipsis["rest"]), names_another, topic)
 
     near, best, whole = _matches(way, question, subject) if way else (0.0, 0.0, 0.0)
+    is_vague = len(words) <= _FEW_WORDS and (re.match(_ASKING, question, re.I) or question.endswith("?") or not words)
     if not pronoun:
-        follows = near > max(_AS_WELL * best, _ON_A_PASSAGE * whole)
-        return _Topic(subject, f"{subject}: {question}") if follows else None
-    asks = re.match(_ASKING, question, re.I) or question.endswith("?") or not words
-    if not (near > _AS_WELL_IF_POINTED_AT * best or (asks and len(words) <= _FEW_WORDS)):
+        # A vague question's words are in the corpus, and name nothing there.
+        follows = near > max(_AS_WELL * best, _ON_A_PASSAGE * whole) or (is_vague and way and found)
+        return _Topic(subject, f"{subject}: {question}") if follows and not names_another else None
+    if not (near > _AS_WELL_IF_POINTED_AT * best or is_vague):
         return None
     is_name = 0 < len(topic.reply) <= _LONGEST_NAME and topic.reply.istitle()
     if pronoun[0].lower() in _PERSON and is_name and re.match(r"who\b", topic.question, re.I):
@@ -143,13 +150,14 @@ def _following(way: Way | None, typed: str, topic: _Topic) -> _Topic | None:
     return _Topic(subject, question[: pronoun.start()] + named + question[pronoun.end() :])
 
 
-def _completed(way: Way | None, rest: str, topic: _Topic) -> _Topic:
-    """Asking "what about X" wants either the subject's X, or the same thing of X. The finder says which there is."""
-    aspect = _Topic(topic.subject, f"What is {rest} of {topic.subject}?")
+def _completed(way: Way | None, rest: str, is_a_page: bool, topic: _Topic) -> _Topic:
+    """Asking "what about X" wants either the subject's X, or the same thing of X."""
+    aspect, name = _Topic(topic.subject, f"What is {rest} of {topic.subject}?"), re.sub("^the ", "", rest, flags=re.I)
+    other = _Topic(name, topic.question.replace(topic.subject, name, 1))
+    if is_a_page:
+        return other if topic.subject in topic.question else _Topic(name, f"What is {rest}?")
     if way is None or topic.subject not in topic.question:
         return aspect
-    name = re.sub("^the ", "", rest, flags=re.I)
-    other = _Topic(name, topic.question.replace(topic.subject, name, 1))
     near, best, _ = _matches(way, rest, topic.subject)
     [leads] = way.find([other.question], _BEST)
     return other if near < _AS_WELL_IF_POINTED_AT * best and leads and leads[0].share >= _ON_A_PASSAGE else aspect

@@ -14,7 +14,7 @@ function sourceOf({ verified, source, location }) {
   if (!verified) return element("p", "source warning", "Not verified: this matches no passage, and may be invented.");
   const { file, lines, page, url } = location ?? {};
   const range = lines && (lines[0] === lines[1] ? `line ${lines[0]}` : `lines ${lines[0]} to ${lines[1]}`);
-  const where = [source, file !== source && file, range, page && `page ${page}`].filter(Boolean).join(", ");
+  const where = [source, !`:${source}`.endsWith(`:${file}`) && file, range, page && `page ${page}`].filter(Boolean).join(", ");
   const isLink = /^https?:\/\//i.test(url ?? "");
   const link = isLink ? Object.assign(element("a", "", url), { href: url, target: "_blank", rel: "noopener" }) : url;
   return element("p", "source", element("span", "verified", "Word for word"), ` from ${where}`, url && " · ", link);
