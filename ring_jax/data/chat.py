@@ -13,6 +13,7 @@ import jinja2.sandbox
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+from ring_jax.data.encoding import by_words
 from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 
@@ -41,6 +42,7 @@ class Chat:
         spec |= {"truncation": None, "padding": None}
         self._marked = Tokenizer.from_str(json.dumps(spec))
         self._plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
+        self._base, self._encode = base, by_words(self._plain, spec)
         markers = {token["content"]: token["id"] for token in spec["added_tokens"]}
         marker = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))) or r"\b\B")
         self._markers, self._marker = markers, re.compile(f"({marker.pattern})")
@@ -110,7 +112,7 @@ class Chat:
         return tokens + self.encode(plain) if len(around) == len(texts) + 1 else None
 
     def encode(self, text: str) -> list[int]:
-        return self._plain.encode(text, add_special_tokens=False).ids
+        return self._encode(text)
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Also the characters that each token covers. Tokens that share a character each cover all of it."""
@@ -136,6 +138,9 @@ class Chat:
 
     def measure(self, texts: list[str]) -> list[int]:
         return [len(encoding) for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def __reduce__(self) -> tuple[Any, ...]:  # For the processes that make batches.
+        return Chat, (self._base,)
 
 
 def _template(base: Base) -> str:

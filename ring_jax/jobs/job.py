@@ -161,7 +161,8 @@ class Job:
         sizes = placement.device_tokens, placement.decode_batch, settings.hardware.cache_tokens(model)
         recites = self.continued and "search_gate" not in settings.cpt.trains
         routing = Routing.RECITE if recites else Routing.KNOWLEDGE
-        build = Stages(streams, placement.execution.mesh, *sizes, routing, settings.addressing)
+        workers = settings.hardware.input_workers
+        build = Stages(streams, placement.execution.mesh, *sizes, routing, settings.addressing, workers)
         if not settings.addressing.alone:
             general = functools.partial(recording.answered, folder, self.requests, model, streams, settings, placement)
             return {
@@ -171,7 +172,7 @@ class Job:
             }
         reading = dataclasses.replace(settings.reading, enabled=settings.trains_reader)
         given = streams, self.requests, settings.sft, settings.rl, settings.addressing, reading
-        heads = HeadStages(*given, has_reader=reading.enabled or self.reader is not None)
+        heads = HeadStages(*given, has_reader=reading.enabled or self.reader is not None, workers=workers)
 
         def sft() -> Stage:
             mesh = model.execution.mesh
