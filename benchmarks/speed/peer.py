@@ -1,5 +1,6 @@
 """CPT as a PyTorch user would write it: packed rows, SDPA, logits only where there is a loss, and fused AdamW."""
 
+import math
 import pathlib
 
 import numpy as np
@@ -22,7 +23,7 @@ class Trainer:
     """Trains the up and down projections of `layers`, which is all that the memory is."""
 
     def __init__(self, folder: pathlib.Path, layers: range, settings: CPT, *, compiled: bool = False) -> None:
-        assert settings.steps and settings.learning_rate
+        assert settings.learning_rate
         self._model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         self._model.requires_grad_(False)
         mlps = [self._model.model.layers[number].mlp for number in layers]
@@ -30,8 +31,6 @@ class Trainer:
         self._optimizer = torch.optim.AdamW(
             self._trained, settings.learning_rate, (0.9, 0.95), weight_decay=settings.weight_decay, fused=True
         )
-        warmup = int(settings.warmup * settings.steps)
-        self._schedule = transformers.get_cosine_schedule_with_warmup(self._optimizer, warmup, settings.steps)
         self._settings = settings
         if compiled:
             for layer in self._model.model.layers:
@@ -50,16 +49,22 @@ class Trainer:
         losses = torch.nn.functional.cross_entropy(logits, targets[wanted].long(), reduction="none")
         return losses @ weights[wanted] / weights.sum()
 
-    def step(self, batch: Batch) -> float:
-        loss = sum(weight for _, weight in self._settings.views) * self.loss(batch)
+    def step(self, batch: Batch, progress: float = 0.0) -> float:
+        """`progress` is the share of the schedule that has passed: a warm-up, and then a cosine."""
+        settings = self._settings
+        rising = max(progress / settings.warmup, 0.1)
+        falling = (1 + math.cos(math.pi * max(progress - settings.warmup, 0) / (1 - settings.warmup))) / 2
+        self._optimizer.param_groups[0]["lr"] = (settings.learning_rate or 0) * min(rising, falling)
+        loss = sum(weight for _, weight in settings.views) * self.loss(batch)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self._trained, self._settings.max_gradient_norm)
+        torch.nn.utils.clip_grad_norm_(self._trained, settings.max_gradient_norm)
         self._optimizer.step()
         self._optimizer.zero_grad()
-        self._schedule.step()
         return loss.item()
 
     @torch.no_grad()
-    def mean_loss(self, batches: list[Batch]) -> float:
-        weights = [float(batch.weights.sum()) for batch in batches]
-        return float(np.average([self.loss(batch).item() for batch in batches], weights=weights))
+    def continues(self, tokens: list[int], cue: int) -> bool:
+        """Whether greedy decoding from the first `cue` tokens writes the rest, which is so if each of them leads."""
+        with torch.compiler.set_stance("force_eager"):
+            logits = self._model(torch.tensor([tokens]), use_cache=False).logits[0]
+        return logits[cue - 1 : -1].argmax(-1).tolist() == tokens[cue:]
