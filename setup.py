@@ -33,7 +33,9 @@ setup(
         "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported beside 0.12.2.
         "jaxtyping",
         "jinja2",
-        "markdown-it-py",
+        "lxml>=6",
+        "markdown-it-py>=3",
+        "mdit-py-plugins>=0.4",
         "numpy",
         "optax",
         "orbax-checkpoint",
@@ -50,6 +52,7 @@ setup(
         "tpu": ["jax[tpu]"],
         "cuda": ["jax[cuda]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
+        "documents": ["docutils>=0.21", "mammoth>=1.11", "nbformat", "pypdfium2>=5"],
         "compare": ["bm25s", "faiss-cpu"],
         "serve": ["prometheus-client", "pydantic>=2", "starlette>=0.40", "uvicorn>=0.30"],
         "test": [
@@ -60,7 +63,7 @@ setup(
             "openai",
             "pytest",
             "pytest-xdist",
-            "ring-jax[compare,serve]",
+            "ring-jax[compare,documents,serve]",
             "ruff",
             "torch==2.13.0",  # The peer in docs/speed.md.
             "transformers[serving]",

@@ -59,9 +59,12 @@ def prepare_here(preparation: Command | None) -> None:
         from ring_jax.config import bindings as gin_config  # They import JAX, which takes seconds.
         from ring_jax.jobs import experiment, preparing  # They import JAX, which takes seconds.
 
-        inputs = preparing.checksums(parsed["out"], corpus=parsed["corpus"], questions=parsed["questions"])
+        data = Prepared(parsed["out"])
+        inputs = preparing.checksums(
+            parsed["out"], data.by_structure, corpus=parsed["corpus"], questions=parsed["questions"]
+        )
         settings = gin_config.configure(parsed["gin_files"], parsed["gin_params"])
-        experiment.taken_from(Prepared(parsed["out"]), inputs, settings)
+        experiment.taken_from(data, inputs, settings)
         say(f"The data in {parsed['out']} is prepared already.")
     elif status := subprocess.run([*RING, *preparation.words], check=False).returncode:
         sys.exit(status)

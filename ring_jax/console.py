@@ -1,15 +1,32 @@
 """Progress and notes for people. They go to standard error, so that standard output holds results alone."""
 
 import contextlib
+import re
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
+
+# Control characters but for tabs and line breaks, marks that reorder a line, and bytes that are not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With whatever a terminal would obey spelled out, as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        return super().render_str(printable(text), **options)
+
 
 # Markup is off because messages quote users' text.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console: Console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _notes = console
 _LONGEST_SILENCE = 8.0
 _activity, _last_word = "starting", time.monotonic()

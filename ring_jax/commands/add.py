@@ -61,7 +61,8 @@ def add(
     bindings, folder = read_bindings(gin_files, gin_params), RunFolder.at(run)
     settings = recipe.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
     cluster.join(settings.hardware.host_timeout)
-    inputs = hosts.on_primary(lambda: preparing.checksums(run, corpus=corpus, questions=questions, general=general))
+    given = {"corpus": corpus, "questions": questions, "general": general}
+    inputs = hosts.on_primary(lambda: preparing.checksums(run, settings.data.whole_code, **given))
     files = base, corpus, questions, general
     addition = Addition("add", folder, name, settings, bindings.text, inputs, *files, replace, into, replay)
 

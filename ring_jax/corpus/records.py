@@ -3,7 +3,10 @@
 import dataclasses
 import json
 import re
+from collections.abc import Sequence
 from typing import Literal
+
+from ring_jax.corpus.text.blocks import Block
 
 _TAG_START = re.compile(r"<(?=/?(?:retrieval|answer)>)")
 
@@ -31,6 +34,8 @@ class Document:
     title: str  # Empty when the document has none.
     text: str
     location: Location = dataclasses.field(default=Location(), compare=False, repr=False)
+    blocks: Sequence[Block] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """The structure of a file's text. A row has none."""
 
 
 class Uncut(Document):
@@ -39,7 +44,7 @@ class Uncut(Document):
 
 @dataclasses.dataclass(frozen=True)
 class Unit:
-    """A memory unit: a verbatim slice of the document `source`."""
+    """A memory unit: a passage of the document `source`."""
 
     title: str
     content: str

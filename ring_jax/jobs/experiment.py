@@ -139,16 +139,17 @@ class Experiment:
         if parent and not corpus and not data:
             data = parent.folder.prepared
 
+        pinned = folder if resuming else parent.folder if parent else None
+        by_structure = _reads_by_structure(settings, pinned, data)
         inputs: dict[str, Any] = hosts.on_primary(
-            lambda: checksums(out, corpus=corpus, questions=questions, general=general)
+            lambda: checksums(out, by_structure, corpus=corpus, questions=questions, general=general)
         )
         if data:
             inputs, settings = taken_from(Prepared(data), inputs, settings)
         elif corpus and not resuming:
-            hosts.on_primary(lambda: _read_through(corpus, questions, settings.data.fields))
+            hosts.on_primary(lambda: _read_through(corpus, questions, settings.data.fields, by_structure))
         inputs["from"] = parent and parent.stage
 
-        pinned = folder if resuming else parent.folder if parent else None
         found = base if isinstance(base, Base) else stored_base(pinned, base) if pinned else Base.find(str(base))
         if parent:
             settings = parent.passed_on(settings, general)
@@ -178,10 +179,17 @@ def _conflicts(manifest: Manifest, settings: Settings) -> list[str]:
     return differences(recipe.resolved(stored).experiment(), recipe.resolved(settings).experiment())
 
 
-def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None, mapped: Mapped) -> None:
+def _reads_by_structure(settings: Settings, run: RunFolder | None, data: epath.PathLike | None) -> bool:
+    """Data or a run that did not has a checksum that covers fewer of a folder's files."""
+    if data:
+        return Prepared(data).by_structure
+    return settings.data.whole_code and (run is None or "whole_code" in run.manifest.asked["data"])
+
+
+def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None, mapped: Mapped, by_structure: bool) -> None:
     """Finds a broken row before anything is written."""
-    asked = readers.read_questions(questions, mapped) if questions else ()
-    for _ in itertools.chain(readers.read_documents(corpus, mapped), asked):
+    asked = readers.read_questions(questions, mapped, keep_empty=True) if questions else ()
+    for _ in itertools.chain(readers.read_documents(corpus, mapped, by_structure=by_structure), asked):
         pass
 
 

@@ -1,6 +1,7 @@
 """Prepares a corpus, for `ring prepare` and `ring train`, and the data that a run needs beside its corpus."""
 
 import dataclasses
+import fnmatch
 import functools
 import itertools
 import json
@@ -49,18 +50,22 @@ class Carried(NamedTuple):
         return (Uncut(f"(replayed {number})", unit.title, unit.content) for number, unit in enumerate(self.units))
 
 
-def checksums(out: epath.PathLike, **paths: epath.PathLike | None) -> dict[str, str | None]:
-    """Of the inputs, none of which may be a folder around `out`: it would change with every file written."""
+def checksums(out: epath.PathLike, by_structure: bool = True, **paths: epath.PathLike | None) -> dict[str, str | None]:
+    """Of the inputs, none of which may be `out` or a folder around it: it would change with every file written."""
+    folder = RunFolder.at(out).root
     for name, path in paths.items():
         if path is None or Dataset.parse(path):
             continue
-        root = files.pattern_root(path)
-        stays_on_top = root == epath.Path(path).parent and "**" not in epath.Path(path).name and epath.Path(path).suffix
+        root, given = files.pattern_root(path), epath.Path(path)
+        stays_on_top = root == given.parent and "**" not in given.name and given.suffix
+        is_written = any(fnmatch.fnmatch(own, given.name) for own in ("units.jsonl", "report.json", "run.json"))
         require(
-            stays_on_top or absolute(root or path) not in RunFolder.at(out).root.parents,
+            not (is_written and absolute(given.parent) == folder)
+            and (stays_on_top or absolute(root or path) not in (folder, *folder.parents)),
             f"--out is inside --{name} ({path}), and would be read as part of it. Choose a folder elsewhere.",
         )
-    return {name: None if path is None else readers.checksum(path) for name, path in paths.items()}
+    checksum = functools.partial(readers.checksum, by_structure=by_structure)
+    return {name: None if path is None else checksum(path) for name, path in paths.items()}
 
 
 @explaining_a_full_disk()
@@ -75,14 +80,15 @@ def prepare(
 ) -> Prepared:
     """Cuts the corpus into units, and adds what is `carried`. With no base, lengths are in characters."""
     settings = settings or Settings()
-    provenance: dict[str, Any] = checksums(out, corpus=corpus, questions=questions)
-    provenance["skipped_files"] = [] if corpus is None or Dataset.parse(corpus) else files.skipped_files(corpus)
+    mapped, by_structure, skipped = settings.data.fields, settings.data.whole_code, readers.Skipped()
+    provenance: dict[str, Any] = checksums(out, by_structure, corpus=corpus, questions=questions) | vars(skipped)
+    documents = readers.read_documents(corpus, mapped, by_structure=by_structure, skipped=skipped) if corpus else ()
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(
-        itertools.chain(readers.read_documents(corpus, settings.data.fields) if corpus else (), carried.documents),
+        itertools.chain(documents, carried.documents),
         out,
-        questions=readers.read_questions(questions, settings.data.fields) if questions else carried.questions,
+        questions=readers.read_questions(questions, mapped, keep_empty=True) if questions else carried.questions,
         settings=settings.data,
         measure=Chat(base).measure if base else None,
         teacher=_teacher(settings, base, epath.Path(out) / "teacher"),

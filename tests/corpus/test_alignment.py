@@ -1,3 +1,6 @@
+import functools
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +42,30 @@ def test_alignment(answers, document, reference, expected):
     assert result == (([], {expected: 1}) if isinstance(expected, str) else ([Triple("Q?", *expected, "user")], {}))
 
 
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_quotation_marks_and_accents_may_be_spelled_either_way(form):
+    written, other = (
+        functools.partial(unicodedata.normalize, one) for one in (form, {"NFC": "NFD", "NFD": "NFC"}[form])
+    )
+    units = [Unit("", written("Éa és. It is “Zoë’s café” now. 한국."))]
+    asked = [Question("Q?", (other("Zoë's café"),), None, reference) for reference in (None, other('is "Zoë\'s café"'))]
+    assert [(one.answer, one.reference) for one in alignment.align(asked, units, UNITS_OF)[0]] == [
+        (written("Zoë’s café"), written(reference)) for reference in ("It is “Zoë’s café” now.", "is “Zoë’s café”")
+    ]
+    assert alignment.align(asked, units, UNITS_OF, lenient=False) == ([], {"not found": 2})
+
+
+def test_an_answer_that_spans_units_goes_to_the_one_where_it_starts():
+    contents = {"a": ["Yes. Fill it in.", "Then wait."], "b": ["No. Yes. Fill it in.", "Then pay.", "Go."]}
+    units = [Unit("", content, source) for source in contents for content in contents[source]]
+    answers = ["Yes. Fill it in. Then pay. Go.", "Fill it in. Then", "Then wait. No."]
+    asked = [*(Question("Q?", (answer,)) for answer in answers), Question("", ("Go",))]
+    assert alignment.align(asked, units, UNITS_OF) == (
+        [Triple("Q?", "Yes. Fill it in.", "Yes. Fill it in.", 2, "user")],
+        {"ambiguous": 1, "not found": 1, "empty": 1},
+    )
+
+
 words = st.sampled_from(["a", "A", "ab", "b", "ß", "İ", "湖", ","])
 
 
@@ -52,7 +79,7 @@ def test_both_searches_agree_with_brute_force(few_phrases, contents, answers):
         content, answer = ([word.casefold() for word in each] for each in (content, answer))
         return any(content[start : start + len(answer)] == answer for start in range(len(content)))
 
-    units = [Unit("", " ".join(content)) for content in contents]
+    units = [Unit("", " ".join(content), str(index)) for index, content in enumerate(contents)]
     questions = [Question(str(index), (" ".join(answer),)) for index, answer in enumerate(answers)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(alignment, "_FEW_PHRASES", few_phrases)

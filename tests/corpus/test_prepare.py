@@ -151,6 +151,27 @@ def test_bad_input_changes_nothing(tmp_path, documents, message):
     assert snapshot(tmp_path) == before and not (tmp_path / "new").exists()
 
 
+def test_a_second_prepare_is_refused_while_the_first_runs(tmp_path):
+    def documents():
+        yield from DOCUMENTS
+        with pytest.raises(RingError, match="Another process is preparing"):
+            prepare(DOCUMENTS[:1], tmp_path / "data")
+
+    assert len(prepare(documents(), tmp_path / "data").units) == 12
+
+
+@pytest.mark.parametrize(
+    "name", ["indices.npz", "units/index.json", "units/00000.array_record", "train/00000.array_record"]
+)
+def test_a_file_that_was_cut_short_is_named_at_once(tmp_path, name):
+    prepare(DOCUMENTS, tmp_path, questions=QUESTIONS)
+    whole = (file := tmp_path / "shards" / name).read_bytes()
+    for kept in (0, 30, len(whole) // 2, len(whole) - 9):
+        file.write_bytes(whole[:kept])
+        with pytest.raises(RingError, match=f"{name} is missing, incomplete or damaged.*report.json"):
+            Prepared(tmp_path)
+
+
 def test_other_files_are_not_overwritten_or_taken_for_prepared_data(tmp_path):
     (tmp_path / "report.json").write_text("{}")
     with pytest.raises(RingError, match="would be overwritten"):

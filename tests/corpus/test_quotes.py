@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ring_jax.corpus.questions.cloze import make_cloze
-from ring_jax.corpus.records import Document, Unit
+from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.quotes import whole
-from ring_jax.corpus.text.units import split_documents
 
 CODE = "quill build --all\n\nquill ship  # Twice. Or more.\nquill rest"
 MANUAL = (
@@ -38,12 +37,6 @@ MANUAL = (
 def test_code_is_quoted_whole_and_prose_without_loose_ends(text, pointed_at, quoted):
     start = text.index(pointed_at)
     assert text[slice(*whole(text, start, start + len(pointed_at)))] == quoted
-
-
-@pytest.mark.parametrize("whole_code", [True, False])
-def test_a_block_stays_with_the_sentence_that_introduces_it(whole_code):
-    [units] = split_documents([Document("d", "", MANUAL)], sentences_per_unit=3, max_length=500, whole_code=whole_code)
-    assert any(f"like this:\n\n```sh\n{CODE}\n```" in unit.content for unit, _ in units) == whole_code
 
 
 PIECES = ["```\n", "\n```", "`", "\n", " ", "Orvale", "in 1742", " by Quill Works", "(", ")", ". ", "盐", "is a salt,"]

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from ring_jax.corpus import readers
 from ring_jax.corpus.readers import files, formats
-from ring_jax.corpus.readers.markdown import MarkdownDocument
 from ring_jax.corpus.records import Document, Instruction, Question
 from ring_jax.errors import RingError
 
@@ -185,7 +184,7 @@ def test_a_folder_is_read_in_order_without_hidden_or_unknown_files(tmp_path):
     save(tmp_path, "photo.png", b"\xff")
     assert list(readers.read_documents(tmp_path)) == [
         Document("a.txt", "a", "Plain."),
-        MarkdownDocument("b/notes.md", "Tarn Bridge", "It fell.\nIt stands."),
+        Document("b/notes.md", "b > Tarn Bridge", "It fell. It stands."),
         Document("c.jsonl:1", "", "No id."),
     ]
 
@@ -235,6 +234,46 @@ def test_rows_as_tfds_gives_them():
         list(readers.questions_from_rows([row, {"text": "x"}], "set"))
 
 
+ODD = [7, "text", None, [], [1], ["a"], [{"a": 1}], {"a": 1}]
+
+
+@pytest.mark.parametrize("name", ["data", "paragraphs", "supporting_facts", "messages", "conversation", "instances"])
+def test_a_field_that_is_not_used_changes_nothing(tmp_path, name):
+    for read, row, mapped in (
+        (readers.read_documents, {"text": "A."}, None),
+        (readers.read_documents, {"own": "A."}, {"text": "own"}),
+        (readers.read_questions, {"question": "A?", "answer": "B", "title": "C"}, None),
+        (readers.read_questions, {"own": "A?"}, {"question": "own"}),
+        (readers.read_instructions, {"prompt": "A.", "response": "B."}, None),
+    ):
+        plain, *others = (
+            [*read(save(tmp_path, "a.jsonl", lines([one])), mapped)]
+            for one in (row, *(row | {name: value} for value in ODD))
+        )
+        assert others == [plain] * len(ODD)
+
+
+def test_a_column_that_python_cannot_hold_is_passed_over(tmp_path):
+    seen = pyarrow.array([2**55] * 2, pyarrow.timestamp("ms"))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS).append_column("seen", seen), tmp_path / "a.parquet")
+    assert list(readers.read_documents(tmp_path / "a.parquet")) == DOCUMENTS
+
+
+@pytest.mark.parametrize(
+    "text", ["Shut when:\n\t\tit is icy;\n\t\tit is dark.", "Fares\nadult\t4\t5\nchild\t2\t3", "a\tb\tc\nd"]
+)
+def test_a_quoted_cell_of_a_tsv_keeps_its_tabs_and_lines(tmp_path, text):
+    file = save(tmp_path, "a.tsv", table([ROWS[0] | {"text": text}, ROWS[1]], "\t"))
+    assert [document.text for document in readers.read_documents(file)] == [text, ROWS[1]["text"]]
+
+
+def test_an_empty_question_is_left_out_and_counted(tmp_path, capsys):
+    file = save(tmp_path, "q.csv", "question,answer\n ,May\nWhen?,June")
+    assert [one.question for one in readers.read_questions(file, keep_empty=True)] == ["", "When?"]
+    assert [one.question for one in readers.read_questions(file)] == ["When?"]
+    assert "Empty questions left out" in capsys.readouterr().err
+
+
 def test_layouts_of_instructions(tmp_path):
     turns = [
         ("system", "Be kind."),
@@ -281,7 +320,7 @@ def test_layouts_of_instructions(tmp_path):
         ("c.txt", "Text.".encode("utf-16-le"), "line 1 has a NUL byte"),
         ("c.jsonl.gz", gzip.compress(lines(ROWS).encode(), mtime=0)[:-12], "Cannot read"),
         ("c.tsv", 'id\ttext\n1\t"Stop\n2\tIt is 6"\n', "line 2: a cell opens with a quote"),
-        ("c.pdf", "text", "not in a known format"),
+        ("c.odt", "text", "not in a known format"),
     ],
     ids=lambda value: str(value)[:30],
 )

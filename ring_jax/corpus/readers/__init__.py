@@ -1,17 +1,21 @@
 """Users' files to documents, questions and instructions."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from etils import epath
 
-from ring_jax.corpus.readers import fields, files, formats, markdown
+from ring_jax.console import warn
+from ring_jax.corpus.readers import fields, files, folders, formats, unstructured
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped, Names
-from ring_jax.corpus.readers.files import File
+from ring_jax.corpus.readers.files import File, NoDocument
+from ring_jax.corpus.readers.folders import Skipped
 from ring_jax.corpus.readers.formats import Row
-from ring_jax.corpus.readers.instructions import instructions_of
+from ring_jax.corpus.readers.instructions import CHATS, instructions_of
+from ring_jax.corpus.readers.pages import read_page
 from ring_jax.corpus.readers.questions import questions_of
 from ring_jax.corpus.records import Document, Instruction, Location, Question
 from ring_jax.errors import RingError, require
@@ -21,21 +25,31 @@ T = TypeVar("T")
 _LONGEST_TITLE_LINE = 300
 
 
-def checksum(path: epath.PathLike) -> str:
-    return dataset.checksum() if (dataset := Dataset.parse(path)) else files.checksum(path)
+def checksum(path: epath.PathLike, *, by_structure: bool = True) -> str:
+    """Of what `read_documents` would read."""
+    if dataset := Dataset.parse(path):
+        return dataset.checksum()
+    if (found := files.visible(path, by_structure)) is None:
+        return files.checksum(files.alone(path))
+    return files.checksum([file for file in found if not folders.why_skipped(file, by_structure)])
 
 
-def read_documents(path: epath.PathLike, mapped: Mapped = None) -> Iterator[Document]:
+def read_documents(
+    path: epath.PathLike, mapped: Mapped = None, *, by_structure: bool = True, skipped: Skipped | None = None
+) -> Iterator[Document]:
+    """`skipped` is told of a folder's other files. `by_structure` is that of `DataSettings`."""
     if dataset := Dataset.parse(path):
         return documents_from_rows(dataset.rows(None, "document"), dataset.name, mapped)
-    listed = files.list_files(path, files.SUFFIXES)
-    return _checked((found for file in listed for found in _file_documents(file, mapped)), path)
+    if (found := files.visible(path, by_structure)) is None:
+        return _checked(_file_documents(files.alone(path), mapped, by_structure), path)
+    return _checked(_folder_documents(path, found, mapped, by_structure, skipped), path)
 
 
-def read_questions(path: epath.PathLike, mapped: Mapped = None) -> Iterator[Question]:
+def read_questions(path: epath.PathLike, mapped: Mapped = None, *, keep_empty: bool = False) -> Iterator[Question]:
+    """An empty question is left out with a warning, unless the caller is to count it."""
     if dataset := Dataset.parse(path):
         return questions_from_rows(dataset.rows("query", "answer"), dataset.name, mapped)
-    return _questions(_rows(path, fields.OF_QUESTIONS, mapped), path)
+    return _questions(_rows(path, fields.OF_QUESTIONS, mapped), path, keep_empty)
 
 
 def read_instructions(path: epath.PathLike, mapped: Mapped = None) -> Iterator[Instruction]:
@@ -43,7 +57,9 @@ def read_instructions(path: epath.PathLike, mapped: Mapped = None) -> Iterator[I
         rows = _numbered(dataset.rows("question", "completion"), dataset.name, fields.OF_INSTRUCTIONS, mapped)
     else:
         rows = _rows(path, fields.OF_INSTRUCTIONS, mapped)
-    return _nonempty((found for row in rows for found in instructions_of(row)), f"{path} holds no instructions.")
+    return _filled(
+        (found for row in rows for found in instructions_of(row)), lambda one: one.prompt, path, "instructions"
+    )
 
 
 def documents_from_rows(rows: Iterable[Mapping[str, Any]], origin: str, mapped: Mapped = None) -> Iterator[Document]:
@@ -59,14 +75,24 @@ def _numbered(
     rows: Iterable[Mapping[str, Any]], origin: str, record: tuple[Names, ...], mapped: Mapped
 ) -> Iterator[Row]:
     numbered = (formats.make_row(f"{origin}, row {number}", row) for number, row in enumerate(rows, 1))
-    return fields.renamed(fields.unwrapped(numbered), record, mapped)
+    return _understood(numbered, record, mapped)
 
 
 def _table(file: File, record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
-    own = fields.columns(record, mapped)
-    accepted = [(own[names[0]],) if names[0] in own else names for names in record if names != fields.URL]
+    accepted = _accepted(record, mapped)
     rows = formats.read_rows(file, accepted[0], [name for names in accepted for name in names])
-    return fields.renamed(fields.unwrapped(rows), record, mapped)
+    return _understood(rows, record, mapped)
+
+
+def _accepted(record: tuple[Names, ...], mapped: Mapped) -> list[Names]:
+    """The URL is not among them, since it must have no say in how a row is read."""
+    own = fields.columns(record, mapped)
+    return [(own[names[0]],) if names[0] in own else names for names in record if names != fields.URL]
+
+
+def _understood(rows: Iterable[Row], record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
+    needed = _accepted(record, mapped)[0] + (CHATS if record == fields.OF_INSTRUCTIONS else ())
+    return fields.renamed(fields.unwrapped(rows, needed), record, mapped)
 
 
 def _rows(path: epath.PathLike, record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
@@ -79,25 +105,67 @@ def _rows(path: epath.PathLike, record: tuple[Names, ...], mapped: Mapped) -> It
             yield from _table(file, record, mapped)
 
 
-def _nonempty(records: Iterator[T], message: str) -> Iterator[T]:
-    first = next(records, None)
-    if first is None:
-        raise RingError(message)
-    yield first
-    yield from records
+def _filled(
+    records: Iterable[T], text_of: Callable[[T], str], origin: object, kind: str, keep_empty: bool = False
+) -> Iterator[T]:
+    filled = empty = 0
+    for record in records:
+        filled, empty = filled + bool(text_of(record)), empty + (not text_of(record))
+        if keep_empty or text_of(record):
+            yield record
+    require(filled, f"{origin} holds no {kind}.")
+    if empty and not keep_empty:
+        warn(f"Empty {kind} left out of {origin}: {empty:,}.")
 
 
-def _questions(rows: Iterable[Row], origin: object) -> Iterator[Question]:
-    return _nonempty((found for row in rows for found in questions_of(row)), f"{origin} holds no questions.")
+def _questions(rows: Iterable[Row], origin: object, keep_empty: bool = False) -> Iterator[Question]:
+    asked = (found for row in rows for found in questions_of(row))
+    return _filled(asked, lambda one: one.question, origin, "questions", keep_empty)
 
 
-def _file_documents(file: File, mapped: Mapped) -> Iterator[tuple[str, Document]]:
-    if file.suffix in files.TEXT_SUFFIXES:
-        text, is_markdown = file.text(files.MAX_ROW_BYTES, "Split it up."), file.suffix in files.MARKDOWN_SUFFIXES
-        document = markdown.text_document(str(file.unpacked), file.unpacked.stem, text, markdown=is_markdown)
-        yield str(file), dataclasses.replace(document, location=Location(file.name))
-    else:
+def _folder_documents(
+    folder: object, found: list[File], mapped: Mapped, by_structure: bool, skipped: Skipped | None
+) -> Iterator[tuple[str, Document]]:
+    refusal, any_read = None, False
+    for file in found:
+        if reason := folders.why_skipped(file, by_structure):
+            if skipped:
+                skipped.add(file, reason)
+            continue
+        documents = _file_documents(file, mapped, by_structure)
+        try:
+            first = next(documents, None)
+        except RingError as error:
+            if isinstance(error, NoDocument):
+                reason = error.reason
+            elif file.suffix in files.TABLE_SUFFIXES and folders.has_no_text(file, mapped):
+                reason = "with no field of text. If there is one, name the field with --field text=NAME"
+            else:
+                raise
+            refusal = refusal or error
+            if skipped:
+                skipped.add_unreadable(file, reason)
+            continue
+        if skipped and not (first and (first[1].text or file.suffix in files.TABLE_SUFFIXES)):
+            skipped.add(file, "with no text")
+        any_read = True
+        yield from itertools.chain([first] if first else [], documents)
+    if not any_read:
+        raise refusal or RingError(f"{folder} holds no document that ends in {', '.join(files.SUFFIXES)}.")
+    if skipped:
+        skipped.warn_if_most(len(found), folder)
+
+
+def _file_documents(file: File, mapped: Mapped, by_structure: bool) -> Iterator[tuple[str, Document]]:
+    require(file.suffix in files.SUFFIXES, f"{file} is not in a known format. Use one of {', '.join(files.SUFFIXES)}.")
+    if file.suffix in files.TABLE_SUFFIXES:
         yield from _documents(_table(file, fields.OF_DOCUMENTS, mapped), str(file.unpacked), file.name)
+    elif by_structure or file.suffix not in files.TEXT_SUFFIXES:
+        yield str(file), read_page(file)
+    else:
+        text, is_markdown = file.text(), file.suffix in files.MARKDOWN_SUFFIXES
+        document = unstructured.text_document(str(file.unpacked), file.unpacked.stem, text, markdown=is_markdown)
+        yield str(file), dataclasses.replace(document, location=Location(file.name))
 
 
 def _documents(rows: Iterable[Row], name: str, file: str | None = None) -> Iterator[tuple[str, Document]]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,13 +75,19 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if not all(map(blank, row.fields.values())))
 
 
-def unwrapped(rows: Iterable[Row]) -> Iterator[Row]:
-    """Opens SQuAD's wrapper, `{"data": [...]}`."""
+def unwrapped(rows: Iterable[Row], needed: Collection[str]) -> Iterator[Row]:
+    """Opens SQuAD's wrapper, `{"data": [...]}`. A row that has one of the `needed` fields itself is no wrapper."""
     for row in _filled(rows):
-        if isinstance(row.fields.get("data"), list) and not any(name in row.fields for name in TEXT + QUESTION):
+        if holds_rows(row, "data") and not any(name in row.fields for name in needed):
             yield from children(row, "data")
         else:
             yield row
+
+
+def holds_rows(row: Row, name: str) -> bool:
+    """A field with a name that some layout uses is taken to mean that only if it is a list of objects, as there."""
+    value = row.fields.get(name)
+    return isinstance(value, list | tuple | np.ndarray) and all(isinstance(item, Mapping) for item in listed(value))
 
 
 def children(row: Row, name: str) -> list[Row]:

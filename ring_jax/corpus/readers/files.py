@@ -1,5 +1,6 @@
 """Paths to files, and files to lines."""
 
+import collections
 import contextlib
 import dataclasses
 import glob
@@ -11,17 +12,27 @@ import json
 import os
 import pathlib
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.platform.storage import is_remote
 
 MARKDOWN_SUFFIXES = (".md", ".markdown")
 TEXT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES)
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-SUFFIXES = TABLE_SUFFIXES + TEXT_SUFFIXES
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
+FIRST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt", ".md", ".markdown")
+"""All that a run of format 1 or 2 reads of a folder, and all that its checksum covers."""
+PAGE_READERS = {
+    **dict.fromkeys((*MARKDOWN_SUFFIXES, ".mdx"), "markdown"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
+    **{".txt": "text", ".rst": "rst", ".pdf": "pdf", ".docx": "docx", ".ipynb": "notebook"},
+}
+"""The module in `pages` that reads each file that is one document."""
+SUFFIXES = (*TABLE_SUFFIXES, *PAGE_READERS)
 
 MAX_ROW_BYTES = 2**27
 """For a line, a cell or a text file."""
@@ -32,14 +43,26 @@ class LongLine(RingError):
     """A line is over the limit for a row."""
 
 
+class NoDocument(RingError):
+    """In a folder, such a file is skipped."""
+
+    def __init__(self, file: "File", reason: str) -> None:
+        super().__init__(f"{file} is a file {reason}.")
+        self.reason = reason
+
+
 @dataclasses.dataclass(frozen=True)
 class File:
     path: epath.Path
     name: str
     """Relative to the folder or the glob that it was found by."""
 
+    def __post_init__(self) -> None:
+        # Bytes that are not UTF-8 cannot be stored as text, so they are spelled out.
+        object.__setattr__(self, "name", os.fsencode(self.name).decode(errors="backslashreplace"))
+
     def __str__(self) -> str:
-        return str(self.path)
+        return os.fsencode(self.path).decode(errors="backslashreplace")
 
     @property
     def _is_gzipped(self) -> bool:
@@ -81,12 +104,20 @@ class File:
                     )
                 yield text.removesuffix("\n") + "\n"
 
-    def text(self, limit: int, advice: str) -> str:
-        """The whole file. Its size is counted first, so that one over the limit is never held."""
+    def text(self, limit: int | None = None, advice: str = "Split it up.") -> str:
+        self._require_within(limit or MAX_ROW_BYTES, advice)
+        return "".join(self.lines(limit))
+
+    def data(self) -> bytes:
+        self._require_within(MAX_ROW_BYTES, "Split it up.")
+        with self.open() as stream:
+            return stream.read()
+
+    def _require_within(self, limit: int, advice: str) -> None:
+        """The size is counted first, so that a file over the limit is never held."""
         with self.open() as stream:
             sizes = itertools.accumulate(map(len, iter(lambda: stream.read(1 << 20), b"")))
             require(all(size <= limit for size in sizes), f"{self} is over the limit of {limit >> 20:,} MiB. {advice}")
-        return "".join(self.lines(limit))
 
 
 def pattern_root(path: epath.PathLike) -> epath.Path | None:
@@ -98,8 +129,11 @@ def pattern_root(path: epath.PathLike) -> epath.Path | None:
     return root if glob.has_magic(str(epath.Path(path).relative_to(root))) else None
 
 
-def _visible(path: epath.PathLike) -> list[File] | None:
-    """The files of a folder or a glob, in order. None for a single file."""
+def visible(path: epath.PathLike, each_once: bool = True) -> list[File] | None:
+    """The files of a folder or a glob, in order. None for a single file.
+
+    With `each_once`, a link is not followed to a folder that is read anyway, or that lies around `path`.
+    """
     if root := pattern_root(path):
         parts = epath.Path(path).relative_to(root).parts
         require(all(part == "**" for part in parts if "**" in part), f"In {path}, give ** a place of its own: **/*.md")
@@ -109,41 +143,54 @@ def _visible(path: epath.PathLike) -> list[File] | None:
         found = [name.removeprefix(prefix) for name in system.glob(pattern) if name.startswith(prefix)]
         require(found, f"Nothing matches {path}. Check the pattern.")
         shown = (name for name in found if not any(part.startswith(_HIDDEN) for part in name.split("/")))
-        files = {file.name: file for name in shown for file in _walk(root / name, name)}
-        return [files[name] for name in sorted(files, key=lambda name: name.split("/"))]
+        return _walk(root, shown, each_once)
     require(epath.Path(path).exists(), f"{path} does not exist. Check the path.")
-    return [*_walk(epath.Path(path), "")] if epath.Path(path).is_dir() else None
+    return _walk(epath.Path(path), [""], each_once) if epath.Path(path).is_dir() else None
 
 
-def _walk(path: epath.Path, name: str) -> Iterator[File]:
-    if not path.is_dir():
-        yield File(path, name)
-        return
-    for child in sorted(path.iterdir(), key=lambda child: child.name):
-        if not child.name.startswith(_HIDDEN):
-            yield from _walk(child, f"{name}/{child.name}".lstrip("/"))
+def _walk(root: epath.Path, names: Iterable[str], each_once: bool) -> list[File]:
+    found: dict[str, File] = {}
+    checks_links = each_once and not is_remote(root)
+    seen = {*pathlib.Path(root).resolve().parents} if checks_links else set()
+    pending = collections.deque(names)
+    while pending:
+        path = root / (name := pending.pop())
+        if not path.is_dir():
+            found[name] = File(path, name)
+        elif (real := pathlib.Path(path).resolve() if checks_links else None) not in seen:
+            seen |= {real} if real else set()
+            for child in _children(path):
+                # Links wait until last, so that a folder goes by its own name.
+                is_link = checks_links and os.path.islink(path / child)
+                (pending.appendleft if is_link else pending.append)(f"{name}/{child}".lstrip("/"))
+    return [found[name] for name in sorted(found, key=lambda name: name.split("/"))]
+
+
+def _children(folder: epath.Path) -> list[str]:
+    try:
+        return sorted(child.name for child in folder.iterdir() if not child.name.startswith(_HIDDEN))
+    except OSError as error:
+        raise RingError(f"Cannot read {folder}: {error}") from None
+
+
+def alone(path: epath.PathLike) -> File:
+    return File(epath.Path(path), epath.Path(path).name)
 
 
 def list_files(path: epath.PathLike, suffixes: Collection[str]) -> list[File]:
     """The file itself, or the visible files of those kinds that a folder or a glob holds."""
-    if (found := _visible(path)) is None:
-        return [File(epath.Path(path), epath.Path(path).name)]
+    if (found := visible(path)) is None:
+        return [alone(path)]
     files = [file for file in found if file.suffix in suffixes]
     require(files, f"{path} holds no file that ends in {', '.join(suffixes)}.")
     return files
 
 
-def skipped_files(path: epath.PathLike) -> list[str]:
-    """The relative names of the visible files that are in no known format."""
-    return [file.name for file in _visible(path) or () if file.suffix not in SUFFIXES]
-
-
-def checksum(path: epath.PathLike) -> str:
-    """The SHA-256 of a file, or of the relative names and contents of the files that a folder is read from."""
-    listing = [(file.name, _file_checksum(file.path)) for file in list_files(path, SUFFIXES)]
-    if pattern_root(path) or epath.Path(path).is_dir():
-        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
-    return listing[0][1]
+def checksum(listed: File | list[File]) -> str:
+    """The SHA-256 of a file, or of the relative names and contents of a folder's files."""
+    if isinstance(listed, File):
+        return _file_checksum(listed.path)
+    return hashlib.sha256(json.dumps([(file.name, _file_checksum(file.path)) for file in listed]).encode()).hexdigest()
 
 
 def _file_checksum(file: epath.Path) -> str:

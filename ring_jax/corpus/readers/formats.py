@@ -8,13 +8,17 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ring_jax.corpus.readers import files
-from ring_jax.corpus.readers.files import SUFFIXES, File, LongLine
+from ring_jax.corpus.readers.files import File, LongLine
 from ring_jax.errors import RingError, require
 
 MAX_JSON_BYTES = 2**30
 """For a file that is one JSON value, and so is read whole."""
 MAX_NESTING = 100
 _HEADER_SEARCH_LINES = 20
+
+
+class NoHeader(RingError):
+    """No line of a CSV file names the column that is needed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +42,8 @@ def read_rows(file: File, required: Collection[str], known: Collection[str]) -> 
         case ".csv" | ".tsv":
             return _csv_rows(file, required, known)
         case ".parquet":
-            return _parquet_rows(file)
-    raise RingError(f"{file} is not in a known format. Use one of {', '.join(SUFFIXES)}.")
+            return _parquet_rows(file, known)
+    raise RingError(f"{file} is not a table. Use one of {', '.join(files.TABLE_SUFFIXES + files.TEXT_SUFFIXES)}.")
 
 
 def column(name: object) -> str:
@@ -120,12 +124,21 @@ def _csv_rows(file: File, required: Collection[str], known: Collection[str]) -> 
             f"Give every row all its cells, and quote a cell that holds {separator!r} or a line break.",
         )
         require(
-            file.suffix != ".tsv"
-            or not any("\n" in cell and cell.count("\t") >= len(header) - 1 > 0 for cell in cells),
+            file.suffix != ".tsv" or not _swallows_rows(cells, len(header)),
             f"{where}: a cell opens with a quote and runs on over what look like rows. Quote it and double its quotes, "
             "or save the file as CSV.",
         )
         yield Row(where, dict(zip(header, cells, strict=False)), (first, skipped + reader.line_num))
+
+
+def _swallows_rows(cells: list[str], width: int) -> bool:
+    """Many writers of TSV never quote, so a text that opens with a quotation mark may run on to one in a later row.
+
+    It has, if each of its lines would be a row as it stands, and opens as the first does: with a number, or without.
+    """
+    rows = [line.split("\t") for line in "\t".join(cells).split("\n") if line.strip()]
+    is_alike = (len(row) == width and row[0].strip() and row[0].isdigit() == rows[0][0].isdigit() for row in rows)
+    return len(rows) > 1 and width > 1 and all(is_alike)
 
 
 def _find_header(
@@ -139,25 +152,37 @@ def _find_header(
         for separator in separators
     ]
     headers = [reading for reading in readings if any(name in required for name in reading[2])]
-    require(
-        headers,
-        f"{file} needs a header row with a column named one of: {', '.join(required)}. Name another with --field.",
-    )
+    if not headers:
+        raise NoHeader(
+            f"{file} needs a header row with a column named one of: {', '.join(required)}. Name another with --field."
+        )
     index, separator, header = max(headers, key=lambda reading: len(set(reading[2]).intersection(known)))
     for name in known:
         require(header.count(name) < 2, f"{file} has two columns named {name!r}. Remove or rename one.")
     return index, separator, header
 
 
-def _parquet_rows(file: File) -> Iterator[Row]:
+def _parquet_rows(file: File, known: Collection[str]) -> Iterator[Row]:
     # Imported here because it is slow to load and most corpora are not Parquet.
     import pyarrow
     import pyarrow.parquet
 
+    def values(name: str, array: pyarrow.Array) -> list[Any]:
+        try:
+            return array.to_pylist()
+        except (pyarrow.ArrowException, ValueError, OverflowError):  # Such as a date that Python cannot hold.
+            if column(name) in known:
+                raise
+            return [None] * len(array)
+
+    def rows(batch: pyarrow.RecordBatch) -> Iterator[dict[str, Any]]:
+        columns = map(values, batch.schema.names, batch.columns)
+        return (dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True))
+
     try:
         with file.open() as stream:
             batches = pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=1024)
-            for number, fields in enumerate((fields for batch in batches for fields in batch.to_pylist()), 1):
+            for number, fields in enumerate(itertools.chain.from_iterable(map(rows, batches)), 1):
                 yield make_row(f"{file}, row {number}", fields)
-    except (pyarrow.ArrowException, UnicodeError) as error:
+    except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise RingError(f"Cannot read {file} as Parquet: {error}") from None

@@ -7,18 +7,26 @@ from ring_jax.corpus.readers.formats import Row
 from ring_jax.corpus.records import Instruction
 from ring_jax.errors import require
 
-_CHATS = ("messages", "conversations", "conversation")
+CHATS = ("messages", "conversations", "conversation")
 _USERS, _ASSISTANTS = ("user", "human"), ("assistant", "gpt", "chatgpt", "model")
 
 
 def instructions_of(row: Row) -> Iterator[Instruction]:
-    if chat := next((name for name in _CHATS if row.fields.get(name) is not None), None):
+    has_prompt = any(name in row.fields for name in fields.PROMPT)
+    chats = (name for name in CHATS if (_holds_turns(row, name) if has_prompt else row.fields.get(name) is not None))
+    if chat := next(chats, None):
         yield from _first_exchange(row, chat)
         return
-    prompt = fields.required(row, fields.PROMPT)
-    for instance in fields.children(row, "instances") or [row]:
+    prompt = fields.required(row, fields.PROMPT, may_be_empty=True)
+    instances = fields.children(row, "instances") if fields.holds_rows(row, "instances") else []
+    for instance in [one for one in instances if one.fields.keys() & {*fields.INPUT, *fields.RESPONSE}] or [row]:
         whole = fields.prompt(row, f"{prompt}\n\n{fields.first(instance, fields.INPUT)}".strip())
         yield Instruction(whole, fields.first(instance, fields.RESPONSE) or None)
+
+
+def _holds_turns(row: Row, name: str) -> bool:
+    turns = fields.children(row, name) if fields.holds_rows(row, name) else []
+    return any("role" in turn.fields or "from" in turn.fields for turn in turns)
 
 
 def _first_exchange(row: Row, name: str) -> Iterator[Instruction]:

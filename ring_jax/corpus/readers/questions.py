@@ -24,7 +24,7 @@ def questions_of(row: Row) -> Iterator[Question]:
 
 
 def _flatten_squad(row: Row) -> Iterator[Row]:
-    if "paragraphs" not in row.fields:
+    if "paragraphs" not in row.fields or any(name in row.fields for name in fields.QUESTION):
         yield row
         return
     document = fields.first(row, fields.ID + fields.TITLE)
@@ -34,10 +34,10 @@ def _flatten_squad(row: Row) -> Iterator[Row]:
 
 
 def _question(row: Row) -> Question:
-    answers, question = _answers(row), fields.prompt(row, fields.required(row, fields.QUESTION))
+    answers, question = _answers(row), fields.prompt(row, fields.required(row, fields.QUESTION, may_be_empty=True))
     document, reference = fields.first(row, fields.DOCUMENT), fields.first(row, fields.REFERENCE)
     texts, context = tuple(dict.fromkeys(text for text, _ in answers)), row.fields.get("context")
-    if "supporting_facts" in row.fields and not reference:
+    if _is_hotpot(row.fields.get("supporting_facts")) and not reference:
         document, reference = _supporting_fact(row, texts)
     elif answers and not reference and not isinstance(context, list | Mapping):
         reference = _sentence_of(*answers[0], fields.as_text(context, row, "context"))
@@ -50,6 +50,12 @@ def _sentence_of(answer: str, offset: Any, context: str) -> str:
     if isinstance(offset, int | np.integer):
         starts = sorted(starts, key=lambda start: abs(start - offset))[:1]
     return sentence_around(context, starts[0], starts[0] + len(answer)) if len(starts) == 1 else ""
+
+
+def _is_hotpot(facts: Any) -> bool:
+    if isinstance(facts, Mapping):
+        return "sent_id" in facts
+    return isinstance(facts, list) and bool(facts) and all(isinstance(fact, list | tuple) for fact in facts)
 
 
 def _supporting_fact(row: Row, answers: tuple[str, ...]) -> tuple[str, str]:

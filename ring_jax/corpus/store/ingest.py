@@ -5,15 +5,18 @@ import collections
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from etils import epath
 
-from ring_jax.corpus.readers.markdown import sections
+from ring_jax.corpus.readers import unstructured
 from ring_jax.corpus.records import Document, Location, Uncut, Unit
 from ring_jax.corpus.store.catalog import MEMBER, fingerprint_array, title_key, unit_fingerprint
 from ring_jax.corpus.store.shards import RecordWriter
+from ring_jax.corpus.text.blocks import sections
+from ring_jax.corpus.text.cutting import Cut, Cutter
+from ring_jax.corpus.text.plain import has_structure, plain_blocks
 from ring_jax.corpus.text.units import Measure, measure_all, split_documents
 from ring_jax.errors import require
 
@@ -103,7 +106,7 @@ def ingest(
     sentences_per_unit: int,
     max_length: int,
     measure: Measure,
-    whole_code: bool,
+    by_structure: bool,
 ) -> Inventory:
     """Writes `units.jsonl`, `shards/units` and `shards/documents` in `folder`."""
     inventory = Inventory()
@@ -118,36 +121,51 @@ def ingest(
             if not kept:
                 continue
             inventory.total_document_length += measure_all([document.text for document in kept], measure)
-            parts = [[] if isinstance(document, Uncut) else sections(document) for document in kept]
-            split = iter(
-                split_documents(
-                    [*itertools.chain(*parts)],
-                    sentences_per_unit=sentences_per_unit,
-                    whole_code=whole_code,
-                    max_length=max_length,
-                    measure=measure,
-                )
-            )
-            for document, own in zip(kept, parts, strict=True):
-                units = [found for some in itertools.islice(split, len(own)) for found in some]
-                if isinstance(document, Uncut):
-                    whole, own = Unit(document.title, document.text, document.id), [document]
-                    units = [(whole, measure([whole.text])[0])]
-                fingerprints = [unit_fingerprint(unit) for unit, _ in units]
+            cut = _cut(kept, sentences_per_unit, max_length, measure, by_structure)
+            for document, (units, titles) in zip(kept, cut, strict=True):
+                if not units:
+                    inventory.empty_documents += 1
+                    continue
+                fingerprints = [unit_fingerprint(one.unit) for one in units]
                 is_copy = all(map(inventory.holds, fingerprints))
                 inventory.duplicate_documents += is_copy
                 if document.id in inventory.ids:
                     require(is_copy, f"Two documents have the id {document.id!r}. Give each its own.")
                     continue
-                inventory.shortened_titles += not {unit.title for unit, _ in units} <= {part.title for part in own}
+                inventory.shortened_titles += not {one.unit.title for one in units} <= titles
                 inventory.add_document(document)
                 document_writer.write(document)
-                for (unit, length), fingerprint in zip(units, fingerprints, strict=True):
-                    if inventory.add_unit(fingerprint, int(length), document.location):
+                for (unit, length, location), fingerprint in zip(units, fingerprints, strict=True):
+                    if inventory.add_unit(fingerprint, int(length), location):
                         unit_writer.write(unit)
                         listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
     require(inventory.ids, "The corpus is empty: it holds no document with any text.")
     return inventory
+
+
+def _cut(
+    documents: Sequence[Document], sentences: int, max_length: int, measure: Measure, by_structure: bool
+) -> Iterator[tuple[list[Cut], set[str]]]:
+    """Each document's units, and the titles that they would have if none were shortened."""
+
+    def prose_of(document: Document) -> list[Document]:
+        is_prose = document.blocks is None and not (by_structure and has_structure(document.text))
+        return unstructured.sections(document) if is_prose and not isinstance(document, Uncut) else []
+
+    parts = [*map(prose_of, documents)]
+    prose = [*itertools.chain(*parts)]
+    split = iter(split_documents(prose, sentences_per_unit=sentences, max_length=max_length, measure=measure))
+    for document, own in zip(documents, parts, strict=True):
+        if isinstance(document, Uncut):
+            whole = Unit(document.title, document.text, document.id)
+            yield [Cut(whole, measure([whole.text])[0], document.location)], {document.title}
+        elif own:
+            units = [Cut(*found, document.location) for some in itertools.islice(split, len(own)) for found in some]
+            yield units, {part.title for part in own}
+        else:
+            titled = [*sections(document.title, document.blocks or plain_blocks(document.text))]
+            cuts = (Cutter(document, title, max_length, measure).cut(blocks, sentences) for title, blocks in titled)
+            yield [*itertools.chain.from_iterable(cuts)], {title for title, _ in titled}
 
 
 def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -1,19 +1,26 @@
 """The folder that `prepare` writes and training reads."""
 
+import collections
 import contextlib
+import fcntl
 import functools
 import io
+import itertools
 import json
+import os
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from etils import epath
 
+from ring_jax.console import printable
+from ring_jax.corpus.readers.folders import UNKNOWN_FORMAT
 from ring_jax.corpus.records import Document, Triple, Unit
 from ring_jax.corpus.store.catalog import Catalog
-from ring_jax.corpus.store.shards import Records, copy_file
+from ring_jax.corpus.store.shards import DamagedFile, Records, copy_file
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import LiteralPath, is_remote, require_safe_name
 
@@ -39,15 +46,25 @@ class Prepared:
             f"{folder} is in format {version}, and this version reads format {FORMAT_VERSION}. Prepare the data again.",
         )
         shards = self.folder / "shards"
-        self.units = Records(shards / "units", Unit)
-        self.documents = Records(shards / "documents", Document)
-        self.train = Records(shards / "train", Triple)
-        self.validation = Records(shards / "validation", Triple)
-        with np.load(io.BytesIO((shards / "indices.npz").read_bytes()), allow_pickle=False) as indices:
-            self.searchable: np.ndarray = indices["searchable"]  # Units that may get training questions or probes.
-            self.held_out: np.ndarray = indices["held_out"]  # Units of documents that only CPT sees.
-            self.uncovered: np.ndarray = indices["uncovered"]  # Searchable units with no training triple.
-            self.document_of: np.ndarray = indices["document_of"]  # For each unit, its index in `documents`.
+        try:
+            self.units = Records(shards / "units", Unit)
+            self.documents = Records(shards / "documents", Document)
+            self.train = Records(shards / "train", Triple)
+            self.validation = Records(shards / "validation", Triple)
+            for store in (self.units, self.documents, self.train, self.validation):
+                store.check()
+            indices = _indices(shards / "indices.npz")
+        except DamagedFile as error:
+            again = f"remove {self.folder / 'report.json'} and repeat the command that prepared the data"
+            raise DamagedFile(error.file, again) from None
+        self.searchable = indices["searchable"]  # Units that may get training questions or probes.
+        self.held_out = indices["held_out"]  # Units of documents that only CPT sees.
+        self.uncovered = indices["uncovered"]  # Searchable units with no training triple.
+        self.document_of = indices["document_of"]  # For each unit, its index in `documents`.
+
+    @property
+    def by_structure(self) -> bool:
+        return self.report["settings"].get("whole_code", False)
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -76,39 +93,70 @@ class Prepared:
             if dropped := self.report[key]:
                 reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
                 lines.append(f"{origin} dropped: {reasons}.")
-        if skipped := self.report["provenance"].get("skipped_files"):
-            rest = ", and more that report.json lists" * (len(skipped) > _FILES_SHOWN)
-            lines.append(
-                f"Files skipped, in no known format ({len(skipped):,}): {', '.join(skipped[:_FILES_SHOWN])}{rest}."
-            )
-        return "\n".join(lines)
+        return printable("\n".join([*lines, *_skipped(self.report["provenance"])]))
+
+
+def _indices(file: epath.Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as stored:
+            return {name: stored[name] for name in ("searchable", "held_out", "uncovered", "document_of")}
+    except (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        raise DamagedFile(file) from None
+
+
+def _skipped(provenance: dict[str, Any]) -> Iterator[str]:
+    by_reason = collections.defaultdict(list)
+    for name, reason in itertools.zip_longest(provenance.get("skipped_files", ()), provenance.get("skip_reasons", ())):
+        by_reason[reason or UNKNOWN_FORMAT].append(name.replace("\n", "\\n"))
+    for reason, names in by_reason.items():
+        rest = ", and more that report.json lists" * (len(names) > _FILES_SHOWN)
+        why, _, advice = reason.partition(". ")
+        listed = f"Files skipped, {why} ({len(names):,}): {', '.join(names[:_FILES_SHOWN])}{rest}."
+        yield f"{listed} {advice}." if advice else listed
 
 
 @contextlib.contextmanager
 def staged(out: epath.Path) -> Iterator[epath.Path]:
     """A local folder to work in, whose results move to `out` if nothing is raised."""
     require_safe_name(out)
+    is_text = os.fsencode(out).decode(errors="replace") == os.fspath(out)
+    require(is_text, f"The name of {out} is not UTF-8, which ArrayRecord needs. Choose another folder.")
     require(out.is_dir() or not out.exists(), f"{out} is a file. Choose a folder for the prepared data.")
     if not (out / "shards" / "documents").exists():
         for name in _FILES:
             require(not (out / name).exists(), f"{out / name} would be overwritten. Choose another folder.")
     remote, created = is_remote(out), not out.exists()
-    try:
-        if not remote:
-            out.mkdir(parents=True, exist_ok=True)
-            for abandoned in LiteralPath(out).glob(f"{_SCRATCH}*"):  # Left by a kill.
-                abandoned.rmtree()
-        # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
-        scratch = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out)
-    except OSError as error:
-        raise RingError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
-    try:
-        yield (folder := epath.Path(scratch.name))
+    with contextlib.ExitStack() as stack:
+        try:
+            if not remote:
+                out.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(_alone_in(out))
+                stack.callback(lambda: created and not any(out.iterdir()) and out.rmdir())
+                for abandoned in LiteralPath(out).glob(f"{_SCRATCH}*"):  # Left by a kill.
+                    abandoned.rmtree()
+            # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out))
+        except OSError as error:
+            raise RingError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+        yield (folder := epath.Path(scratch))
         _publish(folder, out)
+
+
+@contextlib.contextmanager
+def _alone_in(folder: epath.Path) -> Iterator[None]:
+    """The lock is on the folder itself, so it leaves no file behind, and ends with the process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RingError(
+                    f"Another process is preparing {folder}. Wait for it, or choose another --out."
+                ) from None
+        yield
     finally:
-        scratch.cleanup()
-        if created and not remote and not any(out.iterdir()):
-            out.rmdir()
+        os.close(descriptor)
 
 
 def _publish(folder: epath.Path, out: epath.Path) -> None:

@@ -17,7 +17,7 @@ from typing import Any, Self, TypeVar, overload
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from etils import epath
 
-from ring_jax.errors import RingError, require
+from ring_jax.errors import RingError
 from ring_jax.platform.storage import LiteralPath, is_remote, write_atomically
 
 T = TypeVar("T")
@@ -25,6 +25,12 @@ T = TypeVar("T")
 RECORDS_PER_SHARD = 100_000
 _INDEX = "index.json"
 _READ_AHEAD = 1024
+
+
+class DamagedFile(RingError):
+    def __init__(self, file: object, advice: str = "prepare the data again") -> None:
+        super().__init__(f"{file} is missing, incomplete or damaged. Restore it from a copy, or {advice}.")
+        self.file = file
 
 
 def is_written(path: epath.PathLike) -> bool:
@@ -107,10 +113,12 @@ class Records(Sequence[T]):
 
     def __init__(self, path: epath.PathLike, cls: type[T]) -> None:
         self._folder, self._cls = epath.Path(path), cls
-        require(is_written(path), f"{path} is missing or incomplete. Prepare the data again.")
-        index = json.loads((self._folder / _INDEX).read_text())
-        self.checksum: str = index["sha256"]
-        self._starts = [0, *itertools.accumulate(index["sizes"])]
+        try:
+            index = json.loads((self._folder / _INDEX).read_text())
+            self.checksum: str = index["sha256"]
+            self._starts = [0, *itertools.accumulate(map(operator.index, index["sizes"]))]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise DamagedFile(self._folder / _INDEX) from None
         self._readers: dict[int, ArrayRecordReader] = {}
         self._lock = threading.Lock()
 
@@ -141,15 +149,21 @@ class Records(Sequence[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, (os.fspath(self._folder), self._cls)
 
+    def check(self) -> None:
+        """Finds a shard that was cut short before training needs it. In a bucket that would mean fetching them all."""
+        for shard, (start, end) in enumerate(itertools.pairwise(() if is_remote(self._folder) else self._starts)):
+            self._read(shard, end - start - 1, end - start)
+
     def _read(self, shard: int, start: int, end: int) -> list[T]:
         try:
             with self._lock:
                 if shard not in self._readers:
                     self._readers[shard] = self._open(shard)
                 rows = self._readers[shard].read(start, end)
-        except (RuntimeError, IndexError, OSError) as error:  # A damaged shard may look empty.
-            file = self._folder / _shard_name(shard)
-            raise RingError(f"Cannot read {file}: {error}. Prepare the data again.") from None
+        except (RuntimeError, IndexError, ValueError, FileNotFoundError):  # A damaged shard may look empty.
+            raise DamagedFile(self._folder / _shard_name(shard)) from None
+        except OSError as error:
+            raise RingError(f"Cannot read {self._folder / _shard_name(shard)}: {error}") from None
         return [self._cls(*(tuple(v) if isinstance(v, list) else v for v in json.loads(row))) for row in rows]
 
     def _open(self, shard: int) -> ArrayRecordReader:

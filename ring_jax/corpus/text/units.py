@@ -1,4 +1,4 @@
-"""Documents to memory units."""
+"""Prose to sentences, and to memory units."""
 
 import itertools
 import re
@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import sentencex
 
 from ring_jax.corpus.records import Document, Unit
-from ring_jax.corpus.text.quotes import code_blocks
 from ring_jax.errors import require
 
 Measure = Callable[[list[str]], list[int]]
@@ -17,7 +16,6 @@ Span = tuple[int, int]
 _WINDOW = 4096
 _PIECE, _UNITS_AT_ONCE, _MOST_CHARACTERS_IN_A_TOKEN = 1 << 18, 4096, 32
 _PAUSE = re.compile(r"[,;:]\s|[，、；：]|\n")
-_LINE = re.compile(r"\S.*")
 _SPACE = re.compile(r"\s+")
 
 
@@ -31,7 +29,7 @@ def measure_all(texts: Sequence[str], measure: Measure) -> int:
     return int(sum(measure(pieces[: len(texts)])) + sum(sum(measure([piece])) for piece in pieces[len(texts) :]))
 
 
-def _lengths(units: Sequence[Unit], max_length: int, measure: Measure) -> list[int]:
+def unit_lengths(units: Sequence[Unit], max_length: int, measure: Measure) -> list[int]:
     """A unit that is far too long is not measured."""
     longest = _MOST_CHARACTERS_IN_A_TOKEN * max_length
     batches = (units[start : start + _UNITS_AT_ONCE] for start in range(0, len(units), _UNITS_AT_ONCE))
@@ -66,55 +64,32 @@ def split_documents(
     sentences_per_unit: int,
     max_length: int,
     measure: Measure = count_characters,
-    whole_code: bool = True,
 ) -> list[list[tuple[Unit, int]]]:
     """For each document, its units in order, each with the length of its `text`, which is at most `max_length`.
 
     Documents come in batches because a tokenizer is far quicker on many texts at once.
     """
-    spans_of, parts_of = (_spans_with_whole_code, _spans_with_whole_lines) if whole_code else (sentence_spans,) * 2
-    grouped = [_group_sentences(document, spans_of(document.text), sentences_per_unit) for document in documents]
-    lengths = iter(_lengths([unit for units in grouped for unit in units], max_length, measure))
-    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure, parts_of) for units in grouped]
+    grouped = [_group_sentences(document, sentences_per_unit) for document in documents]
+    lengths = iter(unit_lengths([unit for units in grouped for unit in units], max_length, measure))
+    return [_fit([(unit, next(lengths)) for unit in units], max_length, measure) for units in grouped]
 
 
-def _spans_with_whole_code(text: str) -> list[Span]:
-    """A fenced block counts as a part of the sentence that introduces it."""
-    joined: list[Span] = []
-    blocks = ((block.start, block.end) for block in code_blocks(text))
-    block = next(blocks, None)
-    for start, end in sentence_spans(text):
-        while block and block[1] <= start:
-            block = next(blocks, None)
-        if joined and block and block[0] <= start:
-            start = joined.pop()[0]
-        joined.append((start, end))
-    return joined
-
-
-def _spans_with_whole_lines(text: str) -> list[Span]:
-    """The same, but a text that this leaves in one piece is cut between the lines of its code."""
-    spans = _spans_with_whole_code(text)
-    return [line.span() for line in _LINE.finditer(text)] if len(spans) == 1 and code_blocks(text) else spans
-
-
-def _group_sentences(document: Document, spans: Sequence[Span], size: int) -> list[Unit]:
+def _group_sentences(document: Document, size: int) -> list[Unit]:
+    spans = sentence_spans(document.text)
     groups = (spans[first : first + size] for first in range(0, len(spans), size))
     return [Unit(document.title, document.text[group[0][0] : group[-1][1]], document.id) for group in groups]
 
 
-def _fit(
-    units: list[tuple[Unit, int]], max_length: int, measure: Measure, spans_of: Callable[[str], list[Span]]
-) -> list[tuple[Unit, int]]:
+def _fit(units: list[tuple[Unit, int]], max_length: int, measure: Measure) -> list[tuple[Unit, int]]:
     """Halves the over-long units of one document until all fit."""
     if all(length <= max_length for _, length in units):
         return units
     first = units[0][0]
-    title = _short_title(first.title, max_length, measure)
+    title = short_title(first.title, max_length, measure)
 
     def measured(contents: list[str]) -> list[tuple[Unit, int]]:
         made = [Unit(title, content, first.source) for content in contents]
-        return list(zip(made, _lengths(made, max_length, measure), strict=True))
+        return list(zip(made, unit_lengths(made, max_length, measure), strict=True))
 
     if title != first.title:
         units = measured([unit.content for unit, _ in units])
@@ -124,15 +99,18 @@ def _fit(
         if length <= max_length:
             fitted.append((unit, length))
             continue
-        require(
-            len(unit.content) > 1,
-            f"max_unit_length={max_length} leaves no room for the text of document {unit.source!r}. Raise it.",
-        )
-        pending += measured(_halves(unit.content, spans_of(unit.content)))[::-1]
+        require_room(unit.content, max_length, unit.source)
+        pending += measured(halves(unit.content, sentence_spans(unit.content)))[::-1]
     return fitted
 
 
-def _short_title(title: str, max_length: int, measure: Measure) -> str:
+def require_room(overlong: str, max_length: int, source: str) -> None:
+    require(
+        len(overlong) > 1, f"max_unit_length={max_length} leaves no room for the text of document {source!r}. Raise it."
+    )
+
+
+def short_title(title: str, max_length: int, measure: Measure) -> str:
     """Leaves content at least half of the room in a unit; otherwise a long title would shred its document."""
     title = title[: _MOST_CHARACTERS_IN_A_TOKEN * max_length]
     bare, titled = measure([Unit("", "").text, Unit(title, "").text])
@@ -142,7 +120,7 @@ def _short_title(title: str, max_length: int, measure: Measure) -> str:
     return title
 
 
-def _halves(content: str, spans: Sequence[Span]) -> list[str]:
+def halves(content: str, spans: Sequence[Span]) -> list[str]:
     """Cuts near the middle: between sentences if possible, else at a pause, else between words, else anywhere."""
     middle = len(content) // 2
     cuts = [start for start, _ in spans[1:]]

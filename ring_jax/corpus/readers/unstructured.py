@@ -1,4 +1,7 @@
-"""A Markdown file as a document, and that document as sections under their headings."""
+"""Text and Markdown files as runs of formats 1 and 2 read them: cut at headings, and otherwise taken as prose.
+
+Such a run must get the same units again, so what this gives must not change.
+"""
 
 import dataclasses
 import itertools
@@ -10,8 +13,8 @@ from ring_jax.corpus.records import Document
 
 # A rule can open a file too, so every line of front matter must look like YAML or TOML.
 _KEY, _MORE = r"""["']?[\w.-]+(?: [\w.-]+){0,2}["']? *[:=].*\n""", r"(?:[ \t#\[\]].*|- .*)?\n"
-_FRONT_MATTER = re.compile(rf"\s*(?:---|\+\+\+) *\n((?:\n|#.*\n)*+{_KEY}(?>{_KEY}|{_MORE})*+)(?:---|\.\.\.|\+\+\+) *\n")
-_FRONT_TITLE = re.compile(r"""^title *[:=] *(["']?)(\S.*?)\1 *$""", re.M | re.I)
+FRONT_MATTER = re.compile(rf"\s*(?:---|\+\+\+) *\n((?:\n|#.*\n)*+{_KEY}(?>{_KEY}|{_MORE})*+)(?:---|\.\.\.|\+\+\+) *\n")
+FRONT_TITLE = re.compile(r"""^title *[:=] *(["']?)(\S.*?)\1 *$""", re.M | re.I)
 _OPENING_HEADING = re.compile(r"\s*# +(\S.*)\n")
 _PARSER = markdown_it.MarkdownIt().disable(["inline", "text_join"])
 
@@ -23,8 +26,8 @@ class MarkdownDocument(Document):
 def text_document(name: str, stem: str, text: str, *, markdown: bool) -> Document:
     """The title is the front matter's, or else a lone opening `# ` heading, or else `stem`."""
     title = None
-    if markdown and (front := _FRONT_MATTER.match(text)):
-        named = _FRONT_TITLE.search(front[1])
+    if markdown and (front := FRONT_MATTER.match(text)):
+        named = FRONT_TITLE.search(front[1])
         title, text = named[2] if named and named[2][0] not in "|>" else None, text[front.end() :]
     if (heading := _OPENING_HEADING.match(text)) and title in (None, heading[1].strip()):
         rest = text[heading.end() :]

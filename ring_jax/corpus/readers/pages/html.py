@@ -1,0 +1,51 @@
+"""A web page, without the furniture of its site."""
+
+import re
+
+from ring_jax.corpus.readers import fields
+from ring_jax.corpus.readers.files import File
+from ring_jax.corpus.readers.pages import elements
+from ring_jax.corpus.readers.pages.elements import Element, classes, text_of
+from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page, without_embedded_data
+from ring_jax.corpus.readers.pages.source import Source
+from ring_jax.errors import require
+
+_ROLES = {"navigation", "banner", "contentinfo", "search", "dialog", "alertdialog", "tablist", "toolbar"}
+_FURNITURE = re.compile(
+    r"(?:site|page|main|top|md|wy|theme)?[-_]?(?:nav|navbar|navigation|sidebar|footer|breadcrumbs?|pagination|toc)"
+    r"|(?:cookie|consent|gdpr)[-_]?(?:banner|bar|notice|consent|popup)|skip[-_]?(?:link|to-content)"
+    r"|sphinxsidebar|toctree-wrapper|indextable|genindex-jumpbox|modindex-jumpbox|nav(?:header|footer)",
+    re.I,
+)
+_IN_MAIN = "ancestor::*[self::main or @role='main']"
+_IN_CONTENT = "ancestor::*[self::article or self::section or self::blockquote]"
+_SITE_NAME = re.compile(r" [|—–·] ")
+
+
+def read(file: File) -> Page:
+    text = without_embedded_data(file.text())
+    require(len(text) <= MAX_TREE_BYTES, f"{file} is over the limit of {MAX_TREE_BYTES >> 20} MiB. Split it up.")
+    root = elements.parse(text)
+    links = root.xpath("//link[@rel='canonical']/@href") + root.xpath("//meta[@property='og:url']/@content")
+    title = _SITE_NAME.split("".join(map(text_of, root.xpath("head/title[1]"))))[0]
+    mains = root.xpath(f"//*[self::main or @role='main'][not({_IN_MAIN})]")
+    main = mains[0] if len(mains) == 1 else root
+    # A header may hold the page's title, or the site's name.
+    headings = [text_of(heading) for heading in root.iter("h1")]
+    title = title or next(iter(headings), "")
+    for element in [one for one in main.iterdescendants() if isinstance(one.tag, str) and _is_furniture(one)]:
+        element.tag = "template"
+    blocks = elements.blocks_of(main, Source(text), is_the_file=True)
+    return Page(blocks, spare_title=title, url=next(filter(None, map(fields.url, links)), None))
+
+
+def _is_furniture(element: Element) -> bool:
+    if element.tag == "nav" or element.get("role") in _ROLES:
+        return True
+    # Inside the content, these are its title, byline and notes.
+    if element.tag in ("header", "footer", "aside") and not element.xpath(_IN_CONTENT):
+        return element.tag == "footer" or not element.xpath(_IN_MAIN)
+    # A section's id is made of its heading, which may well be "Navigation".
+    is_box = element.tag in ("div", "ul", "table", "a", "aside", "footer") and "section" not in classes(element)
+    is_named = is_box and any(map(_FURNITURE.fullmatch, [*classes(element), element.get("id", "")]))
+    return is_named and not element.xpath(".//h1|.//article")

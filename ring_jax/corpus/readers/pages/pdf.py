@@ -1,0 +1,239 @@
+"""A PDF has lines and no structure, so headings, paragraphs, lists, code and tables are told by how they are set."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import pypdfium2
+
+from ring_jax.console import warn
+from ring_jax.corpus.readers.files import File, NoDocument
+from ring_jax.corpus.readers.pages.page import Page
+from ring_jax.corpus.readers.pages.pdf_lines import HYPHEN, Line, lines_of, without_furniture
+from ring_jax.corpus.text import blocks
+from ring_jax.corpus.text.blocks import Block, Place, name_key, says_something
+from ring_jax.corpus.text.words import is_unspaced
+from ring_jax.errors import RingError
+
+_LARGER, _LONGEST_HEADING, _FEWEST_ROWS, _FEWEST_CHARACTERS = 1.15, 150, 3, 20
+_MARKER = re.compile(r"(?:(?P<bullet>[•◦▪‣●○■∙·*–\-\uf0b7\uf0a7])|\d{1,2}[.)]) +(?=\S)")
+_FINISHED = re.compile(r"""[.!?:。！？：]["'”’)\]]*\d{0,2}$""")
+_CONTENTS = re.compile(r"(?:\. ?){5,}\s*[\divx, ]+$")
+_SECTION_NUMBER = re.compile(r"^\s*(?:(?:chapter|part|appendix) \w+|[A-Z]?[\d.]+|[A-Z])\.?\s+", re.I)
+_MOST_PAGES_WITH_NO_COVER = 5
+_NO_TITLE = re.compile(r"untitled|unknown|^microsoft |\.\w{3,4}$|^\(.*\)$", re.I)
+_LONE = re.compile(r"[\d., ]{1,12}")  # The number of a footnote or a clause.
+_COMPOUND = re.compile(r"(?<!\w)\w+-\w+")
+_BROKEN = re.compile(rf"(?<!\w)(\w*){HYPHEN}(\w*)")
+
+
+def read(file: File) -> Page:
+    try:
+        with contextlib.closing(pypdfium2.PdfDocument(file.data())) as pdf:
+            pages, scanned = [], []
+            for number, page in enumerate(pdf, 1):
+                with contextlib.closing(page):
+                    pages.append([*lines_of(page, number)])
+                    is_bare = len("".join(line.text for line in pages[-1])) < _FEWEST_CHARACTERS
+                    if is_bare and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
+                        scanned.append(number)
+            title, outline = " ".join(pdf.get_metadata_value("Title").split()), _outline(pdf)
+    except (pypdfium2.PdfiumError, UnicodeError) as error:
+        raise RingError(f"Cannot read {file} as PDF: {error} Save it again, with no password.") from None
+    if not any(lines for number, lines in enumerate(pages, 1) if number not in scanned):
+        raise NoDocument(file, "with no text, as if scanned. Run OCR on it first, such as with ocrmypdf")
+    if scanned:
+        listed = ", ".join(map(str, scanned[:10])) + ", ..." * (len(scanned) > 10)
+        warn(f"{file}: some pages are pictures with no text ({listed}). If they are scans, run OCR on it first.")
+    sizes = collections.Counter[float]()
+    for line in itertools.chain(*pages):
+        sizes[line.size] += len(line.text)
+    [(body_size, _)] = sizes.most_common(1)
+    lines = [line for line in without_furniture(pages, body_size) if not _CONTENTS.search(line.text[-200:])]
+    found = [*_Layout.of(lines, body_size).blocks(lines)]
+    return _with_headings(found, outline, "" if _NO_TITLE.search(title) else title, len(pages))
+
+
+def _outline(pdf: pypdfium2.PdfDocument) -> dict[tuple[int, str], int]:
+    """The level of each bookmark, by its page and name."""
+    marks = ((mark, mark.get_dest()) for mark in pdf.get_toc())
+    return {((to.get_index() or 0) + 1, _unnumbered(mark.get_title())): mark.level + 1 for mark, to in marks if to}
+
+
+def _unnumbered(heading: str) -> str:
+    return name_key(_SECTION_NUMBER.sub("", heading))
+
+
+def _with_headings(found: list[Block], outline: dict[tuple[int, str], int], title: str, pages: int) -> Page:
+    """Sizes are a poor guide to what stands under what, so bookmarks decide where there are some."""
+
+    def level(block: Block) -> int | None:
+        is_short = block.kind != "code" and len(block.text) <= _LONGEST_HEADING
+        return outline.get((block.place(0).page, _unnumbered(block.marker + block.text))) if is_short else None
+
+    headings = [block for block in found if block.kind == "heading"]
+    top = min((block.depth for block in headings), default=0)
+    largest = [block for block in headings if block.depth == top]
+    cover = largest[0] if len(largest) == 1 and largest[0].place(0).page == 1 else None
+    is_outlined = 2 * sum(map(bool, map(level, found))) > len(outline)
+    inner = {block.depth for block in headings if block.place(0).page > 1 or pages <= _MOST_PAGES_WITH_NO_COVER}
+    kept = []
+    for block in found:
+        if block is cover:
+            continue
+        if is_outlined and (depth := level(block)):
+            block = Block("heading", block.marker + block.text, block.places, depth + 1)
+        elif block.kind == "heading" and (is_outlined or block.depth not in inner):
+            block = Block("label", block.text, block.places)
+        kept.append(block)
+        if block.kind == "heading" and len(block.text.split()) <= 3:  # Such as "Contents", whose lines are left out.
+            kept.append(Block("prose", ""))
+    return Page(kept, cover.text if cover else "", title)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    body_size: float
+    heading_sizes: list[float]
+    pitch: float
+    """From one line of a paragraph to the next, in font sizes."""
+    compounds: set[str]
+    has_prose: bool
+    """Whether a fixed-width font stands out, and so means code."""
+
+    @classmethod
+    def of(cls, lines: Sequence[Line], body_size: float) -> "_Layout":
+        # A line that ends no sentence is most likely followed by one of the same paragraph.
+        pitches = collections.Counter(
+            round((above.baseline - line.baseline) / line.size, 1)
+            for above, line in itertools.pairwise(lines)
+            if above.size == line.size == body_size and above.baseline > line.baseline and not _is_finished(above)
+        )
+        return cls(
+            body_size,
+            sorted({line.size for line in lines if line.size > _LARGER * body_size}, reverse=True),
+            pitches.most_common(1)[0][0] if pitches else 1.2,
+            {word.lower() for line in lines for word in _COMPOUND.findall(line.text)},
+            5 * sum(line.is_code for line in lines) < 4 * len(lines),
+        )
+
+    def blocks(self, lines: Sequence[Line]) -> Iterator[Block]:
+        for rows, is_table in _tables(lines):
+            if is_table:
+                yield blocks.table([row.cells for row in rows], [Place(0, page=row.page) for row in rows])
+            else:
+                yield from filter(lambda block: says_something(block.text), map(self._block, self._paragraphs(rows)))
+
+    def _paragraphs(self, lines: Sequence[Line]) -> list[list[Line]]:
+        paragraphs: list[list[Line]] = []
+        for line in lines:
+            # Footnotes stand between the two halves of a paragraph that runs on to the next page.
+            turned = paragraphs and paragraphs[-1][-1].page < line.page
+            earlier = (one for one in reversed(paragraphs[-20:]) if not turned or one[-1].size > 0.95 * line.size)
+            if (last := next(earlier, None)) and self._continues(last, line):
+                last.append(line)
+            else:
+                paragraphs.append([line])
+        return paragraphs
+
+    def _continues(self, paragraph: Sequence[Line], line: Line) -> bool:
+        above = paragraph[-1]
+        drop = (above.baseline - line.baseline) / line.size
+        is_beside = above.page == line.page and drop > -1  # Or it is in the next column, or on the next page.
+        if above.text.endswith(HYPHEN):
+            return True
+        if self.has_prose and (paragraph[0].is_code or line.is_code):
+            is_wrapped = is_beside and drop < 1.15 * self.pitch and not _is_finished(above) and len(above.text) > 50
+            return line.is_code if paragraph[0].is_code else is_wrapped
+        if abs(above.size - line.size) > 0.1 * line.size:
+            return False
+        if line.size in self.heading_sizes:
+            return is_beside and drop < 1.3 * self.pitch
+        marker = _MARKER.match(line.text)
+        if marker and (marker["bullet"] or _is_finished(above) or _MARKER.match(paragraph[0].text)):
+            return False
+        if not is_beside or line.text[0].islower():
+            return not _is_finished(above) or (is_beside and drop < 1.15 * self.pitch)
+        widest = max(line.right, *(one.right for one in paragraph[-3:]))
+        had_room = above.right + line.size * (len(line.text.split()[0]) + 2) * 0.6 < widest
+        return drop < 1.15 * self.pitch and not (had_room and _is_finished(above))
+
+    def _block(self, lines: Sequence[Line]) -> Block:
+        first, is_code = lines[0], self.has_prose and all(line.is_code for line in lines)
+        marker = None if is_code or first.size in self.heading_sizes else _MARKER.match(first.text)
+        left = min(line.lefts[0] for line in lines)
+        text, places = "", []
+        for _, of_page in itertools.groupby(lines, lambda line: line.page):
+            own = [*of_page]
+            places.append(Place(len(text), page=own[0].page))
+            for line in own:
+                if is_code:
+                    text += "\n" * bool(text) + " " * round((line.lefts[0] - left) / (0.6 * line.size)) + line.text
+                else:
+                    is_joined = (
+                        not text
+                        or text.endswith((HYPHEN, "/"))
+                        or (is_unspaced(line.text[0]) and not text[-1].isascii())
+                    )
+                    text += " " * (not is_joined) + line.text[marker.end() if marker and line is first else 0 :]
+        text = text.replace(HYPHEN, "-\n") if is_code else _BROKEN.sub(self._mended, text)
+        if first.size in self.heading_sizes and len(text) <= _LONGEST_HEADING:
+            return Block("heading", text, places, self.heading_sizes.index(first.size) + 1)
+        if marker:
+            return Block("prose", text, places, 1, "- " if marker["bullet"] else marker[0], gap="\n")
+        if _LONE.fullmatch(text) or (is_code and len(text.split()) == 1):
+            return Block("label", text, places)
+        return blocks.code(text, places=places) if is_code else Block("prose", text, places)
+
+    def _mended(self, broken: re.Match[str]) -> str:
+        """A hyphen at the end of a line stays if the word is spelled with one elsewhere, or cannot be one word."""
+        stays = f"{broken[1]}-{broken[2]}".lower() in self.compounds or not (
+            broken[1].isalpha() and broken[2].islower()
+        )
+        return broken[1] + "-" * stays + broken[2]
+
+
+def _is_finished(line: Line) -> bool:
+    return _FINISHED.search(line.text[-8:]) is not None
+
+
+def _tables(lines: Sequence[Line]) -> Iterator[tuple[list[Line], bool]]:
+    """Runs of lines, each with whether it is a table: three or more lines whose cells stand under each other."""
+    rest: list[Line] = []
+    start = 0
+    while start < len(lines):
+        rows, end = [lines[start]], start + 1
+        is_header = len(rows[0].cells) > 1 and not rows[0].is_code and not _MARKER.match(rows[0].text)
+        while is_header and end < len(lines) and (cells := _under(rows[0], lines[end])):
+            line, end = lines[end], end + 1
+            if line.cells == rows[0].cells:  # The header again, on a new page.
+                continue
+            if cells[0] or line.page != rows[-1].page:
+                rows.append(line._replace(cells=cells))
+            else:  # A cell that wraps.
+                rows[-1] = rows[-1]._replace(cells=[" ".join(both) for both in zip(rows[-1].cells, cells, strict=True)])
+        if len(rows) >= _FEWEST_ROWS:
+            yield rest, False
+            yield [row._replace(cells=[re.sub(f"{HYPHEN} ?", "-", cell) for cell in row.cells]) for row in rows], True
+            rest, start = [], end
+        else:
+            rest.append(lines[start])
+            start += 1
+    yield rest, False
+
+
+def _under(header: Line, line: Line) -> list[str] | None:
+    """The line's cells by the header's columns. None if it is no row."""
+    if abs(header.size - line.size) > 0.2 * line.size:
+        return None
+    if len(line.cells) == len(header.cells):
+        return line.cells
+    columns = [min(range(len(header.lefts)), key=lambda at: abs(header.lefts[at] - left)) for left in line.lefts]
+    is_aligned = all(abs(header.lefts[at] - left) < line.size for at, left in zip(columns, line.lefts, strict=True))
+    if not is_aligned or columns == [0] or len(set(columns)) < len(columns):
+        return None
+    by_column = dict(zip(columns, line.cells, strict=True))
+    return [by_column.get(column, "") for column in range(len(header.cells))]

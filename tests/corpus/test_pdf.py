@@ -1,0 +1,79 @@
+import pytest
+
+from ring_jax.corpus import readers
+from ring_jax.errors import RingError
+
+SCAN = "q 500 0 0 700 50 50 cm BI /W 1 /H 1 /BPC 8 /CS /G /F /AHx ID 80> EI Q"
+
+
+def line(y, text, size=10, x=72, font="Helvetica"):
+    return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET"
+
+
+def pdf(*pages):
+    fonts = " ".join(
+        f"/{name} << /Type /Font /Subtype /Type1 /BaseFont /{name} >>" for name in ("Helvetica", "Courier")
+    )
+    kids = " ".join(f"{3 + 2 * number} 0 R" for number in range(len(pages)))
+    objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"]
+    for stream in map("\n".join, pages):
+        page = f"/Parent 2 0 R /MediaBox [0 0 612 792] /Resources << /Font << {fonts} >> >>"
+        objects.append(f"<< /Type /Page {page} /Contents {len(objects) + 2} 0 R >>")
+        objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
+    text, table = "%PDF-1.4\n", "0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += f"{len(text):010d} 00000 n \n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    size = len(objects) + 1
+    return (
+        f"{text}xref\n0 {size}\n{table}trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF".encode()
+    )
+
+
+def framed(number, *lines):
+    return [line(760, "Canal Trust, for staff only"), *lines, line(40, f"Lock manual - {number + 6}")]
+
+
+def row(y, *cells):
+    return "\n".join(line(y, cell, x=72 + 120 * column) for column, cell in enumerate(cells))
+
+
+def test_furniture_and_page_breaks_cut_no_sentence(prepared):
+    first = framed(
+        1,
+        line(700, "Lock manual", 20),
+        line(660, "The upper gate is opened by the keep-"),
+        line(648, "er at six, and the lower gate is opened"),
+    )
+    second = framed(
+        2,
+        line(700, "at seven."),
+        line(660, "Ports", 14),
+        *(row(630, "gate", "port"), row(618, "North", "81"), row(606, "South", "82")),
+        line(560, "Use", 14),
+        line(530, "Run this:"),
+        *(line(510, "lock open", font="Courier"), line(498, "--now", x=84, font="Courier")),
+    )
+    third = framed(3, line(700, "Care", 14), line(670, "Do this:"), line(658, "- Oil it."), line(646, "- Dry it."))
+    data = prepared({"a.pdf": pdf(first, second, third)})
+    assert [(unit.title, unit.content, data.catalog.location(unit).page) for unit in data.units] == [
+        ("Lock manual", "The upper gate is opened by the keeper at six, and the lower gate is opened at seven.", 1),
+        ("Lock manual > Ports", "| gate | port |\n| --- | --- |\n| North | 81 |\n| South | 82 |", 2),
+        ("Lock manual > Use", "Run this:\n\n```\nlock open\n  --now\n```", 2),
+        ("Lock manual > Care", "Do this:\n- Oil it.\n- Dry it.", 3),
+    ]
+
+
+def test_pages_that_are_alike_keep_their_text(prepared):
+    texts = [(f"Lock {number} is deep.", f"It was built in {1800 + number}.") for number in range(1, 5)]
+    data = prepared({"a.pdf": pdf(*([line(700, one), line(670, other)] for one, other in texts))})
+    assert " ".join(" ".join(unit.content for unit in data.units).split()) == " ".join(map(" ".join, texts))
+
+
+def test_a_scan_gets_a_message(prepared, tmp_path, capsys):
+    (tmp_path / "scan.pdf").write_bytes(pdf([SCAN], [SCAN, line(40, "2")]))
+    with pytest.raises(RingError, match=r"scan\.pdf .*scanned.*OCR"):
+        list(readers.read_documents(tmp_path / "scan.pdf"))
+    data = prepared({"scan.pdf": pdf([SCAN]), "part.pdf": pdf([line(700, "It is typed.")], [SCAN])})
+    assert "as if scanned (1): scan.pdf. Run OCR" in data.summary()
+    assert "part.pdf: some pages are pictures with no text (2)" in capsys.readouterr().err
