@@ -198,18 +198,12 @@ def test_the_request_carries_its_own_limits_which_a_reboot_does_not_renew(launch
 
 
 @pytest.mark.parametrize("verb", ["add", "update"])
-def test_a_command_that_trains_a_run_further_is_told_how_to_stop_and_shares_its_name(launch, monkeypatch, verb):
-    parse = arguments.parse
-
-    def as_add(words):
-        return argparse.Namespace(**vars(parse(["add", *words[1:]])) | {"command": verb})
-
+def test_a_command_that_trains_a_run_further_is_told_how_to_stop_and_shares_its_name(launch, verb):
     def name_and_script(words):
         lines = dry_run(launch, words=words)
         return next(line[5] for line in lines if "create" in line), " ".join(map(" ".join, lines))
 
     trained, _ = name_and_script(TRAIN)
-    monkeypatch.setattr(arguments, "parse", as_add)
     name, script = name_and_script([verb, "gs://b/run", "--corpus=gs://b/news"])
     assert (name, f"ring {verb} gs://b/run --corpus=gs://b/news --stopped-status=75" in script) == (trained, True)
 
