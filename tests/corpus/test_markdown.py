@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ring_jax.corpus.readers.pages import markdown
+from ring_jax.errors import RingError
 
 GUIDE = """\
 ---
@@ -117,6 +118,12 @@ def test_markup_is_not_content_and_cuts_no_sentence(units, name, text):
 )
 def test_what_only_looks_like_markup_is_kept(units, text):
     assert units("a.md", text.replace("六", "\n六"), sentences_per_unit=1) == [("a", text)]
+
+
+def test_only_real_nesting_is_too_deep(units):
+    assert len(units("a.md", "<p>Shut.</p>\n\n" * 900 + "Open\n" * 900)) > 3
+    with pytest.raises(RingError, match="nested too deeply"):
+        units("a.md", "Shut.\n\n" + "> " * 50 + "Open.")
 
 
 def test_a_tab_names_its_code(units):

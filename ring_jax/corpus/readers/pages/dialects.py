@@ -22,7 +22,7 @@ _NEED_NO_END = {*block_names, "br", "img", "wbr", "input"} - {"title", "iframe",
 _SWALLOW = {"script", "style", "title", "textarea", "iframe", "noscript", "template", "select", "button", "svg", "head"}
 _SWALLOW |= {"video", "audio", "object", "canvas"}
 
-_TEMPLATE = r"\{%.*?%\}|\{\{[<%].*?[>%]\}\}|\{: [^}\n]*\}"
+_TEMPLATE = r"\{%.{0,500}?%\}|\{\{[<%].{0,500}?[>%]\}\}|\{: [^}\n]{0,500}\}"
 _INLINE_MARKUP = re.compile(rf"{_TEMPLATE}|\{{ ?[#.][A-Za-z][\w-]*(?: [^}}\n]*)?\}}|\{{[a-z][\w:-]*\}}(?=`)")
 _STRING = re.compile(r"""\{(["'`])([^"'`]*)\1\}""")
 _MARKUP_LINE = re.compile(
@@ -56,7 +56,7 @@ def label(kind: str | None, title: str | None) -> str:
 
 def _expression_end(text: str, start: int) -> int | None:
     depth = 0
-    for found in _IN_SCRIPT.finditer(text, start, start + _LONGEST_TAG):
+    for found in _IN_SCRIPT.finditer(text, start, text.rfind("}", start, start + _LONGEST_TAG) + 1):
         depth += {"{": 1, "}": -1}.get(found[0], 0)
         if not depth:
             return found.end()
@@ -87,7 +87,7 @@ def _tag(text: str, start: int) -> tuple[str, dict[str, str], int] | None:
 def _as_html(name: str, tag: str) -> str:
     """A component leaves only a mark, which keeps the text on its two sides apart for `Source`."""
     if _COMPONENT.fullmatch(name):
-        return "<wbr>"
+        return "<wbr/>"
     return f"<{'/' * tag.startswith('</')}{name}{'/' * tag.endswith('/>')}>" if "={" in tag else tag
 
 
@@ -172,7 +172,7 @@ def _push_label(state: StateBlock, line: int, title: str) -> None:
 
 
 def _inline_markup(state: StateInline, silent: bool) -> bool:
-    text, start, kept = state.src, state.pos, "<wbr>"
+    text, start, kept = state.src, state.pos, "<wbr/>"
     if text[start] == "<" and (tag := _tag(text, start)):
         name, _, end = tag
         whole = text[start:end]

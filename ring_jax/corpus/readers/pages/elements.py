@@ -34,7 +34,8 @@ _NOT_CONTENT |= {"visually-hidden", "lineno", "footnote-ref", "footnote-backref"
 _HIDDEN = re.compile(r"display:\s*none")
 _LANGUAGE = re.compile(r"\b(?:language|lang|highlight)-(?!default|none)([\w+#]+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\ufeff"))
-_ENDS = re.compile(r"</(?:body|html)\s*>", re.I)
+# libxml2 leaves what follows the end of the body outside the tree, and waits for the end of a <wbr>.
+_MISREAD = re.compile(r"</(?:body|html)\s*>|<wbr>", re.I)
 _LAST_COUNTED_LINE = 2**16 - 2  # Of libxml2.
 _WIDEST_SPAN, _LONGEST_REPEATED_CELL = 256, 80
 
@@ -42,8 +43,7 @@ _WIDEST_SPAN, _LONGEST_REPEATED_CELL = 256, 80
 def parse(text: str) -> Element:
     """Raises RecursionError where the parser would drop what is nested too deep."""
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_pis=True, no_network=True)
-    # A browser shows what follows the end of the body, and libxml2 would leave it outside the tree.
-    root = etree.fromstring(_ENDS.sub("<wbr>", text).encode(errors="replace") or b" ", parser)
+    root = etree.fromstring(_MISREAD.sub("<wbr/>", text).encode(errors="replace") or b" ", parser)
     if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):
         raise RecursionError
     return etree.Element("html") if root is None else root

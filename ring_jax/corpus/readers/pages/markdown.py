@@ -22,6 +22,7 @@ from ring_jax.corpus.text.quotes import code_blocks
 
 WINDOW = 2**18
 """The parser's tokens take a hundred times the room of their text, so it sees about this many characters at once."""
+_DEEPEST = 40
 _URLS = ("canonical", "canonical_url", "canonicalurl", "url")
 _REFERENCE = re.compile(r"^ {0,3}\[[^\]\n]+\]: *\S.*", re.M)
 _NOTE = re.compile(r"^( {0,3})\[(?=\^[^\]\s]+\]:)", re.M)
@@ -31,7 +32,7 @@ _DIRECTIVE = re.compile(r"\{(?P<name>[\w:-]+)\} *(?P<argument>.*)|mdx-code-block
 _OPTIONS = re.compile(r"(?:---\n(?:.*\n)*?---\n|(?::[\w-]+:.*\n)*)")
 _OF_CODE = {"code", "code-block", "code-cell", "sourcecode", "math", "eval-rst", "doctest"}
 _NO_TEXT = {"toctree", "include", "literalinclude", "image", "contents", "raw", "index", "autosummary"}
-_ANCHOR = re.compile(r" *\{#[^}]*\}$")
+_ANCHOR = re.compile(r"\{#[^{}]*\}$")
 
 
 def read(file: File) -> Page:
@@ -71,7 +72,9 @@ def _looks_like_mdx(text: str) -> bool:
 
 @functools.cache
 def _parser(mdx: bool) -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"]).disable(["code"] * mdx)
+    parser = (
+        MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"]).disable(["code"] * mdx)
+    )
     parser.use(deflist_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False, allow_blank_lines=False)
     parser.block.ruler.disable("math_block")
     dialects.install(parser)
@@ -103,8 +106,10 @@ def _windows(text: str, parser: MarkdownIt, env: dict[str, Any]) -> Iterator[tup
 def _html(tokens: Sequence[Token], parser: MarkdownIt, env: dict[str, Any], lines_before: int = 0) -> str:
     parts = []
     for token in tokens:
+        if token.level + token.nesting >= _DEEPEST:  # The parser has dropped what lies in it.
+            raise RecursionError
         line = lines_before + token.map[0] + 1 if token.map else 0
-        parts.append(f'<wbr ring-line="{line}">' * (token.type in ("html_block", "code_block", "inline") and line > 0))
+        parts.append(f'<wbr ring-line="{line}"/>' * (token.type in ("html_block", "code_block", "inline") and line > 0))
         if token.type == "inline":
             inline = "".join(_inline(token.children or [], line))
             parts.append(_ANCHOR.sub("", inline) if inline.endswith("}") else inline)
@@ -148,7 +153,7 @@ def _inline(tokens: Sequence[Token], line: int) -> Iterator[str]:
     for index, token in enumerate(tokens):
         if token.type in ("softbreak", "hardbreak"):
             line += bool(line)
-            yield ("<br>" if token.type == "hardbreak" else "\n") + f'<wbr ring-line="{line}">'
+            yield ("<br>" if token.type == "hardbreak" else "\n") + f'<wbr ring-line="{line}"/>'
         elif token.type == "html_inline":
             line += token.content.count("\n") * bool(line)
             yield token.content
