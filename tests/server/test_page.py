@@ -48,6 +48,7 @@ def test_a_chat_shows_its_grounds_and_documents_stay_text(served, browser, liste
         assert f"from {expected.source}" in reply.locator(".source").first.text_content()
         reply.locator("summary").click()
         assert reply.locator("details blockquote").all_inner_texts() == [one.content for one in expected.candidates]
+        ask(page, "What do Quill engines burn?")
         assert "Searched for" in ask(page, "What is it?").text_content()
         assert "does not come from the documents" in ask(page, "Say hello to everyone.").text_content()
 
