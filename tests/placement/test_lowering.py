@@ -28,6 +28,7 @@ from ring_jax.platform.gpus import Cards
 from ring_jax.platform.sharding import sharding
 from ring_jax.platform.tpus import Slice
 from ring_jax.search import by_address
+from ring_jax.training import margins
 from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
 from ring_jax.training.stages import UNADDRESSED
 
@@ -116,6 +117,12 @@ def test_a_step_through_the_decoder(rig, stage, experts, addressing):
 @pytest.mark.parametrize("stage", [SFT, RL])
 def test_a_step_of_the_finder_and_the_reader(rig, stage):
     assert "dot_general" in rig.lowered(*head_program(rig.model(2, True), stage(**RATES), ADDRESSED, Reading(), 64))
+
+
+def test_the_check_of_pieces(rig):
+    batch = Layout(8, 256, rig.execution.mesh, 512, opening=(1,), addressed=True).abstract()
+    check = jax.jit(functools.partial(margins._margins, routing=Routing.RECITE_BY_ROW))
+    rig.assert_experts_skip_work(rig.lowered(check, (rig.model(4, True), batch)))
 
 
 def test_finding(rig):
