@@ -27,7 +27,8 @@ test-newest:
 	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist
 	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
 	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/commands/test_trained_run.py \
-		tests/pallas_kernels -k "matches_the_reference or tpu_compile or (eight_devices and sft and interpret) or recalls"
+		tests/pallas_kernels tests/placement \
+		-k "matches_the_reference or tpu_compile or tile_reads or (lowering and (sft or gradient or reciting)) or (eight_devices and sft and interpret) or recalls"
 
 # CORPUS=PATH times memorising on that corpus, and not on the demo's.
 bench: .venv/installed-for-tests
