@@ -30,9 +30,9 @@ test-newest:
 		tests/pallas_kernels tests/placement \
 		-k "matches_the_reference or tpu_compile or tile_reads or (lowering and (sft or gradient or reciting)) or (eight_devices and sft and interpret) or recalls"
 
-# CORPUS=PATH times memorising on that corpus, and not on the demo's.
+# CORPUS=PATH times memorising on that corpus, and not on the demo's. DOCUMENTS=N keeps to its first N.
 bench: .venv/installed-for-tests
-	$(BIN)/python -m benchmarks.speed $(if $(CORPUS),--corpus "$(CORPUS)")
+	$(BIN)/python -m benchmarks.speed $(if $(CORPUS),--corpus "$(CORPUS)") $(if $(DOCUMENTS),--documents $(DOCUMENTS))
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -22,7 +22,9 @@ from ring_jax.config import recipe
 from ring_jax.config.bindings import configure
 from ring_jax.config.settings import Settings
 from ring_jax.data.batch import Layout
+from ring_jax.data.chat import Chat
 from ring_jax.data.packing import PackedBatches
+from ring_jax.data.streams import Streams
 from ring_jax.jobs.estimates import streams_of
 from ring_jax.jobs.preparing import read_general
 from ring_jax.model.base import Base
@@ -49,37 +51,44 @@ def main() -> None:
     parser.add_argument("--questions")
     parser.add_argument("--general", required=True, help="requests that come with their responses")
     parser.add_argument("--base", default=DEMO_BASE)
-    parser.add_argument("--workers", type=int, nargs="*", default=[1, 2])
+    parser.add_argument("--workers", type=int, nargs="*", default=[2])
     parser.add_argument("--steps", type=int, default=6 * _GROUP)
     args = parser.parse_args()
     paper, mesh = recipe.resolved(configure(["runs/paper.gin"])), make_mesh({}, jax.devices()[:1])
     with tempfile.TemporaryDirectory() as folder:
         settings = recipe.resolved(Settings())
-        addressed = streams_of(Base.find(args.base, weights=False), settings, args.corpus, args.questions, folder)
-        streams = dataclasses.replace(addressed, directory=None, experts=1)
-        layout = Layout(_ROWS, paper.sft.length or 0, mesh, 4096, tuple(streams.chat.opening))
-        searching = stages.searching(streams, read_general(args.general), paper.sft).items
-        pieces = [stream.items for stream in addressed.reciting()]
-        of_pieces = dataclasses.replace(
-            layout, rows=max(_ROWS, len(pieces)), opening=layout.opening[:1], addressed=True
-        )
-        sources = {
-            "the paper's SFT": lambda: PackedBatches(searching, layout),
-            "the paper's CPT": lambda: PackedBatches(stages.memorising(streams, paper.cpt).items, layout),
-            "the default CPT": lambda: PackedBatches(pieces, of_pieces),
+        base, general = Base.find(args.base, weights=False), read_general(args.general)
+        planned = streams_of(base, settings, args.corpus, args.questions, folder)
+        layout = Layout(_ROWS, paper.sft.length or 0, mesh, 4096, tuple(planned.chat.opening))
+
+        def fresh(**changes: Any) -> Streams:
+            """Nothing has been tokenised yet, not even a word."""
+            return dataclasses.replace(planned, chat=Chat(base), **changes)
+
+        def searching(workers: int = 0) -> PackedBatches:
+            return PackedBatches(stages.searching(fresh(directory=None), general, paper.sft).items, layout, workers)
+
+        def pieces() -> PackedBatches:
+            own = dataclasses.replace(layout, rows=max(_ROWS, planned.experts), addressed=True)
+            return PackedBatches([stream.items for stream in fresh().reciting()], own)
+
+        sources: dict[str, Callable[[], PackedBatches]] = {
+            "the paper's SFT": searching,
+            "the paper's CPT": lambda: PackedBatches(stages.memorising(fresh(directory=None), paper.cpt).items, layout),
+            "the default CPT": pieces,
         }
         print("| batches of | made by | a second |\n| --- | --- | --- |")
         for name, source in sources.items():
             print(f"| {name} | one core | {_rate(_tokens(source()), args.steps, time.process_time):,.0f} tokens |")
 
         size, model = settings.addressing.questions, types.SimpleNamespace(execution=types.SimpleNamespace(mesh=mesh))
-        finder: Any = QueryBatches(addressed.questions(settings.addressing.probes_per_unit).items, size)
+        finder: Any = QueryBatches(planned.questions(settings.addressing.probes_per_unit).items, size)
         rate = _rate(lambda: finder.draw(model)[0][0].units.size, 2 * args.steps, time.process_time)
         print(f"| the finder's SFT | one core | {rate:,.0f} questions |")
         del finder
 
         for workers in args.workers:
-            draw = _tokens(PackedBatches(searching, layout, workers))
+            draw = _tokens(searching(workers))
             _rate(draw, _GROUP, time.perf_counter)  # The workers start.
             rate = _rate(draw, workers * args.steps, time.perf_counter)
             print(f"| the paper's SFT | {workers} worker{'s' * (workers > 1)}, by the clock | {rate:,.0f} tokens |")

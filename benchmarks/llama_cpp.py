@@ -1,24 +1,39 @@
-"""llama.cpp's decode rate on a Llama base in float32: the ceiling for a CPU. It needs `gguf`, and llama-bench.
+"""llama.cpp's rate of decoding a Llama base, with 32-bit and with 16-bit weights. It needs `gguf`, and llama-bench.
 
 python -m benchmarks.llama_cpp [MODEL]
+
+Build llama.cpp for the processor at hand: a package that is built for any x86-64 has no AVX.
 """
 
 import argparse
+import importlib.util
+import json
 import os
+import pathlib
+import shutil
 import subprocess
 import tempfile
 
-import gguf
-import ml_dtypes  # noqa: F401  It lets NumPy read bfloat16.
+import ml_dtypes
 import numpy as np
 from safetensors.numpy import load_file
 
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.model.base import Base
 
+KINDS = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+TOKENS = 64
 
-def _write(base: Base, path: str) -> None:
+
+def is_installed() -> bool:
+    return bool(shutil.which("llama-bench") and importlib.util.find_spec("gguf"))
+
+
+def write(base: Base, folder: pathlib.Path, kind: str) -> pathlib.Path:
     """For timing alone: there is no tokenizer, and the rows of q and k keep transformers' order."""
+    import gguf
+
+    path = folder / f"{kind}.gguf"
     arch, writer = base.architecture, gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(arch.vocab)
@@ -32,20 +47,35 @@ def _write(base: Base, path: str) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, arch.layers)
     for file in base.weight_files:
         for name, tensor in load_file(file).items():
-            writer.add_tensor(str(names.get_name(name, try_suffixes=(".weight",))), tensor.astype(np.float32))
+            own = kind if tensor.ndim == 2 else "F32"  # As llama.cpp's converter leaves the norms.
+            stored = str(names.get_name(name, try_suffixes=(".weight",)))
+            writer.add_tensor(
+                stored, tensor.astype(KINDS[own]).view(np.uint8), raw_dtype=gguf.GGMLQuantizationType[own]
+            )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    return path
+
+
+def seconds(path: pathlib.Path, *, flash_attention: bool) -> float:
+    """For `TOKENS` steps from an empty context, by its own clock. It chooses no token."""
+    threads = len(os.sched_getaffinity(0))
+    options = f"-p 0 -n {TOKENS} -r 1 -t {threads} -fa {flash_attention:d} -o json".split()
+    printed = subprocess.run(["llama-bench", "-m", path, *options], check=True, capture_output=True).stdout
+    return json.loads(printed)[0]["avg_ns"] / 1e9
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("base", nargs="?", default=DEMO_BASE)
-    with tempfile.NamedTemporaryFile(suffix=".gguf") as file:
-        _write(Base.find(parser.parse_args().base), file.name)
-        threads = str(len(os.sched_getaffinity(0)))
-        subprocess.run(["llama-bench", "-m", file.name, "-p", "0", "-n", "64", "-t", threads], check=True)
+    base = Base.find(parser.parse_args().base)
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in KINDS:
+            path = write(base, pathlib.Path(folder), kind)
+            least = min(seconds(path, flash_attention=flash) for flash in (False, True))
+            print(f"{kind}, tokens a second: {TOKENS / least:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`decode_1` and `decode_32`: greedy decoding of one MoME by our sampler, and by transformers as a Mixtral."""
+"""`decode_32`: greedy decoding by our sampler and by transformers, of the dense base model and of a mixture."""
 
 import functools
 import pathlib
@@ -16,11 +16,12 @@ from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
 from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.experts import Routing
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.weights import load_decoder
 from ring_jax.placement.startup import start
 
-PROMPT_TOKENS, NEW_TOKENS = 32, 64
+ROWS, PROMPT_TOKENS, NEW_TOKENS = 32, 32, 64
 
 
 def _mixture(base: Base) -> Decoder:
@@ -34,53 +35,55 @@ def _mixture(base: Base) -> Decoder:
     return model
 
 
-def compare(base: Base, batches: tuple[int, ...], repeats: int, *, compiled: bool) -> dict[int, dict[str, Any]]:
+def compare(base: Base, repeats: int, *, dense: bool, compiled: bool) -> dict[str, Any]:
     model = _mixture(base)
     with tempfile.TemporaryDirectory() as folder:
-        write_checkpoint(model, base.json("config.json"), pathlib.Path(folder))
-        mixtral = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        prompts = np.random.default_rng(0).integers(3, model.arch.vocab, size=(max(batches), PROMPT_TOKENS))
-        return {batch: _compare(model, mixtral, prompts[:batch], repeats, compiled) for batch in batches}
+        if not dense:
+            write_checkpoint(model, base.json("config.json"), pathlib.Path(folder))
+        peer = transformers.AutoModelForCausalLM.from_pretrained(base.folder if dense else folder, dtype=torch.float32)
+        prompts = np.random.default_rng(0).integers(3, model.arch.vocab, size=(ROWS, PROMPT_TOKENS))
+        return _compare(model, peer, prompts, repeats, dense, compiled)
 
 
-def _compare(model: Decoder, mixtral: Any, prompts: np.ndarray, repeats: int, compiled: bool) -> dict[str, Any]:
-    def theirs(experts: str, tokens: int = NEW_TOKENS, **options: Any) -> np.ndarray:
-        mixtral.set_experts_implementation(experts)
+def _compare(
+    model: Decoder, peer: Any, prompts: np.ndarray, repeats: int, dense: bool, compiled: bool
+) -> dict[str, Any]:
+    def theirs(experts: str | None, tokens: int = NEW_TOKENS, **options: Any) -> np.ndarray:
+        if experts:
+            peer.set_experts_implementation(experts)
         ids = torch.from_numpy(prompts)
         options |= {"max_new_tokens": tokens, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
-        return mixtral.generate(ids, attention_mask=torch.ones_like(ids), **options)[:, PROMPT_TOKENS:].numpy()
+        return peer.generate(ids, attention_mask=torch.ones_like(ids), **options)[:, PROMPT_TOKENS:].numpy()
 
     def ours() -> np.ndarray:
-        return np.array(generate(model, prompts.tolist(), NEW_TOKENS, Rules.of([model.arch.vocab])))
+        rules = Rules.of([model.arch.vocab], routing=Routing.BASIC if dense else Routing.LEARNED)
+        return np.array(generate(model, prompts.tolist(), NEW_TOKENS, rules))
 
-    # batched_mm copies an expert for each token, so it is tried only on one row.
-    implementations = ["eager", "grouped_mm", *["batched_mm"] * (len(prompts) == 1)]
+    # batched_mm is left out, since it copies an expert for each token.
     ways = {
-        f"{experts} experts, {cache} cache": functools.partial(theirs, experts, cache_implementation=cache)
-        for experts in implementations
+        f"{experts or 'no'} experts, {cache} cache": functools.partial(theirs, experts, cache_implementation=cache)
+        for experts in ([None] if dense else ["eager", "grouped_mm"])
         for cache in ("dynamic", "static")
     }
-    trials = timing.in_turns({name: functools.partial(way, NEW_TOKENS // 4) for name, way in ways.items()}, 1)
+    trials = timing.in_turns({name: functools.partial(way, NEW_TOKENS // 8) for name, way in ways.items()}, 1, 0)
     best = min(trials, key=lambda name: trials[name].seconds)
     works = {"ours": ours, best: ways[best]}
     if compiled:
         config: Any = transformers.CompileConfig(mode="default")
         config._compile_all_devices = True  # By default it compiles only on an accelerator.
-        works["torch.compile"] = functools.partial(
-            theirs,
-            "batched_mm" if len(prompts) == 1 else "grouped_mm",
-            cache_implementation="static",
-            compile_config=config,
-        )
+        options = {"cache_implementation": "static", "compile_config": config}
+        works["torch.compile"] = functools.partial(theirs, None if dense else "grouped_mm", **options)
     outputs: dict[str, np.ndarray] = {}
     times = timing.in_turns(
-        {name: functools.partial(_keep, outputs, name, work) for name, work in works.items()}, repeats
+        {name: functools.partial(_keep, outputs, name, work) for name, work in works.items()}, repeats, warm_ups=1
     )
     # Rounding can flip a close choice, and a row then goes its own way, so the start is compared.
     agreement = float(np.mean(outputs["ours"][:, :8] == outputs[best][:, :8]))
     assert agreement > 0.9, f"The two models are not the same: {agreement:.0%} of their first tokens agree."
     ours_seconds, *others = (time.seconds for time in times.values())
-    return {"ratio": min(others) / ours_seconds, "tokens": len(prompts) * NEW_TOKENS, "timings": times}
+    tokens = len(prompts) * NEW_TOKENS
+    shown = f"{tokens / ours_seconds:.0f} tokens a second, to {tokens / min(others):.0f}"
+    return {"ratio": min(others) / ours_seconds, "measured": shown, "timings": times}
 
 
 def _keep(outputs: dict[str, np.ndarray], name: str, work: Any) -> None:

@@ -21,6 +21,7 @@ from ring_jax.data.examples import content_start
 from ring_jax.data.streams import Streams
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues, recite
+from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of
@@ -71,7 +72,8 @@ def ours(base: Base, streams: Streams) -> dict[str, Any]:
         stage.check(model)
         seconds = time.perf_counter() - began - sum(compiling)
     say(f"CPT took {seconds:.0f} s, and {sum(compiling):.0f} s more to compile. Reciting every unit.")
-    return {"seconds": seconds, "compile_seconds": sum(compiling), "steps": steps, "recited": _recited(model, streams)}
+    times = {"seconds": seconds, "compile_seconds": sum(compiling), "steps": steps}
+    return times | {"recited": _recited(model, streams), "data": streams.data.report["checksum"]}
 
 
 def _recited(model: Decoder, streams: Streams) -> float:
@@ -115,11 +117,13 @@ def _recites(trainer: peer.Trainer, streams: Streams) -> bool:
     return True
 
 
-def compare(contest: Contest, allowances: Sequence[float], rates: Sequence[float], *, compiled: bool) -> dict[str, Any]:
+def compare(
+    contest: Contest, own: dict[str, Any], allowances: Sequence[float], rates: Sequence[float], *, compiled: bool
+) -> dict[str, Any]:
     """The peer gets each multiple of our time in turn. The ratio is above the greatest at which it failed."""
-    own, runs = ours(contest.base, contest.streams), []
+    require(own["data"] == contest.streams.data.report["checksum"], "Run the part our-memorising on this corpus first.")
     assert own["recited"] >= MEMORISED, f"Only {own['recited']:.1%} of the units are recited word for word."
-    above, below = 0.0, None
+    above, below, runs = 0.0, None, []
     for allowance in sorted(allowances):
         runs += (tried := [theirs(contest, allowance * own["seconds"], rate, compiled=compiled) for rate in rates])
         if any(run["reached"] for run in tried):
@@ -127,4 +131,6 @@ def compare(contest: Contest, allowances: Sequence[float], rates: Sequence[float
             break
         above = allowance
     shown = f"over {above:g}" if below is None else f"{above:g} to {below:g}"
-    return {"ratio": above, "shown": shown, "units": len(contest.streams.data.units), "ours": own, "peer": runs}
+    measured = f"{own['recited']:.1%} of {len(contest.streams.data.units):,} units in {own['seconds']:.0f} s"
+    measured += f"; the peer had not reached {MEMORISED:.0%} in {runs[-1]['seconds']:.0f} s" * (below is None)
+    return {"ratio": above, "shown": shown, "measured": measured, "peer": runs}

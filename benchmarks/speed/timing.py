@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 @dataclasses.dataclass(frozen=True)
 class Timing:
     seconds: float
-    """The median of the calls after the first two."""
+    """The median of the calls after the first one or two, which warm up."""
     compile_seconds: float
-    """How much longer those two took."""
+    """How much longer those took."""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -20,11 +20,11 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(works: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, Timing]:
+def in_turns(works: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 2) -> dict[str, Timing]:
     """Each work must wait for its own result."""
-    rounds = [{name: seconds(work) for name, work in works.items()} for _ in range(2 + repeats)]
-    medians = {name: statistics.median(times[name] for times in rounds[2:]) for name in works}
+    rounds = [{name: seconds(work) for name, work in works.items()} for _ in range(warm_ups + repeats)]
+    medians = {name: statistics.median(times[name] for times in rounds[warm_ups:]) for name in works}
     return {
-        name: Timing(median, max(0.0, rounds[0][name] + rounds[1][name] - 2 * median))
+        name: Timing(median, max(0.0, sum(times[name] - median for times in rounds[:warm_ups])))
         for name, median in medians.items()
     }

@@ -9,7 +9,6 @@ import numpy as np
 from flax import nnx
 
 from benchmarks.speed import peer, timing
-from ring_jax.commands.bench import matmul_flops
 from ring_jax.config import defaults, recipe
 from ring_jax.config.bindings import configure
 from ring_jax.data.batch import Batch, Layout
@@ -22,6 +21,8 @@ from ring_jax.model.weights import load_decoder
 from ring_jax.placement.startup import start
 from ring_jax.training import stages
 from ring_jax.training.step import Objective, initial_optimizer, make_update
+
+_SIDE, _PRODUCTS = 2048, 10
 
 
 class Trainer:
@@ -66,29 +67,35 @@ class Contest:
         for rows in zip(*[pack(view.items, layout) for view in views] * (cpt.rows or 1), strict=True):
             yield layout.assemble(dict(enumerate(rows)))
 
-    def step(self, repeats: int) -> dict[str, Any]:
+    def step(self, repeats: int, *, compiled: bool) -> dict[str, Any]:
         cpt, batch = self.cpt, next(self.three_passes())
         trainers: dict[str, Trainer | peer.Trainer] = {
             "ours": Trainer(self._model(), stages.objective(cpt)),
             "eager": peer.Trainer(self.base.folder, self.layers, cpt),
-            "torch.compile": peer.Trainer(self.base.folder, self.layers, cpt, compiled=True),
         }
+        if compiled:
+            trainers["torch.compile"] = peer.Trainer(self.base.folder, self.layers, cpt, compiled=True)
         losses: dict[str, list[float]] = {name: [] for name in trainers}
 
         def step(name: str) -> None:
             losses[name].append(trainers[name].step(batch))
 
-        times = timing.in_turns({name: functools.partial(step, name) for name in trainers}, repeats)
+        # The product is timed in the same turns, since a shared machine's speed drifts.
+        matrix = jax.random.normal(jax.random.key(0), (_SIDE, _SIDE))
+        works: dict[str, Any] = {name: functools.partial(step, name) for name in trainers}
+        works["matmul"] = lambda: [(matrix @ matrix).block_until_ready() for _ in range(_PRODUCTS)]
+        times = timing.in_turns(works, repeats, warm_ups=1)
         first = [values[0] for values in losses.values()]
         assert np.ptp(first) < 1e-3, f"The steps are not the same: their first losses are {first}."
-        ours, *theirs = (time.seconds for time in times.values())
-        rate, tokens = matmul_flops(self._placement.execution.dtype), batch.tokens.size
+        ours, *theirs, products = (time.seconds for time in times.values())
+        rate = _PRODUCTS * 2 * _SIDE**3 / products
+        own, peers = (self._flops(batch) / seconds / rate for seconds in (ours, min(theirs)))
         return {
             "ratio": min(theirs) / ours,
-            "tokens": tokens,
+            "measured": f"{own:.0%} of the matmul rate, to {peers:.0%}",
+            "tokens": batch.tokens.size,
             "timings": times,
             "matmul_flops": rate,
-            "utilisation": self._flops(batch) / ours / rate,
         }
 
     def _flops(self, batch: Batch) -> int:
