@@ -36,6 +36,8 @@ class Batch(struct.PyTreeNode):
     """The number of each token's piece plus one, or 0."""
     shared_prefix: int = struct.field(pytree_node=False, default=0)
     """How many tokens at the start of each row are the template's opening, which all its examples see."""
+    longest: int | None = struct.field(pytree_node=False, default=None)
+    """As in `Layout`."""
 
     def normalised(self) -> Self:
         """Weights that sum to 1 over the whole batch, so that losses add up over microbatches."""
@@ -74,6 +76,8 @@ class Layout:
     opening_route: int | None = NO_ROUTE
     """None gives it the route of the row's first example."""
     addressed: bool = False
+    longest: int | None = None
+    """Promises that no example has context, or more tokens than this. Attention can then skip most of a row."""
 
     def _dtypes(self, extra: Sequence[str]) -> dict[str, Any]:
         return _DTYPES | dict.fromkeys(extra, np.float32) | dict.fromkeys(["address"] * self.addressed, np.int32)
@@ -119,10 +123,10 @@ class Layout:
             name: jax.make_array_from_callback(self.shape, self._sharding, array.reshape(self.shape).__getitem__)
             for name, array in arrays.items()
         }
-        return Batch(**placed, shared_prefix=start)  # type: ignore[arg-type]
+        return Batch(**placed, shared_prefix=start, longest=self.longest)  # type: ignore[arg-type]
 
     def abstract(self, extra: Sequence[str] = ()) -> Batch:
         """A batch of shapes, for compiling."""
         dtypes = self._dtypes(extra)
         shapes = {name: jax.ShapeDtypeStruct(self.shape, dtypes[name], sharding=self._sharding) for name in dtypes}
-        return Batch(**shapes, shared_prefix=len(self.opening))  # type: ignore[arg-type]
+        return Batch(**shapes, shared_prefix=len(self.opening), longest=self.longest)  # type: ignore[arg-type]

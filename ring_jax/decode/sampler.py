@@ -98,8 +98,9 @@ def _write(state: SamplerState, rules: Rules, logits: Float[Array, "batch vocab"
     if rules.temperature:
         key = jax.random.fold_in(jax.random.key(rules.seed), written.max())
         token = jax.random.categorical(key, logits / rules.temperature)
-    else:  # `argmax`, in two passes that a CPU can vectorise.
-        token = jnp.where(logits == logits.max(-1, keepdims=True), vocabulary, vocabulary[-1]).min(-1)
+    else:  # `argmax`, in two passes over floats, which a CPU can vectorise.
+        places = vocabulary.astype(jnp.float32)
+        token = jnp.where(logits == logits.max(-1, keepdims=True), places, places[-1]).min(-1).astype(jnp.int32)
 
     here = (jnp.arange(state.output.shape[1]) == written[:, None]) & ~state.done[:, None]
     done, matched = state.done | jnp.isin(token, rules.stop_ids) | (written + 1 >= rows.limit), None
@@ -155,6 +156,7 @@ class Decoding:
 
     def __init__(self, model: Decoder, rows: Rows, rules: Rules, every: int | None = None) -> None:
         self._model, self._rules = model.for_decoding(), rules
+        self._stepping = model.for_one_row() if len(rows.route) == 1 else self._model
         self._every = np.int32(every or rows.route.shape[1])
         self._state = start(self._model, rows, rules)
 
@@ -171,7 +173,7 @@ class Decoding:
             yield [row[row >= 0].tolist() for row in to_numpy(self._state.output)]
             if self.done.all():
                 return
-            self._state = advance(self._model, self._state, self._rules, self._every)
+            self._state = advance(self._stepping, self._state, self._rules, self._every)
 
 
 def generate(

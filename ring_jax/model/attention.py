@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx, struct
 from jaxtyping import Array, Bool, Float, Int
 
@@ -24,6 +25,7 @@ Values = Float[Array, "batch kv_heads slots dim"]
 
 # Rows are packed with short examples, whose masks leave most of a larger TPU tile empty.
 PACKED_BLOCK = 256
+_BAND = 32
 
 
 def packed_kernel(execution: Execution) -> Callable[..., Heads]:
@@ -61,6 +63,19 @@ def xla_attention(
     return _masked_attention(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), mask)
 
 
+def _banded_attention(q: Heads, k: KVHeads, v: KVHeads, mask: Array, reach: int, shared_prefix: int) -> Heads:
+    """Where no query sees ahead or further back than `reach`, a block of them needs only a few keys and the prefix."""
+    batch, length = q.shape[:2]
+    queries = np.arange(length).reshape(-1, _BAND)
+    near = queries[:, :1] + np.arange(-reach, _BAND)
+    keys = np.concatenate([np.tile(np.arange(shared_prefix), (len(near), 1)), near.clip(0)], axis=1)
+    once = np.pad(near >= shared_prefix, ((0, 0), (shared_prefix, 0)), constant_values=True)
+    mask = mask[:, queries[:, :, None], keys[:, None]] & once[:, None]
+    k, v, mask = (x.reshape(-1, *x.shape[2:]) for x in (k[:, keys], v[:, keys], mask))
+    y = _masked_attention(q.reshape(-1, _BAND, *q.shape[2:]), k.swapaxes(1, 2).mT, v.swapaxes(1, 2), mask)
+    return y.reshape(batch, length, *y.shape[2:])
+
+
 class Packed(struct.PyTreeNode):
     """Rows of whole examples under the Dual Causal Attention mask, which is causal when nothing is context."""
 
@@ -68,9 +83,15 @@ class Packed(struct.PyTreeNode):
     is_context: Bool[Array, "batch length"]
     sealed: bool = struct.field(pytree_node=False, default=True)
     shared_prefix: int = struct.field(pytree_node=False, default=0)
+    longest: int | None = struct.field(pytree_node=False, default=None)
+    """Given only if no example has context, or more tokens than this."""
 
     def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
         rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
+        length = q.shape[1]
+        if execution.attention == "xla" and self.longest and not length % _BAND and _BAND + self.longest < length:
+            mask = dual_causal_mask(self.segment_ids, self.is_context, **rule)
+            return _banded_attention(q, k, v, mask, self.longest - 1, self.shared_prefix), self
         if execution.attention == "xla":
             return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
         kernel = functools.partial(packed_kernel(execution), **rule)
@@ -97,6 +118,7 @@ class Watched(struct.PyTreeNode):
 
 def _put(stack: Array, new: Array, layer: Array, slot: Int[Array, "*batch"], axis: int) -> Array:
     """Writes one layer's keys or values into the stack of them all, from `slot` on along `axis`."""
+    new = new.astype(stack.dtype)
     if not slot.ndim:
         return jax.lax.dynamic_update_slice(stack, new[None], [layer, *(slot * (i == axis) for i in range(1, 5))])
     # With the batch named as such, a sharded cache is written where it lies.
@@ -120,7 +142,7 @@ class Cache(struct.PyTreeNode):
 
     @classmethod
     def empty(cls, arch: Architecture, execution: Execution, batch: int, slots: int) -> Self:
-        zeros = jnp.zeros((arch.layers, batch, arch.kv_heads, slots, arch.head_dim), execution.dtype)
+        zeros = jnp.zeros((arch.layers, batch, arch.kv_heads, slots, arch.head_dim), backend(execution).cache_dtype)
         zeros = constrain(zeros, execution.mesh, None, "batch", "heads", None, None)
         return cls(zeros.mT, zeros, jnp.int32(0))
 
@@ -143,7 +165,7 @@ class Cache(struct.PyTreeNode):
         size = -(-slots // backend(execution).cache_parts)
         readers = [functools.partial(read, min(end, slots)) for end in range(size, slots + size, size)]
         y = jax.lax.switch((self.slot.max() + q.shape[1] - 1) // size, readers, keys, values)
-        return y, self.replace(keys=keys, values=values)
+        return y.astype(q.dtype), self.replace(keys=keys, values=values)
 
 
 View = TypeVar("View", Packed, Cache, Watched)

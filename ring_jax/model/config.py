@@ -107,7 +107,7 @@ class Execution:
     remat: bool = False
     steady: bool = False
     """Answering keeps to a few shapes, which a server compiles ahead, and no question shares a row with another."""
-    kept: dict[int, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    kept: dict[Any, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """What the backend keeps between calls, for the models that were loaded with this execution."""
 
     @property

@@ -12,7 +12,7 @@ from ring_jax.model import head
 from ring_jax.model.attention import Packed, View, Watched
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.backends.generic import Backend
-from ring_jax.model.backends.per_layer import scan_layers
+from ring_jax.model.backends.per_layer import PerLayer, scan_layers
 from ring_jax.model.block import Block, Inside, Pass
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, Route, Routed, Routing
@@ -117,6 +117,8 @@ class Decoder(nnx.Module):
         return x, view, kept
 
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
+        if self.head is not None and isinstance(form := self.head.get_value(), PerLayer):
+            return form.times(hidden[0])[None]
         return head.logits(hidden, self._head, self.execution)
 
     def logits_of(self, hidden: Hidden, tokens: Int[Array, "batch #length few"]) -> Float[Array, "batch length few"]:
@@ -161,6 +163,15 @@ class Decoder(nnx.Module):
         """The same model, in the form that is quickest for a few tokens at a time."""
         model = jax.tree.map(lambda leaf: leaf, self)
         model.lower, model.upper = self.backend.for_decoding((model.lower, model.upper))
+        return model
+
+    def for_one_row(self) -> Self:
+        """The same for steps of a single token. Of the head's methods, it has only `logits`."""
+        model = jax.tree.map(lambda leaf: leaf, self)
+        matrix = (self.embedding if self.head is None else self.head).get_value()
+        (model.lower, model.upper), form = self.backend.for_one_row((model.lower, model.upper), matrix)
+        if isinstance(form, PerLayer):
+            model.head = nnx.data(nnx.Param(form))
         return model
 
     @property

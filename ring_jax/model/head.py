@@ -18,6 +18,7 @@ Head = Float[Array, "vocab embed"]
 PerToken = Float[Array, "batch length"]
 
 _CHUNK = 128
+_POOLED_CHUNK = 256  # A CPU repacks the head for each chunk, and wastes half of the last one.
 
 
 def logits(hidden: Hidden, head: Head, execution: Execution) -> Float[Array, "batch length vocab"]:
@@ -98,20 +99,43 @@ def _log_probs(
             return values, None
         return values, ((is_target - jnp.exp(scores - total)) / temperature).astype(head.dtype) @ head
 
-    return _in_chunks(score, hidden, targets, wanted, execution)
+    def score_by_gathering(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
+        """The same, in fewer passes over the logits."""
+        hidden, own = hidden / temperature, head[targets].astype(jnp.float32)
+        scores = logits(hidden, head, execution)
+        highest = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
+        shares = jnp.exp(scores - highest)
+        total = shares.sum(-1, keepdims=True)
+        values = (jnp.take_along_axis(scores, targets[..., None], axis=-1) - highest - jnp.log(total))[..., 0]
+        if not with_slope:
+            return values, None
+        expected = jnp.dot(shares.astype(head.dtype), head, preferred_element_type=jnp.float32) / total
+        return values, ((own - expected) / temperature).astype(head.dtype)
+
+    return _in_chunks(
+        score_by_gathering if backend(execution).gathers_cheaply else score, hidden, targets, wanted, execution
+    )
 
 
 def _in_chunks(
     score: Callable[[Hidden, Array], Any], hidden: Hidden, targets: Array, wanted: Array, execution: Execution
 ) -> Any:
     """Wanted positions are moved to the front of each row, so that chunks of prompts and padding are skipped."""
+    if not backend(execution).gathers_cheaply:
+        return _by_rows(score, _CHUNK, hidden, targets, wanted)
+    pooled = (x.reshape(1, -1, *x.shape[2:]) for x in (hidden, targets, wanted))
+    results = _by_rows(score, min(_POOLED_CHUNK, targets.size), *pooled)
+    return jax.tree.map(lambda x: x.reshape(*targets.shape, *x.shape[2:]), results)
+
+
+def _by_rows(score: Callable[[Hidden, Array], Any], size: int, hidden: Hidden, targets: Array, wanted: Array) -> Any:
     batch, length = targets.shape
     order = jnp.argsort(~wanted, axis=1)
     take = jax.vmap(lambda row, index: row[index])
 
     def split(x: Array) -> Array:
-        x = jnp.pad(take(x, order), ((0, 0), (0, -length % _CHUNK)) + ((0, 0),) * (x.ndim - 2))
-        return x.reshape(batch, -1, _CHUNK, *x.shape[2:]).swapaxes(0, 1)
+        x = jnp.pad(take(x, order), ((0, 0), (0, -length % size)) + ((0, 0),) * (x.ndim - 2))
+        return x.reshape(batch, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
     def join(x: Array) -> Array:
         x = take(x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:]), jnp.argsort(order, axis=1))

@@ -21,7 +21,7 @@ from ring_jax.training.step import BatchSource
 @functools.partial(jax.jit, static_argnames="sealed")
 def _lower(model: Decoder, batch: Batch, sealed: bool) -> Array:
     def of(one: Batch) -> Array:
-        view = Packed(one.segment_ids, one.is_context, sealed, one.shared_prefix)
+        view = Packed(one.segment_ids, one.is_context, sealed, one.shared_prefix, one.longest)
         return model.below_experts(one.tokens, one.positions, view)[0]
 
     return jax.lax.map(of, batch)

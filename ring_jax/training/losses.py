@@ -23,7 +23,7 @@ LossFn = Callable[[Decoder, Any, Routing], tuple[Float[Array, ""], Metrics]]
 
 
 def forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True) -> tuple[Hidden, Routed]:
-    view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix)
+    view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix, batch.longest)
     tokens, route, address = batch.tokens, batch.route, None
     if batch.address is not None:
         assert model.index is not None

@@ -117,8 +117,8 @@ class Stages:
         goal = objective(settings, addressing)
         if streams.directory is not None:
             opening = tuple(streams.directory.prompt[:-1].tolist())
-            route = None if addressing.alone else NO_ROUTE
-            layout = dataclasses.replace(layout, opening=opening, opening_route=route, addressed=True)
+            route, longest = (None, streams.directory.piece_tokens) if addressing.alone else (NO_ROUTE, None)
+            layout = dataclasses.replace(layout, opening=opening, opening_route=route, addressed=True, longest=longest)
         if not addressing.alone:
             goal = dataclasses.replace(goal, routing=self.memory_routing)
 

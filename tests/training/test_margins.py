@@ -33,7 +33,7 @@ def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, sing
     vars(streams)["pieces"] = pieces
 
     opening = tuple(directory.prompt[:-1].tolist())
-    layout = Layout(3, 32, model.execution.mesh, 64, opening, NO_ROUTE if single_pass else None, addressed=True)
+    layout = Layout(2, 64, model.execution.mesh, 64, opening, NO_ROUTE if single_pass else None, True, longest=4)
     cache = activations.CachedBelowExperts(PackedBatches([pieces], layout), pieces, layout, sealed=True)
     order = rng.permutation(numbers)
     least = margins.least_margins(model, streams, order.tolist(), layout, cache.completed)

@@ -1,14 +1,16 @@
 """The forms that suit one CPU device, where XLA copies what it slices and computes all of a ragged product."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from ring_jax.model.backends import matrices
 from ring_jax.model.backends.generic import Backend, Choice, T, Weights
-from ring_jax.model.backends.per_layer import PerLayer, times_transposed, unstacked
+from ring_jax.model.backends.per_layer import PerLayer
 from ring_jax.model.layers import Hidden, project, swiglu
 
 _CHUNK, _FEWEST_ROWS = 128, 8
@@ -18,15 +20,22 @@ class OneCPU(Backend):
     pads_cheaply = False
     unrolls_training = True  # A scan would copy all that it saves for the backward pass.
     cache_parts = 4
+    gathers_cheaply = True
+
+    @property
+    def cache_dtype(self) -> jax.typing.DTypeLike:
+        """To write one token to a cache in bfloat16, XLA would convert all of it and back."""
+        return jnp.float32
 
     def for_decoding(self, layers: T) -> T:
-        return unstacked(layers, self.execution.kept)
+        return matrices.for_decoding(layers, self.execution, one_row=False)
 
-    def drop_decoding_copies(self) -> None:
-        self.execution.kept.clear()
+    def for_one_row(self, layers: T, head: Float[Array, "vocab embed"]) -> tuple[T, Any]:
+        layers = matrices.for_decoding(layers, self.execution, one_row=True)
+        return layers, matrices.head_for_one_row(head, self.execution)
 
     def logits(self, hidden: Hidden, head: Float[Array, "vocab embed"]) -> Float[Array, "batch length vocab"]:
-        return times_transposed(hidden, head, preferred_element_type=jnp.float32)
+        return matrices.times_transposed(hidden, head, preferred_element_type=jnp.float32)
 
     def one_expert(self, x: Hidden, chosen: Bool[Array, "batch length"], weights: Weights) -> Hidden:
         if isinstance(weights[0].get_value(), PerLayer):

@@ -25,9 +25,15 @@ class Backend:
     unrolls_training = False
     cache_parts = 1
     """Attention reads only those parts of a cache that have been written to."""
+    gathers_cheaply = False
+    """Whether tokens can be moved between rows, and rows taken from the head, for less than a pass over logits."""
 
     def __init__(self, execution: Execution) -> None:
         self.execution, self.mesh = execution, execution.mesh
+
+    @property
+    def cache_dtype(self) -> jax.typing.DTypeLike:
+        return self.execution.dtype
 
     def checkpointed(self, layer: Callable[..., T]) -> Callable[..., T]:
         """A layer, with the choice of what its backward pass keeps and what it computes again."""
@@ -36,6 +42,10 @@ class Backend:
     def for_decoding(self, layers: T) -> T:
         """Stacked layers, in the form that is quickest for a few tokens at a time."""
         return layers
+
+    def for_one_row(self, layers: T, head: Float[Array, "vocab embed"]) -> tuple[T, Any]:
+        """The same for one token at a time, and a `PerLayer` in place of the head if that is quicker."""
+        return self.for_decoding(layers), head
 
     def drop_decoding_copies(self) -> None:
         """Frees whatever `for_decoding` has kept, which would add to a training step's peak."""
