@@ -126,6 +126,11 @@ def test_only_real_nesting_is_too_deep(units):
         units("a.md", "Shut.\n\n" + "> " * 50 + "Open.")
 
 
+def test_a_bar_in_a_cell_loses_nothing(units):
+    [(_, content)] = units("a.md", "a | b\n-|-\n`x | y` | 1\nz | 2 | 3")
+    assert content.split("\n")[2:] == [r"| `x \| y` | 1 |", r"| z | 2 \| 3 |"]
+
+
 def test_a_tab_names_its_code(units):
     expected = [("a", "apt:\n```sh\napt install lock\n```")]
     assert units("a.md", '=== "apt"\n\n    ```sh\n    apt install lock\n    ```') == expected

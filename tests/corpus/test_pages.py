@@ -155,6 +155,12 @@ def test_a_notebook_keeps_short_output_without_its_colours(units):
     assert units("a.ipynb", notebook(*printed))[1][1].endswith("--now\n```\n\n```output\nOpen\n```")
 
 
+def test_what_is_hidden_is_left_out_unless_a_click_shows_it(units):
+    page = "<title>Locks - Canal</title><header><h1>Locks</h1></header><ul class=menu><li><a href=/>Home</a></ul>"
+    page += "<p hidden>Old.<div role=tabpanel hidden>Open it.</div><ul class=menu><li>Tea</ul>"
+    assert units("a.html", page) == [("Locks", "Open it.\n- Tea")]
+
+
 def test_a_cell_that_spans_others_is_said_in_each(units):
     rows = "<thead><tr><th rowspan=2>gate<th colspan=2>port<tr><th>in<th>out</thead><tr><td rowspan=2>N<td>1<td>2"
     [(_, content)] = units("a.html", f"<table>{rows}<tr><td colspan=2>a|b</table>")

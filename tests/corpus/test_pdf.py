@@ -64,6 +64,15 @@ def test_furniture_and_page_breaks_cut_no_sentence(prepared):
     ]
 
 
+def test_a_table_keeps_its_wrapped_cells_and_goes_on_over_a_page(prepared):
+    wrapped = [row(688, "North"), line(688, "It opens.", x=192), line(676, "It shuts.", x=192), line(688, "81", x=312)]
+    first = [row(700, "gate", "note", "port"), *wrapped, row(664, "South", "Old.", "82")]
+    second = [row(700, "gate", "note", "port"), row(688, "West", "New.", "83"), line(670, "That is all.")]
+    [unit] = prepared({"a.pdf": pdf(first, second)}).units
+    rows = ["| North | It opens. It shuts. | 81 |", "| South | Old. | 82 |", "| West | New. | 83 |"]
+    assert unit.content.split("\n") == ["| gate | note | port |", "| --- | --- | --- |", *rows, "", "That is all."]
+
+
 def test_pages_that_are_alike_keep_their_text(prepared):
     texts = [(f"Lock {number} is deep.", f"It was built in {1800 + number}.") for number in range(1, 5)]
     data = prepared({"a.pdf": pdf(*([line(700, one), line(670, other)] for one, other in texts))})

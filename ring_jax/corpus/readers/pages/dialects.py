@@ -1,12 +1,17 @@
 """Rules that teach markdown-it the markup of MDX, Docusaurus, MkDocs, MyST, Hugo and Jekyll, so that it is not text."""
 
+import collections
 import html
 import re
 
 from markdown_it import MarkdownIt
 from markdown_it.common.html_blocks import block_names
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+from ring_jax.corpus.text.blocks import cells
+from ring_jax.corpus.text.quotes import INLINE
 
 _LONGEST_TAG = 2**14
 _IN_SCRIPT = re.compile(r"""/\*.*?\*/|`[^`]*`|"[^"\n]*"|(?<!\w)'[^'\n]*'|[{}]""", re.S)
@@ -46,6 +51,7 @@ def install(parser: MarkdownIt) -> None:
     interrupts = ["paragraph", "reference", "blockquote"]
     parser.block.ruler.before("fence", "markup", _markup_lines, {"alt": interrupts})
     parser.block.ruler.before("fence", "indented", _indented_body, {"alt": interrupts})
+    parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
     parser.inline.ruler.before("html_inline", "markup", _inline_markup)
 
 
@@ -160,6 +166,24 @@ def _indented_body(state: StateBlock, line: int, end_line: int, silent: bool) ->
         state.md.block.tokenize(state, line + 1, end)
         state.blkIndent, state.lineMax, state.line = indent, limit, end
         state.push("box_close", "div", -1)
+    return True
+
+
+def _whole_table(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """A bar in a cell's code shifts the rest of its row, and the parser drops the cells that are then too many."""
+    before = len(state.tokens)
+    if not table(state, line, end_line, silent):
+        return False
+    rows: dict[int, list[Token]] = collections.defaultdict(list)
+    for token in state.tokens[before:]:
+        if token.type == "inline" and token.map:
+            rows[token.map[0]].append(token)
+    for at, tokens in rows.items():
+        if len(cells(row := state.src[state.bMarks[at] + state.tShift[at] : state.eMarks[at]])) > len(tokens):
+            own = cells(INLINE.sub(lambda code: code[0].replace("\\|", "|").replace("|", "\\|"), row))
+            own[len(tokens) - 1 :] = [" | ".join(own[len(tokens) - 1 :])]
+            for token, text in zip(tokens, own + [""] * len(tokens), strict=False):
+                token.content = text
     return True
 
 

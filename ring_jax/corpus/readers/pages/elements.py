@@ -32,6 +32,7 @@ _NOT_TEXT = set(
 _NOT_CONTENT = {"headerlink", "hash-link", "anchorjs-link", "viewcode-link", "mw-editsection", "sr-only", "linenos"}
 _NOT_CONTENT |= {"visually-hidden", "lineno", "footnote-ref", "footnote-backref", "footnote-reference"}
 _HIDDEN = re.compile(r"display:\s*none")
+_PANEL = re.compile(r"tab|pane|region|collaps|accordion|answer|faq|content", re.I)  # Hidden, but a click away.
 _LANGUAGE = re.compile(r"\b(?:language|lang|highlight)-(?!default|none)([\w+#]+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\ufeff"))
 # libxml2 leaves what follows the end of the body outside the tree, and waits for the end of a <wbr>.
@@ -325,8 +326,9 @@ def _is_left_out(element: Element) -> bool:
     if tag == "button":  # One that unfolds an answer holds its question.
         return element.get("aria-expanded") is None
     is_hidden = element.get("hidden") == "" or _HIDDEN.search(element.get("style", ""))
-    # A hidden panel is one click away, so only what is hidden within a line is left out.
-    return tag not in _APART and bool(is_hidden or element.get("aria-hidden") == "true")
+    if not (is_hidden or element.get("aria-hidden") == "true"):
+        return False
+    return not _PANEL.search(" ".join(element.get(name, "") for name in ("role", "class", "id")))
 
 
 def _holds_data(table: Element) -> bool:

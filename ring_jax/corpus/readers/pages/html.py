@@ -12,7 +12,7 @@ from ring_jax.errors import require
 
 _ROLES = {"navigation", "banner", "contentinfo", "search", "dialog", "alertdialog", "tablist", "toolbar"}
 _FURNITURE = re.compile(
-    r"(?:site|page|main|top|md|wy|theme)?[-_]?(?:nav|navbar|navigation|sidebar|footer|breadcrumbs?|pagination|toc)"
+    r"(?:site|page|main|top|md|wy|theme)?[-_]?(?:nav|navbar|navigation|sidebar|header|footer|breadcrumbs?|pagination|toc)"
     r"|(?:cookie|consent|gdpr)[-_]?(?:banner|bar|notice|consent|popup)|skip[-_]?(?:link|to-content)"
     r"|sphinxsidebar|toctree-wrapper|indextable|genindex-jumpbox|modindex-jumpbox|nav(?:header|footer)",
     re.I,
@@ -31,8 +31,8 @@ def read(file: File) -> Page:
     mains = root.xpath(f"//*[self::main or @role='main'][not({_IN_MAIN})]")
     main = mains[0] if len(mains) == 1 else root
     # A header may hold the page's title, or the site's name.
-    headings = [text_of(heading) for heading in root.iter("h1")]
-    title = title or next(iter(headings), "")
+    headings = filter(None, map(text_of, root.iter("h1")))
+    title = next((heading for heading in headings if not title or title.startswith(f"{heading} - ")), title)
     for element in [one for one in main.iterdescendants() if isinstance(one.tag, str) and _is_furniture(one)]:
         element.tag = "template"
     blocks = elements.blocks_of(main, Source(text), is_the_file=True)
@@ -48,4 +48,6 @@ def _is_furniture(element: Element) -> bool:
     # A section's id is made of its heading, which may well be "Navigation".
     is_box = element.tag in ("div", "ul", "table", "a", "aside", "footer") and "section" not in classes(element)
     is_named = is_box and any(map(_FURNITURE.fullmatch, [*classes(element), element.get("id", "")]))
+    if is_box and "menu" in classes(element):  # Unless it is a restaurant's.
+        is_named = "".join("".join(map(text_of, element.iter("a"))).split()) == "".join(text_of(element).split())
     return is_named and not element.xpath(".//h1|.//article")

@@ -75,7 +75,7 @@ def _parser(mdx: bool) -> MarkdownIt:
     parser = (
         MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"]).disable(["code"] * mdx)
     )
-    parser.use(deflist_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False, allow_blank_lines=False)
+    parser.use(deflist_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     parser.block.ruler.disable("math_block")
     dialects.install(parser)
     parser.validateLink = lambda url: True  # type: ignore[method-assign]  # No link is kept, let alone followed.

@@ -12,14 +12,14 @@ import pypdfium2
 from ring_jax.console import warn
 from ring_jax.corpus.readers.files import File, NoDocument
 from ring_jax.corpus.readers.pages.page import Page
-from ring_jax.corpus.readers.pages.pdf_lines import HYPHEN, Line, lines_of, without_furniture
+from ring_jax.corpus.readers.pages.pdf_lines import HYPHEN, MARKER, Line, lines_of, without_furniture
+from ring_jax.corpus.readers.pages.pdf_tables import tables
 from ring_jax.corpus.text import blocks
 from ring_jax.corpus.text.blocks import Block, Place, name_key, says_something
 from ring_jax.corpus.text.words import is_unspaced
 from ring_jax.errors import RingError
 
-_LARGER, _LONGEST_HEADING, _FEWEST_ROWS, _FEWEST_CHARACTERS = 1.15, 150, 3, 20
-_MARKER = re.compile(r"(?:(?P<bullet>[•◦▪‣●○■∙·*–\-\uf0b7\uf0a7])|\d{1,2}[.)]) +(?=\S)")
+_LARGER, _LONGEST_HEADING, _FEWEST_CHARACTERS = 1.15, 150, 20
 _FINISHED = re.compile(r"""[.!?:。！？：]["'”’)\]]*\d{0,2}$""")
 _CONTENTS = re.compile(r"(?:\. ?){5,}\s*[\divx, ]+$")
 _SECTION_NUMBER = re.compile(r"^\s*(?:(?:chapter|part|appendix) \w+|[A-Z]?[\d.]+|[A-Z])\.?\s+", re.I)
@@ -52,9 +52,17 @@ def read(file: File) -> Page:
     for line in itertools.chain(*pages):
         sizes[line.size] += len(line.text)
     [(body_size, _)] = sizes.most_common(1)
-    lines = [line for line in without_furniture(pages, body_size) if not _CONTENTS.search(line.text[-200:])]
+    lines = [*_without_contents(without_furniture(pages, body_size))]
     found = [*_Layout.of(lines, body_size).blocks(lines)]
     return _with_headings(found, outline, "" if _NO_TITLE.search(title) else title, len(pages))
+
+
+def _without_contents(lines: Sequence[Line]) -> Iterator[Line]:
+    """A table of contents has dots that lead to page numbers. Its chapters may have only the number."""
+    for _, of_page in itertools.groupby(lines, lambda line: line.page):
+        own = [*of_page]
+        rest = [line for line in own if not _CONTENTS.search(line.text[-200:])]
+        yield from (line for line in rest if 2 * len(rest) > len(own) or not line.cells[-1].isdigit())
 
 
 def _outline(pdf: pypdfium2.PdfDocument) -> dict[tuple[int, str], int]:
@@ -77,12 +85,12 @@ def _with_headings(found: list[Block], outline: dict[tuple[int, str], int], titl
     headings = [block for block in found if block.kind == "heading"]
     top = min((block.depth for block in headings), default=0)
     largest = [block for block in headings if block.depth == top]
-    cover = largest[0] if len(largest) == 1 and largest[0].place(0).page == 1 else None
+    cover = largest[0] if len({block.text for block in largest}) == 1 and largest[0].place(0).page == 1 else None
     is_outlined = 2 * sum(map(bool, map(level, found))) > len(outline)
     inner = {block.depth for block in headings if block.place(0).page > 1 or pages <= _MOST_PAGES_WITH_NO_COVER}
     kept = []
     for block in found:
-        if block is cover:
+        if cover and block in largest:
             continue
         if is_outlined and (depth := level(block)):
             block = Block("heading", block.marker + block.text, block.places, depth + 1)
@@ -121,7 +129,7 @@ class _Layout:
         )
 
     def blocks(self, lines: Sequence[Line]) -> Iterator[Block]:
-        for rows, is_table in _tables(lines):
+        for rows, is_table in tables(lines):
             if is_table:
                 yield blocks.table([row.cells for row in rows], [Place(0, page=row.page) for row in rows])
             else:
@@ -152,8 +160,8 @@ class _Layout:
             return False
         if line.size in self.heading_sizes:
             return is_beside and drop < 1.3 * self.pitch
-        marker = _MARKER.match(line.text)
-        if marker and (marker["bullet"] or _is_finished(above) or _MARKER.match(paragraph[0].text)):
+        marker = MARKER.match(line.text)
+        if marker and (marker["bullet"] or _is_finished(above) or MARKER.match(paragraph[0].text)):
             return False
         if not is_beside or line.text[0].islower():
             return not _is_finished(above) or (is_beside and drop < 1.15 * self.pitch)
@@ -163,7 +171,7 @@ class _Layout:
 
     def _block(self, lines: Sequence[Line]) -> Block:
         first, is_code = lines[0], self.has_prose and all(line.is_code for line in lines)
-        marker = None if is_code or first.size in self.heading_sizes else _MARKER.match(first.text)
+        marker = None if is_code or first.size in self.heading_sizes else MARKER.match(first.text)
         left = min(line.lefts[0] for line in lines)
         text, places = "", []
         for _, of_page in itertools.groupby(lines, lambda line: line.page):
@@ -198,42 +206,3 @@ class _Layout:
 
 def _is_finished(line: Line) -> bool:
     return _FINISHED.search(line.text[-8:]) is not None
-
-
-def _tables(lines: Sequence[Line]) -> Iterator[tuple[list[Line], bool]]:
-    """Runs of lines, each with whether it is a table: three or more lines whose cells stand under each other."""
-    rest: list[Line] = []
-    start = 0
-    while start < len(lines):
-        rows, end = [lines[start]], start + 1
-        is_header = len(rows[0].cells) > 1 and not rows[0].is_code and not _MARKER.match(rows[0].text)
-        while is_header and end < len(lines) and (cells := _under(rows[0], lines[end])):
-            line, end = lines[end], end + 1
-            if line.cells == rows[0].cells:  # The header again, on a new page.
-                continue
-            if cells[0] or line.page != rows[-1].page:
-                rows.append(line._replace(cells=cells))
-            else:  # A cell that wraps.
-                rows[-1] = rows[-1]._replace(cells=[" ".join(both) for both in zip(rows[-1].cells, cells, strict=True)])
-        if len(rows) >= _FEWEST_ROWS:
-            yield rest, False
-            yield [row._replace(cells=[re.sub(f"{HYPHEN} ?", "-", cell) for cell in row.cells]) for row in rows], True
-            rest, start = [], end
-        else:
-            rest.append(lines[start])
-            start += 1
-    yield rest, False
-
-
-def _under(header: Line, line: Line) -> list[str] | None:
-    """The line's cells by the header's columns. None if it is no row."""
-    if abs(header.size - line.size) > 0.2 * line.size:
-        return None
-    if len(line.cells) == len(header.cells):
-        return line.cells
-    columns = [min(range(len(header.lefts)), key=lambda at: abs(header.lefts[at] - left)) for left in line.lefts]
-    is_aligned = all(abs(header.lefts[at] - left) < line.size for at, left in zip(columns, line.lefts, strict=True))
-    if not is_aligned or columns == [0] or len(set(columns)) < len(columns):
-        return None
-    by_column = dict(zip(columns, line.cells, strict=True))
-    return [by_column.get(column, "") for column in range(len(header.cells))]

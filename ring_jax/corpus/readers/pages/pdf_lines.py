@@ -12,6 +12,7 @@ import pypdfium2.raw as pdfium
 
 HYPHEN = "\x02"
 """What PDFium puts for a hyphen that ends a line."""
+MARKER = re.compile(r"(?:(?P<bullet>[•◦▪‣●○■∙·*–\-\uf0b7\uf0a7])|\d{1,2}[.)]) +(?=\S)")
 _LINE, _WORD = re.compile(rf"[^\r\n{HYPHEN}]+{HYPHEN}?"), re.compile(r"\S+")
 _FIXED_WIDTH = re.compile(rb"mono|courier|consol|cmtt|sftt|menlo|typewriter", re.I)
 _NUMBER = re.compile(r"\d{1,6}")
@@ -25,6 +26,8 @@ class Line(NamedTuple):
     cells: list[str]
     """Its text, cut at wide gaps."""
     lefts: list[float]
+    words: list[tuple[float, str]]
+    """Each with where it starts."""
     right: float
     baseline: float
     """From the bottom of the page."""
@@ -59,16 +62,17 @@ def lines_of(page: Any, number: int) -> Iterator[Line]:
         scale = math.hypot(matrix.a, matrix.b) or 1
         size, right = pdfium.FPDFText_GetFontSize(handle, typical) * scale or 1, -math.inf
         cells: list[list[str]] = []
-        lefts = []
+        lefts, placed = [], []
         for word in words:
             if (left := origin(word.start())[0]) - right > _CELL_GAP * size:
                 cells.append([])
                 lefts.append(left)
-            cells[-1].append(word[0])
+            cells[-1].append(word[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+            placed.append((left, cells[-1][-1]))
             right = origin(word.end() - 1)[0] + size / 2
-        texts = [" ".join(cell).encode("utf-16", "surrogatepass").decode("utf-16", "replace") for cell in cells]
+        texts = [*map(" ".join, cells)]
         fixed = all(is_code(word.start()) for word in words)
-        yield Line(number, texts, lefts, right, origin(typical)[1], round(size, 1), fixed)
+        yield Line(number, texts, lefts, placed, right, origin(typical)[1], round(size, 1), fixed)
 
 
 def without_furniture(pages: Sequence[Sequence[Line]], body_size: float) -> list[Line]:
