@@ -1,6 +1,6 @@
 """Counts what is wrong with the units of folders of documents, as runs of format 2 read them and as they are read now.
 
-    python -m benchmarks.documents FOLDER...
+    python -m benchmarks.documents FOLDER... [--memory]
 
 It looks only at the units and the files, so it does not share the readers' idea of what a page holds.
 """
@@ -11,6 +11,7 @@ import html
 import itertools
 import pathlib
 import re
+import resource
 import tempfile
 
 from ring_jax.corpus import readers
@@ -77,11 +78,28 @@ def counted(folder: pathlib.Path, by_structure: bool) -> collections.Counter[str
     return counts
 
 
+def memory_per_mib() -> float:
+    """In MB, from a Markdown file of 1 MiB to one of 3. Its blocks are tiny, which is the dearest kind."""
+    part = "## Part {0}\n\nGate {0} is **old**. It opens\nat six.\n\n- oil\n- dry\n\n| a | b |\n|-|-|\n| {0} | c |\n\n"
+    peaks = []
+    for size in (1, 3):
+        with tempfile.TemporaryDirectory() as folder:
+            count = (size << 20) // len(part.format(10_000))
+            (file := pathlib.Path(folder, "a.md")).write_text("".join(map(part.format, range(10_000, 10_000 + count))))
+            prepare(readers.read_documents(file), f"{folder}/out")
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+    return (peaks[1] - peaks[0]) / 2
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=pathlib.Path)
+    parser.add_argument("--memory", action="store_true", help="also measure Markdown's, on Linux")
+    args = parser.parse_args()
+    if args.memory:  # First, since a process knows only its highest peak.
+        print(f"MB of memory for each further MiB of dense Markdown: {memory_per_mib():.0f}")
     print(f"| folder | read | {' | '.join(COLUMNS)} |\n" + "| --- " * (len(COLUMNS) + 2) + "|")
-    for folder in parser.parse_args().folders:
+    for folder in args.folders:
         for name, by_structure in (("as in format 2", False), ("now", True)):
             counts = counted(folder, by_structure)
             print(f"| {folder} | {name} | {' | '.join(f'{counts[column]:,}' for column in COLUMNS)} |")

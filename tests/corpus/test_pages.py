@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from ring_jax.corpus.readers.pages import html
+from ring_jax.corpus.readers.pages import html, markdown
 from ring_jax.errors import RingError
 
 TABLE = "| gate | port |\n| --- | --- |\n| North | 81 |\n| South | 82 |"
@@ -204,10 +204,12 @@ def test_a_missing_extra_stops_the_command_and_names_it(prepared, monkeypatch):
         ("a.pdf", "%PDF-1.4", "as PDF"),
         ("a.html", "<div>" * 3000 + "Deep.", "nested too deeply"),
         ("a.html", "<p>Long.</p>" * 3000, "over the limit"),
+        ("a.md", "Long.\n" * 4000, "over the limit"),
     ],
     ids=lambda value: str(value)[:15],
 )
 def test_a_broken_page_is_never_passed_over(prepared, monkeypatch, name, content, message):
     monkeypatch.setattr(html, "MAX_TREE_BYTES", 20_000)
+    monkeypatch.setattr(markdown, "MAX_BYTES", 20_000)
     with pytest.raises(RingError, match=message):
         prepared({name: content, "b.md": "Text."})

@@ -6,7 +6,7 @@ import zipfile
 import mammoth
 
 from ring_jax.corpus.readers.files import File
-from ring_jax.corpus.readers.pages import elements
+from ring_jax.corpus.readers.pages import elements, tree
 from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page
 from ring_jax.errors import RingError, require
 
@@ -40,9 +40,9 @@ def read(file: File) -> Page:
         raise RingError(
             f"Cannot read {file} as DOCX ({error}). Save it again from Word, as .docx and with no password."
         ) from None
-    root, title = elements.parse(f"<body>{markup}"), ""
+    root, title = tree.parse(f"<body>{markup}"), ""
     for element in root.xpath("(//div[@class='title'])[1]"):
-        title, element.tag = elements.text_of(element), "template"
+        title, element.tag = tree.text_of(element), "template"
     for back in root.xpath("//a[starts-with(@href, '#footnote-ref') or starts-with(@href, '#endnote-ref')]"):
         back.tag = "template"
     return Page(elements.blocks_of(root), title)

@@ -7,16 +7,13 @@ table has one.
 
 import dataclasses
 import re
-from typing import Any
 
-from lxml import etree
-
+from ring_jax.corpus.readers.pages import tree
 from ring_jax.corpus.readers.pages.source import Source
+from ring_jax.corpus.readers.pages.tree import Element, classes, text_of
 from ring_jax.corpus.text import blocks
 from ring_jax.corpus.text.blocks import Block, Place, says_something
 from ring_jax.corpus.text.words import is_unspaced
-
-Element = Any
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _LABELS = {"dt", "summary", "caption", "legend"}
@@ -25,37 +22,10 @@ _APART = set(
     "address article aside blockquote body center dd details div dl fieldset figcaption figure footer form "  # noqa: SIM905
     "header hgroup hr main nav p section table td th tr".split()
 )
-_NOT_TEXT = set(
-    "annotation-xml audio canvas head iframe img input link meta noscript object script select style svg "  # noqa: SIM905
-    "template textarea title video".split()
-)
-_NOT_CONTENT = {"headerlink", "hash-link", "anchorjs-link", "viewcode-link", "mw-editsection", "sr-only", "linenos"}
-_NOT_CONTENT |= {"visually-hidden", "lineno", "footnote-ref", "footnote-backref", "footnote-reference"}
-_HIDDEN = re.compile(r"display:\s*none")
-_PANEL = re.compile(r"tab|pane|region|collaps|accordion|answer|faq|content", re.I)  # Hidden, but a click away.
 _LANGUAGE = re.compile(r"\b(?:language|lang|highlight)-(?!default|none)([\w+#]+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\ufeff"))
-# libxml2 leaves what follows the end of the body outside the tree, and waits for the end of a <wbr>.
-_MISREAD = re.compile(r"</(?:body|html)\s*>|<wbr>", re.I)
 _LAST_COUNTED_LINE = 2**16 - 2  # Of libxml2.
-_WIDEST_SPAN, _LONGEST_REPEATED_CELL = 256, 80
-
-
-def parse(text: str) -> Element:
-    """Raises RecursionError where the parser would drop what is nested too deep."""
-    parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_pis=True, no_network=True)
-    root = etree.fromstring(_MISREAD.sub("<wbr/>", text).encode(errors="replace") or b" ", parser)
-    if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):
-        raise RecursionError
-    return etree.Element("html") if root is None else root
-
-
-def classes(element: Element) -> list[str]:
-    return element.get("class", "").split()
-
-
-def text_of(element: Element) -> str:
-    return " ".join("".join(element.itertext()).split())
+_LONGEST_REPEATED_CELL = 80
 
 
 def blocks_of(element: Element, source: Source | None = None, *, is_the_file: bool = False) -> list[Block]:
@@ -91,7 +61,7 @@ class _Walk:
     def _element(self, element: Element) -> None:
         tag = element.tag
         self._follow(element)
-        if _is_left_out(element):
+        if tree.is_left_out(element):
             if not self._parts and not (self._blocks and self._blocks[-1].kind != "heading"):
                 self._blocks.append(Block("prose", ""))
         elif self._in_pre:
@@ -109,9 +79,9 @@ class _Walk:
             self._code(element)
         elif tag in ("ul", "ol", "li"):
             self._list(element)
-        elif tag == "table" and _holds_data(element):
+        elif tag == "table" and tree.holds_data(element):
             self._table(element)
-        elif tag == "dl" and (name := _described(element)):
+        elif tag == "dl" and (name := tree.described(element)):
             self._object(element, name)
         elif tag in _APART and not self._in_label:
             self._end_paragraph()
@@ -276,7 +246,7 @@ class _Walk:
             elif any(texts) or (texts and row.getparent().tag == "thead"):
                 rows.append(texts)
                 places.append(place)
-        if len(rows) > 1 and _has_header(element):
+        if len(rows) > 1 and tree.has_header(element):
             return self._emit(blocks.table(rows, places))
         self._depth += 1
         for (name, *values), place in zip(rows, places, strict=True):
@@ -299,52 +269,13 @@ class _Walk:
             inner = walk.through(cell)
             places += [place for block in inner for place in block.places]
             text = " ".join(map(str, inner))
-            for repeat in range(_span(cell, "colspan")):
+            for repeat in range(tree.span(cell, "colspan")):
                 while column in texts:
                     column += 1
                 repeated = text * (len(text) <= _LONGEST_REPEATED_CELL)
-                texts[column], spanning[column] = repeated if repeat else text, (_span(cell, "rowspan") - 1, repeated)
+                texts[column], spanning[column] = (
+                    repeated if repeat else text,
+                    (tree.span(cell, "rowspan") - 1, repeated),
+                )
         first, last = min((one.first for one in places), default=0), max((one.last for one in places), default=0)
         return [texts.get(column, "") for column in range(max(texts, default=-1) + 1)], Place(0, first, last)
-
-
-def _span(cell: Element, name: str) -> int:
-    value = cell.get(name, "").strip()
-    return max(1, min(int(value[:4]), _WIDEST_SPAN)) if value.isdecimal() else 1
-
-
-def _is_left_out(element: Element) -> bool:
-    tag = element.tag
-    if tag in _NOT_TEXT or not _NOT_CONTENT.isdisjoint(classes(element)):
-        return True
-    if tag in ("ul", "ol"):  # A table of contents.
-        links = (link for link in element.iter("a") if link.get("href", "").startswith("#"))
-        linked = "".join("".join(map(text_of, links)).split())
-        return bool(linked) and linked == "".join(text_of(element).split())
-    if tag == "sup":  # A footnote's mark would join the word before it.
-        return element.find(".//a") is not None
-    if tag == "button":  # One that unfolds an answer holds its question.
-        return element.get("aria-expanded") is None
-    is_hidden = element.get("hidden") == "" or _HIDDEN.search(element.get("style", ""))
-    if not (is_hidden or element.get("aria-hidden") == "true"):
-        return False
-    return not _PANEL.search(" ".join(element.get(name, "") for name in ("role", "class", "id")))
-
-
-def _holds_data(table: Element) -> bool:
-    """Or else it only lays the page out."""
-    rows = [*table.iter("tr")]
-    is_grid = len(rows) > 1 and any(len(row.findall("td") + row.findall("th")) > 1 for row in rows)
-    return is_grid and table.get("role") != "presentation" and not table.xpath(".//table|.//td//h1|.//td//h2|.//td//h3")
-
-
-def _has_header(table: Element) -> bool:
-    """Many a header is not marked as one, so the first row is taken for it unless something says otherwise."""
-    first, second, *_ = ([cell.tag for cell in row.iter("td", "th")] for row in table.iter("tr"))
-    names_rows = first == second == ["th", "td"]
-    return table.find("thead") is not None or not (names_rows or table.get("ring-header") == "no")
-
-
-def _described(definitions: Element) -> str | None:
-    term = definitions.find("dt")
-    return term.get("id") if term is not None and "sig" in classes(term) else None

@@ -4,11 +4,10 @@ import re
 
 from ring_jax.corpus.readers import fields
 from ring_jax.corpus.readers.files import File
-from ring_jax.corpus.readers.pages import elements
-from ring_jax.corpus.readers.pages.elements import Element, classes, text_of
-from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page, without_embedded_data
+from ring_jax.corpus.readers.pages import elements, tree
+from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page, markup_of
 from ring_jax.corpus.readers.pages.source import Source
-from ring_jax.errors import require
+from ring_jax.corpus.readers.pages.tree import Element, classes, text_of
 
 _ROLES = {"navigation", "banner", "contentinfo", "search", "dialog", "alertdialog", "tablist", "toolbar"}
 _FURNITURE = re.compile(
@@ -23,9 +22,8 @@ _SITE_NAME = re.compile(r" [|—–·] ")
 
 
 def read(file: File) -> Page:
-    text = without_embedded_data(file.text())
-    require(len(text) <= MAX_TREE_BYTES, f"{file} is over the limit of {MAX_TREE_BYTES >> 20} MiB. Split it up.")
-    root = elements.parse(text)
+    text = markup_of(file, MAX_TREE_BYTES)
+    root = tree.parse(text)
     links = root.xpath("//link[@rel='canonical']/@href") + root.xpath("//meta[@property='og:url']/@content")
     title = _SITE_NAME.split("".join(map(text_of, root.xpath("head/title[1]"))))[0]
     mains = root.xpath(f"//*[self::main or @role='main'][not({_IN_MAIN})]")

@@ -13,13 +13,14 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from ring_jax.corpus.readers import fields
 from ring_jax.corpus.readers.files import File
-from ring_jax.corpus.readers.pages import dialects, elements
+from ring_jax.corpus.readers.pages import dialects, elements, tree
 from ring_jax.corpus.readers.pages.front_matter import front_matter
-from ring_jax.corpus.readers.pages.page import Page, without_embedded_data
+from ring_jax.corpus.readers.pages.page import Page, markup_of
 from ring_jax.corpus.readers.pages.source import Source
 from ring_jax.corpus.text.blocks import Block
 from ring_jax.corpus.text.quotes import code_blocks
 
+MAX_BYTES = 2**25
 WINDOW = 2**18
 """The parser's tokens take a hundred times the room of their text, so it sees about this many characters at once."""
 _DEEPEST = 40
@@ -36,7 +37,7 @@ _ANCHOR = re.compile(r"\{#[^{}]*\}$")
 
 
 def read(file: File) -> Page:
-    text = file.text()
+    text = markup_of(file, MAX_BYTES)
     declared, end = front_matter(text)
     blocks = markdown_blocks(text[end:], text.count("\n", 0, end) + 1, mdx=file.suffix == ".mdx")
     if isinstance(summary := declared.get("description"), str) and not any(one.text for one in blocks):
@@ -49,7 +50,6 @@ def read(file: File) -> Page:
 
 def markdown_blocks(text: str, line: int | None = None, *, mdx: bool = False) -> list[Block]:
     """`line` is that of the file on which the text starts."""
-    text = without_embedded_data(text)
     env: dict[str, Any] = {"mdx": mdx or _looks_like_mdx(text), "closed": set(_CLOSED.findall(text))}
     parser = _parser(env["mdx"])
     if len(text) > WINDOW:  # A link may be defined far below its use.
@@ -58,7 +58,7 @@ def markdown_blocks(text: str, line: int | None = None, *, mdx: bool = False) ->
     blocks = []
     for part, lines_before, tokens in _windows(text, parser, env):
         source = Source(part, line + lines_before) if line else None
-        blocks += elements.blocks_of(elements.parse(f"<body>{_html(tokens, parser, env)}"), source)
+        blocks += elements.blocks_of(tree.parse(f"<body>{_html(tokens, parser, env)}"), source)
     return blocks
 
 

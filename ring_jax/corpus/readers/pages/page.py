@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ring_jax.corpus.readers.files import File
 from ring_jax.corpus.text.blocks import Block
-from ring_jax.errors import RingError
+from ring_jax.errors import RingError, require
 
 MAX_TREE_BYTES = 2**24
 """For a format whose library holds all of a file's markup as a tree."""
@@ -21,6 +21,13 @@ class Page(NamedTuple):
     spare_title: str = ""
     """For a page whose headings give none."""
     url: str | None = None
+
+
+def markup_of(file: File, limit: int) -> str:
+    """Embedded data costs little, so it does not count."""
+    text = without_embedded_data(file.text())
+    require(len(text) <= limit, f"{file} is over the limit of {limit >> 20} MiB. Split it up.")
+    return text
 
 
 def without_embedded_data(text: str) -> str:

@@ -12,9 +12,9 @@ from docutils.parsers import rst
 from docutils.parsers.rst import directives, roles
 
 from ring_jax.corpus.readers.files import File
-from ring_jax.corpus.readers.pages import elements
+from ring_jax.corpus.readers.pages import elements, tree
 from ring_jax.corpus.readers.pages.dialects import label
-from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page, without_embedded_data
+from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page, markup_of
 from ring_jax.corpus.readers.pages.source import Source
 
 _OF_DOCUTILS = {"table", "list-table", "csv-table", "replace", "unicode", "parsed-literal", "line-block"}
@@ -52,7 +52,7 @@ _OF_THE_BUILD = {"orphan", "tocdepth", "nosearch", "nocomments"}
 
 
 def read(file: File) -> Page:
-    text = without_embedded_data(file.text(MAX_TREE_BYTES))
+    text = markup_of(file, MAX_TREE_BYTES)
     settings = frontend.get_default_settings(rst.Parser)
     settings.report_level = settings.halt_level = 5
     settings.file_insertion_enabled = settings.raw_enabled = False
@@ -61,7 +61,7 @@ def read(file: File) -> Page:
     with _knowing_every_name():
         rst.Parser().parse(text, document)
     markup = "".join(_html(document, document, text.split("\n"), 0))
-    return Page(elements.blocks_of(elements.parse(f"<body>{markup}"), Source(text)))
+    return Page(elements.blocks_of(tree.parse(f"<body>{markup}"), Source(text)))
 
 
 @contextlib.contextmanager
