@@ -3,7 +3,8 @@
     python -m benchmarks.input_pipeline --corpus nq-all/corpus.jsonl.gz --questions nq-all/train.jsonl.gz \
         --general general/user_oriented_instructions.jsonl
 
-A core's rate is by the processor time of the whole process, over the first batches drawn. Padding is not counted.
+A core's rate is by the processor time of the whole process, over the first --steps batches and then as many more.
+Padding is not counted.
 """
 
 import argparse
@@ -11,16 +12,18 @@ import dataclasses
 import tempfile
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.config import recipe
 from ring_jax.config.bindings import configure
 from ring_jax.config.settings import Settings
+from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
 from ring_jax.data.chat import Chat
 from ring_jax.data.packing import PackedBatches
@@ -28,9 +31,11 @@ from ring_jax.data.streams import Streams
 from ring_jax.jobs.estimates import streams_of
 from ring_jax.jobs.preparing import read_general
 from ring_jax.model.base import Base
+from ring_jax.model.config import Execution
 from ring_jax.platform.sharding import make_mesh
 from ring_jax.training import stages
 from ring_jax.training.finder import QueryBatches
+from ring_jax.training.settings import Addressing
 
 _ROWS, _GROUP = 16, 4  # Packing finishes its rows in groups, so whole groups are timed.
 
@@ -39,8 +44,13 @@ def _tokens(source: PackedBatches) -> Callable[[], int]:
     return lambda: int(np.count_nonzero(source.draw(None)[0][0].segment_ids))
 
 
+def _questions(streams: Streams, addressing: Addressing, mesh: Mesh) -> Callable[[], int]:
+    source = QueryBatches(streams.questions(addressing.probes_per_unit).items, addressing.questions)
+    model: Any = types.SimpleNamespace(execution=Execution(mesh))
+    return lambda: source.draw(model)[0][0].units.size
+
+
 def _rate(draw: Callable[[], int], steps: int, clock: Callable[[], float]) -> float:
-    """What is still being made ahead at the end counts against it."""
     began = clock()
     return sum(draw() for _ in range(steps)) / (clock() - began)
 
@@ -65,34 +75,28 @@ def main() -> None:
             """Nothing has been tokenised yet, not even a word."""
             return dataclasses.replace(planned, chat=Chat(base), **changes)
 
-        def searching(workers: int = 0) -> PackedBatches:
-            return PackedBatches(stages.searching(fresh(directory=None), general, paper.sft).items, layout, workers)
+        def searching(requests: Sequence[Instruction], workers: int = 0) -> PackedBatches:
+            return PackedBatches(stages.searching(fresh(directory=None), requests, paper.sft).items, layout, workers)
 
         def pieces() -> PackedBatches:
             own = dataclasses.replace(layout, rows=max(_ROWS, planned.experts), addressed=True)
             return PackedBatches([stream.items for stream in fresh().reciting()], own)
 
-        sources: dict[str, Callable[[], PackedBatches]] = {
-            "the paper's SFT": searching,
-            "the paper's CPT": lambda: PackedBatches(stages.memorising(fresh(directory=None), paper.cpt).items, layout),
-            "the default CPT": pieces,
-        }
-        print("| batches of | made by | a second |\n| --- | --- | --- |")
-        for name, source in sources.items():
-            print(f"| {name} | one core | {_rate(_tokens(source()), args.steps, time.process_time):,.0f} tokens |")
+        def show(name: str, unit: str, draw: Callable[[], int], clock: Callable[[], float] = time.process_time) -> None:
+            first, then = (_rate(draw, args.steps, clock) for _ in range(2))
+            print(f"| {name} | {unit} | {first:,.0f} | {then:,.0f} |", flush=True)
 
-        size, model = settings.addressing.questions, types.SimpleNamespace(execution=types.SimpleNamespace(mesh=mesh))
-        finder: Any = QueryBatches(planned.questions(settings.addressing.probes_per_unit).items, size)
-        rate = _rate(lambda: finder.draw(model)[0][0].units.size, 2 * args.steps, time.process_time)
-        print(f"| the finder's SFT | one core | {rate:,.0f} questions |")
-        del finder
-
+        # Grain shuffles a short list at a fixed cost for each pass over it, which a large job does not pay.
+        many, a_core = [*general] * -(-len(planned.data.units) // len(general)), "tokens a core"
+        print("| batches of | a second | at first | then |\n| --- | --- | --- | --- |")
+        show("the paper's SFT", a_core, _tokens(searching(many)))
+        show(f"the same, from a list of {len(general):,} requests", a_core, _tokens(searching(general)))
         for workers in args.workers:
-            draw = _tokens(searching(workers))
-            _rate(draw, _GROUP, time.perf_counter)  # The workers start.
-            rate = _rate(draw, workers * args.steps, time.perf_counter)
-            print(f"| the paper's SFT | {workers} worker{'s' * (workers > 1)}, by the clock | {rate:,.0f} tokens |")
-            del draw
+            show(f"the first, with {workers} workers", "tokens", _tokens(searching(many, workers)), time.perf_counter)
+        memorising = stages.memorising(fresh(directory=None), paper.cpt).items
+        show("the paper's CPT", a_core, _tokens(PackedBatches(memorising, layout)))
+        show("the default CPT", a_core, _tokens(pieces()))
+        show("the default SFT", "questions a core", _questions(planned, settings.addressing, mesh))
 
 
 if __name__ == "__main__":

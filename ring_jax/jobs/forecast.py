@@ -17,7 +17,7 @@ from ring_jax.model.index import FINDER_WIDTH
 _CPU_EFFICIENCY, _CHIP_EFFICIENCY = 0.75, 0.3
 """The share of one large product's rate that a step reaches."""
 _COMPILING, _LEAST_STEP = 10, 0.02  # In seconds.
-_DECODING_COST, _ROLLOUT_COST = 1.5, 5  # Beside the same arithmetic in an update.
+_CHECK_COST, _ROLLOUT_COST = 0.5, 5  # For a token, beside an update.
 _HEAD_COST = 250_000  # For each of the reader's inputs, over a passage. Moving them takes longer than the products.
 _LESSON_TOKENS = 350  # For a bundled passage or a training question.
 
@@ -37,11 +37,11 @@ def _cpt_flops(settings: Settings, arch: Architecture, directory: Directory, cac
     cpt, tokens, repair = settings.cpt, int(directory.lengths.sum()), settings.addressing.repair_steps or 0
     assert cpt.steps is not None and cpt.rows and cpt.length
     steps, each = cpt.steps + repair / 3, step_flops(settings, arch, "cpt", 0) / (cpt.rows * cpt.length)
-    once = bool(repair) * _DECODING_COST * costs.forward_flops(arch, 0)
+    below = 0
     if settings.addressing.alone:
         below = 2 * settings.experts.layers(arch).start * costs.layer_parameters(arch) * (tokens <= cache_tokens)
-        each, once = each - below - 4 * arch.embed * (arch.vocab - len(directory.vocabulary)), once + below
-    return steps * cpt.rows * cpt.length * each + tokens * once
+        each -= below + 4 * arch.embed * (arch.vocab - len(directory.vocabulary))
+    return steps * cpt.rows * cpt.length * each + tokens * (below + bool(repair) * _CHECK_COST * each)
 
 
 def seconds_left(

@@ -18,7 +18,7 @@ Head = Float[Array, "vocab embed"]
 PerToken = Float[Array, "batch length"]
 
 _CHUNK = 128
-_POOLED_CHUNK = 256  # A CPU repacks the head for each chunk, and wastes half of the last one.
+_POOLED_CHUNK = 2 * _CHUNK  # A CPU repacks the head for each chunk.
 
 
 def logits(hidden: Hidden, head: Head, execution: Execution) -> Float[Array, "batch length vocab"]:
@@ -134,18 +134,24 @@ def _by_rows(score: Callable[[Hidden, Array], Any], size: int, hidden: Hidden, t
     take = jax.vmap(lambda row, index: row[index])
 
     def split(x: Array) -> Array:
-        x = jnp.pad(take(x, order), ((0, 0), (0, -length % size)) + ((0, 0),) * (x.ndim - 2))
-        return x.reshape(batch, -1, size, *x.shape[2:]).swapaxes(0, 1)
+        return _padded(take(x, order), size).reshape(batch, -1, size, *x.shape[2:]).swapaxes(0, 1)
 
     def join(x: Array) -> Array:
         x = take(x.swapaxes(0, 1).reshape(batch, -1, *x.shape[3:]), jnp.argsort(order, axis=1))
         return jnp.where(jnp.expand_dims(wanted, range(2, x.ndim)), x, 0)
 
-    def skip(hidden: Hidden, targets: Array) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(score, hidden, targets))
+    def first(count: int, hidden: Hidden, targets: Array) -> Any:
+        if not count:
+            return jax.tree.map(jnp.zeros_like, jax.eval_shape(score, hidden, targets))
+        return jax.tree.map(lambda x: _padded(x, size), score(hidden[:, :count], targets[:, :count]))
 
     @functools.partial(jax.checkpoint, prevent_cse=False)  # For a head that trains.
     def chunk(one: tuple[Array, Hidden, Array]) -> Any:
-        return jax.lax.cond(one[0].any(), score, skip, *one[1:])
+        branches = [functools.partial(first, min(count, size)) for count in range(0, size + _CHUNK, _CHUNK)]
+        return jax.lax.switch(one[0][:, ::_CHUNK].any(0).sum(), branches, *one[1:])
 
     return jax.tree.map(join, jax.lax.map(chunk, (split(wanted), split(hidden), split(targets))))
+
+
+def _padded(x: Array, multiple: int) -> Array:
+    return jnp.pad(x, ((0, 0), (0, -x.shape[1] % multiple)) + ((0, 0),) * (x.ndim - 2))

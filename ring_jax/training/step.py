@@ -110,7 +110,8 @@ def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
 
     replicated = NamedSharding(model.execution.mesh, PartitionSpec())
     out_shardings = shardings_of(params), shardings_of(optimizer_shapes(model, objective)), replicated
-    return jax.jit(update, donate_argnums=(0, 1), out_shardings=out_shardings)
+    options = model.backend.compiler_options or None
+    return jax.jit(update, donate_argnums=(0, 1), out_shardings=out_shardings, compiler_options=options)
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "routing"))

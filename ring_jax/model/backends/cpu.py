@@ -27,6 +27,10 @@ class OneCPU(Backend):
         """To write one token to a cache in bfloat16, XLA would convert all of it and back."""
         return jnp.float32
 
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return {"xla_cpu_prefer_vector_width": 512}  # Where there is AVX-512, XLA would still keep to 256 bits.
+
     def for_decoding(self, layers: T) -> T:
         return matrices.for_decoding(layers, self.execution, one_row=False)
 

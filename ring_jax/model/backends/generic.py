@@ -35,6 +35,11 @@ class Backend:
     def cache_dtype(self) -> jax.typing.DTypeLike:
         return self.execution.dtype
 
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """For a training step."""
+        return {}
+
     def checkpointed(self, layer: Callable[..., T]) -> Callable[..., T]:
         """A layer, with the choice of what its backward pass keeps and what it computes again."""
         return jax.checkpoint(layer, prevent_cse=False) if self.execution.remat else layer
