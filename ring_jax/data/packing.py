@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import grain
 import numpy as np
@@ -14,7 +14,7 @@ from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.examples import Example
 from ring_jax.platform import hosts
 
-Examples = grain.MapDataset[Example] | Sequence[Example]
+Examples: TypeAlias = grain.MapDataset[Example] | Sequence[Example]
 
 _FEATURES = ("tokens", "targets", "weights", "is_context", "route")
 _OPEN_ROWS = 4
@@ -65,7 +65,7 @@ class _Packer:
 def pack(examples: Examples, layout: Layout) -> Iterator[Row]:
     """First-fit rows. An example longer than a row loses its end."""
     packer, each = _Packer.of(layout), map(examples.__getitem__, range(len(examples)))
-    return (packer.row(row) for group in packer.groups(each) for row in group)  # type: ignore[arg-type]
+    return (packer.row(row) for group in packer.groups(each) for row in group)
 
 
 class _Place(NamedTuple):

@@ -76,7 +76,7 @@ class CachedBelowExperts:
         self._states, used = np.zeros((1 + most, model.arch.embed), model.execution.dtype), 1
         started = ((batch, _lower(model, batch, self._sealed)) for batch in fixed_batches(self._examples, self._layout))
         # The next batch has always been started, so that the devices work while the host copies.
-        for (batch, hidden), _ in itertools.pairwise(itertools.chain(started, [(None, None)])):
+        for (batch, hidden), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
             flat, (keys, starts, lengths) = np.asarray(hidden).reshape(-1, model.arch.embed), _examples(batch)
             for key, start, length in zip(keys, starts.tolist(), lengths.tolist(), strict=True):
                 if self._first_rows.setdefault(key, used) == used:
