@@ -163,11 +163,11 @@ def test_an_out_inside_the_corpus_is_refused(train, tmp_path):
 
 def test_files_that_cannot_be_read_are_listed(ring, tmp_path):
     (tmp_path / "corpus").mkdir()
-    for name in ("a.txt", "b.pdf", "c.html", ".hidden"):
+    for name in ("a.txt", "b.odt", "c.png", ".hidden"):
         (tmp_path / "corpus" / name).write_text("Some text.")
     _, out, _ = ring("prepare", "--corpus", tmp_path / "corpus", "--out", tmp_path / "data")
     assert "Documents: 1." in out
-    assert "Files skipped, in no known format (2): b.pdf, c.html." in out
+    assert "Files skipped, in no known format (2): b.odt, c.png." in out
 
 
 def test_a_second_writer_is_refused(train, whole):

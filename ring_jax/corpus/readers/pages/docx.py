@@ -5,7 +5,7 @@ import zipfile
 
 import mammoth
 
-from ring_jax.corpus.readers.files import File
+from ring_jax.corpus.readers.files import File, NoDocument
 from ring_jax.corpus.readers.pages import elements, tree
 from ring_jax.corpus.readers.pages.page import MAX_TREE_BYTES, Page
 from ring_jax.errors import RingError, require
@@ -23,7 +23,9 @@ p[style-name='HTML Preformatted'] => pre:separator('\\n')
 
 
 def read(file: File) -> Page:
-    stream = io.BytesIO(file.data())
+    if not (data := file.data()).startswith(b"PK"):
+        raise NoDocument(file, "with a name that ends in .docx, and no DOCX inside. Save it as one, with no password")
+    stream = io.BytesIO(data)
     try:
         size = sum(part.file_size for part in zipfile.ZipFile(stream).infolist() if "/media/" not in part.filename)
         require(size <= _MAX_XML_BYTES, f"{file} unpacks to over the limit of {_MAX_XML_BYTES >> 20} MiB. Split it up.")
@@ -37,9 +39,7 @@ def read(file: File) -> Page:
     except RingError:
         raise
     except Exception as error:  # The library lets through whatever zipfile and the XML parser raise.
-        raise RingError(
-            f"Cannot read {file} as DOCX ({error}). Save it again from Word, as .docx and with no password."
-        ) from None
+        raise RingError(f"Cannot read {file} as DOCX ({error}). Save it again from Word.") from None
     root, title = tree.parse(f"<body>{markup}"), ""
     for element in root.xpath("(//div[@class='title'])[1]"):
         title, element.tag = tree.text_of(element), "template"

@@ -25,7 +25,7 @@ def read(file: File) -> Page:
         language = re.sub(r"[^\w+#-]", "", notebook.metadata.get("language_info", {}).get("name", ""))
         blocks = [block for cell in notebook.cells for block in _blocks(cell, language)]
         return Page(blocks, spare_title=_clean(str(notebook.metadata.get("title", ""))))
-    except (ValueError, TypeError, AttributeError, KeyError, nbformat.ValidationError) as error:
+    except Exception as error:  # nbformat takes the layout on trust, and fails in many ways where it is wrong.
         cause = str(error).partition("\n")[0][:100]
         raise RingError(f"Cannot read {file} as a notebook ({cause}). Save it again from Jupyter.") from None
 

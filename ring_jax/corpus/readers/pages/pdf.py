@@ -31,8 +31,10 @@ _BROKEN = re.compile(rf"(?<!\w)(\w*){HYPHEN}(\w*)")
 
 
 def read(file: File) -> Page:
+    if b"%PDF" not in (data := file.data())[:1024]:
+        raise NoDocument(file, "with a name that ends in .pdf, and no PDF inside")
     try:
-        with contextlib.closing(pypdfium2.PdfDocument(file.data())) as pdf:
+        with contextlib.closing(pypdfium2.PdfDocument(data)) as pdf:
             pages, scanned = [], []
             for number, page in enumerate(pdf, 1):
                 with contextlib.closing(page):

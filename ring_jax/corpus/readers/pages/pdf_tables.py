@@ -52,7 +52,7 @@ def _under(header: Line, line: Line) -> dict[int, str] | None:
         return None
     if len(line.cells) == len(header.cells):
         return dict(enumerate(line.cells))
-    cells = {}
+    cells: dict[int, str] = {}
     edges = [left - line.size / 2 for left in header.lefts[1:]]
     for column, group in itertools.groupby(line.words, lambda word: sum(edge <= word[0] for edge in edges)):
         lefts, words = zip(*group, strict=True)
