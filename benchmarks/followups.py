@@ -59,7 +59,7 @@ def main() -> None:
     print("| follow-up | queries | with no history | with it | the whole query |\n" + "| --- " * 5 + "|")
     for name, cases in kinds.items():
         before, asked, rows = zip(*cases, strict=True)
-        understood = standalone(way, asked, [(Turn("user", text),) for text in before])
+        understood = standalone(way, asked, [(Turn("user", text),) for text in before], ring.memory.catalog.location)
         cells = (proportion(right(one, rows)) for one in (asked, understood, [row.question for row in rows]))
         print(f"| {name} | {len(rows)} | {' | '.join(map(str, cells))} |")
 

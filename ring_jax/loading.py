@@ -1,9 +1,10 @@
 """Opens a run, to ask it questions."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 from etils import epath
 
 from ring_jax.config.bindings import read_bindings
@@ -12,7 +13,7 @@ from ring_jax.config.settings import Settings
 from ring_jax.console import warn
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
-from ring_jax.errors import require
+from ring_jax.errors import RingError, require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of, on_same_base, start_the_rest
 from ring_jax.model.weights import load_decoder
@@ -72,7 +73,7 @@ def opened(
     placement, chat = start(settings, found.architecture), Chat(found)
     execution = dataclasses.replace(placement.execution, steady=steady)
     model = load_decoder(found, settings.experts, execution, untrained=stage == BASE_STAGE)
-    return _ring(folder, manifest, stage, settings, model, chat, placement.decode_batch)
+    return _latest(folder, lambda now: _ring(folder, now, stage, settings, model, chat, placement.decode_batch))
 
 
 def reloaded(ring: Ring, stage: str | None = None) -> Ring:
@@ -82,7 +83,19 @@ def reloaded(ring: Ring, stage: str | None = None) -> Ring:
         (manifest.base, manifest.settings) == (ring.manifest.base, ring.manifest.settings),
         f"{ring.folder.root} now holds another run, which must be loaded afresh.",
     )
-    return _ring(ring.folder, manifest, stage, ring.settings, library.base, library.chat, library.batch)
+    given = stage, ring.settings, library.base, library.chat, library.batch
+    return _latest(ring.folder, lambda now: _ring(ring.folder, now, *given))
+
+
+def _latest(folder: RunFolder, read: Callable[[Manifest], Ring]) -> Ring:
+    """A writer deletes the files that its new manifest does not name, perhaps while they are being read."""
+    while True:
+        manifest = folder.manifest
+        try:
+            return read(manifest)
+        except (RingError, OSError):
+            if jax.process_count() > 1 or folder.manifest.corpora == manifest.corpora:
+                raise
 
 
 def _ring(

@@ -91,7 +91,7 @@ def _without(folder: RunFolder, manifest: Manifest, documents: Sequence[str]) ->
     catalogs = corpora.catalogs(folder, manifest).by_name
     found = [*filter(None, (_found(folder, manifest, catalogs, document) for document in documents))]
     for name in dict(found):
-        revising.require_finished(folder, manifest, corpora.store_of(folder, manifest, name))
+        revising.require_finished(folder, corpora.store_of(folder, manifest, name))
         ids, old = {own for corpus, own in found if corpus == name}, catalogs[name]
         require(ids != set(old.ids), f"That would leave {name} with no document. Forget the whole corpus instead.")
         catalog = old.keeping(np.array([own not in ids for own in old.ids]))

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 from etils import epath
@@ -67,7 +67,8 @@ def serve(
             if threading.current_thread() is threading.main_thread():
                 # Having drained, uvicorn passes the signal on to this handler. The default would end in status 143.
                 signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-            listener.listen()
+            with _explaining(host, port):  # Two that start together can both bind it.
+                listener.listen()
             say(f"Serving {run} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
             server.run([listener])
 
@@ -76,10 +77,16 @@ def _bound(host: str, port: int) -> socket.socket:
     """The port is taken first, so that a mistake shows at once. It refuses connections until the model is ready."""
     require(0 <= port < 2**16, "--port must be from 0 to 65535. 0 takes any free one.")
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with _explaining(host, port), contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(listener).setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise RingError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+        on_failure.pop_all()
     return listener
+
+
+@contextlib.contextmanager
+def _explaining(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RingError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None

@@ -9,7 +9,7 @@ from etils import epath
 
 from ring_jax.console import warn
 from ring_jax.corpus.store.shards import copy_file
-from ring_jax.errors import require
+from ring_jax.jobs.revising import require_finished
 from ring_jax.platform.new_folder import new_folder, require_empty
 from ring_jax.platform.storage import explaining_a_full_disk
 from ring_jax.run import corpora, hub
@@ -52,7 +52,7 @@ def share(run: epath.PathLike, out: epath.PathLike) -> None:
     manifest = folder.manifest
     stores = corpora.stores(folder, manifest)
     for store in stores:
-        require(store.has_finished(manifest.stages), f"{run} has not finished training. Finish it with `ring train`.")
+        require_finished(folder, store)
     corpora.catalogs(folder, manifest)
     if manifest.base["revision"] is None:
         warn(f"The base model is at {manifest.base['name']}, so others must give their own copy of it as --base.")

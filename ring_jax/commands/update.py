@@ -5,7 +5,8 @@ import dataclasses
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -75,7 +76,7 @@ def update(
         with hosts.together():
             manifest = folder.manifest
             store = corpora.store_of(folder, manifest, name)
-            revising.require_finished(folder, manifest, store)
+            revising.require_finished(folder, store)
             settings, found = revising.settings_of(store, bindings.changes), stored_base(folder, base)
             old = corpora.catalogs(folder, manifest).by_name[name]
             doing("comparing the documents with the run")
@@ -86,8 +87,11 @@ def update(
         for document in changes.new:
             if id_fingerprint(document).hex() in entry.get("forgotten", ()):
                 warn(f"{document!r} was forgotten, but is still in {corpus}, so it counts as new.")
-        too_many = len(units) > max(_MOST_NEW * len(catalog.unit_fingerprints), _ALWAYS_FEW) and len(store.names) == 1
-        afresh = (erase and (changes or entry.get("withheld"))) or too_many or (units and not settings.addressing.alone)
+        afresh = _needs_new_experts(store, settings, catalog, units) or (erase and (changes or _is_revised(entry)))
+        if afresh:
+            _check_replaceable(store, name, old, catalog, erase)
+        elif 2 * len(changes.gone) > len(old.ids):
+            warn("Most of the documents are gone. If --corpus was only a part of them, update again with them all.")
         if not afresh and all(np.array_equal(array, old.arrays[key]) for key, array in catalog.arrays.items()):
             say("The run is up to date.")
             hosts.on_primary(lambda: None if dry_run else corpora.sweep(folder))  # What a kill may have left.
@@ -100,12 +104,38 @@ def update(
         if dry_run:
             return changes
         if afresh:
-            corpora.require_removable(folder, manifest, [name])
             Addition("update", folder, name, settings, bindings.text, inputs, base, corpus, replace=name).run()
         else:
             require_nothing_pending(folder, manifest, "update", name)
             _revise(folder, dataclasses.replace(manifest, pending=None), name, catalog, units, settings, found)
     return changes
+
+
+def _is_revised(entry: Mapping[str, Any]) -> bool:
+    return bool(entry.get("withheld") or entry.get("update"))
+
+
+def _needs_new_experts(store: Store, settings: Settings, catalog: Catalog, units: Sequence[Unit]) -> bool:
+    if not settings.addressing.alone:  # A single pass knows nothing of addresses.
+        return bool(units)
+    return len(store.names) == 1 and len(units) > max(_MOST_NEW * len(catalog.unit_fingerprints), _ALWAYS_FEW)
+
+
+def _check_replaceable(store: Store, name: str, old: Catalog, new: Catalog, erase: bool) -> None:
+    """Unlike any other update, this deletes the old experts."""
+    require(
+        len(store.names) == 1,
+        f"{' and '.join(store.names)} share their experts, which cannot be trained again from {name}'s files alone. "
+        + (
+            "Update without --erase, and then run `ring forget RUN --erase`."
+            if erase
+            else "Add new ones with `ring add`."
+        ),
+    )
+    require(
+        erase or set(old.ids) & set(new.ids) or np.isin(new.unit_fingerprints, old.unit_fingerprints).any(),
+        f"--corpus has no document or passage in common with {name}. Check the path, or give --erase to replace it all.",
+    )
 
 
 def _compared(

@@ -84,6 +84,15 @@ class Slots:
             self.step(1)
             self.leave(0)
 
+    @property
+    def is_sound(self) -> bool:
+        """A program that fails may already have been given the state's memory."""
+        try:
+            jax.block_until_ready((self._state, self._scratch))
+        except RuntimeError:
+            return False
+        return True
+
     def enter(self, slot: int, prompt: Sequence[int], limit: int, bonuses: Mapping[int, float] | None = None) -> None:
         assert limit >= 1 and len(prompt) + limit <= self._length
         *earlier, last = prompt

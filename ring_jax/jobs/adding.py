@@ -123,12 +123,14 @@ class Addition:
     def _commit(self, manifest: Manifest, store: Store, moved: Sequence[str], rows: np.ndarray | None) -> None:
         store.save_rows(rows)
         held = {name: corpus for name, corpus in manifest.corpora.items() if name != self.replace}
+        if self.command == "update":  # It keeps its place, which says which corpus wins a contradiction.
+            held = {**manifest.corpora}
         if self.corpus is not None:
             held[self.name] = self._catalogued(store)
         # Experts that were trained further still hold what had been taken out of them.
         withheld = held[moved[0]].get("withheld", 0) if moved and self.command == "add" else 0
         for name in (self.name, *moved):
-            held[name] = held[name] | {"experts": store.key, "update": None, "withheld": withheld}
+            held[name] = held[name] | {"experts": store.key, "update": None, "withheld": withheld, "residue": withheld}
         corpora.commit(self.folder, dataclasses.replace(manifest, corpora=held, pending=None))
 
     def _catalogued(self, store: Store) -> dict[str, Any]:

@@ -39,9 +39,10 @@ class Changes:
         return bool(self.new or self.changed or self.gone)
 
 
-def require_finished(folder: RunFolder, manifest: Manifest, store: Store) -> None:
+def require_finished(folder: RunFolder, store: Store) -> None:
     require(
-        store.has_finished(manifest.stages), f"{folder.root} has not finished training. Finish it with `ring train`."
+        store.has_finished(store.folder.manifest.stages),
+        f"{folder.root} has not finished training. Finish it with `ring train`.",
     )
 
 
@@ -74,7 +75,8 @@ def revised(
     if update:  # A later unit exists only here, so dropping it erases it.
         update.keeping(in_use(update.directory.fingerprints, held)).save(corpora.update_file(folder, key))
     if store.folder.directory_file.exists():
-        withheld = np.sum(~in_use(Directory.load(store.folder.directory_file).fingerprints, held))
+        trained = Directory.load(store.folder.directory_file)
+        withheld = old.get("residue", 0) + np.sum(~in_use(trained.fingerprints, held))
     else:
         withheld = old.get("withheld", 0) + np.sum(~in_use(before[name].unit_fingerprints, held))
 

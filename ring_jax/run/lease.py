@@ -31,7 +31,9 @@ def _locked(path: epath.Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise RingError(f"Another process is training {path.parent}. Stop it, or choose another --out.") from None
+        raise RingError(
+            f"Another process is training {path.parent}, or changing it. Wait for it, or stop it."
+        ) from None
     except OSError as error:
         raise RingError(f"Cannot write to {path.parent}: {error.strerror}. Choose another --out.") from None
     try:
@@ -104,7 +106,7 @@ class _Lease:
     def _taken(self, text: str) -> RingError:
         host = json.loads(text)["host"]
         return RingError(
-            f"Another process, on {host}, is training {self._folder.parent}. Stop it, or choose another --out."
+            f"Another process, on {host}, is training {self._folder.parent}, or changing it. Wait for it, or stop it."
         )
 
 

@@ -46,7 +46,8 @@ class Manifest:
     the day on which it was `added`, and the keys of the folders that hold its `experts` and its `catalog`.
 
     Once it has been revised, also: the key of its experts' `update`, if they have one; how many units they hold that
-    are `withheld` from answers; the day it was last `revised`; and fingerprints of the ids that were `forgotten`."""
+    are `withheld` from answers, and how many of those are a `residue` of the experts that they were trained on from;
+    the day it was last `revised`; and fingerprints of the ids that were `forgotten`."""
     data: str | None
     """Where the prepared data is, if not in the run."""
     stages: list[str]

@@ -45,7 +45,7 @@ def begun(
 ) -> list[Answer]:
     """The same, but an answer that the base model is to write is still empty."""
     _check(library, questions)
-    alone = standalone(_way(library), questions, histories) if any(histories) else questions
+    alone = _alone(library, questions, histories)
     if search.single_pass and library.has_single_pass:
         answers = single_pass.answer_all(library, alone, search, watch)
     else:
@@ -120,7 +120,7 @@ def passages(
     """Up to `top` for each question, the best first. It always searches, and recites at least that many."""
     require(isinstance(top, int) and 1 <= top <= _MOST_PASSAGES, f"--top must be from 1 to {_MOST_PASSAGES}.")
     assert search.width
-    questions = standalone(_way(library), questions, histories) if any(histories) else questions
+    questions = _alone(library, questions, histories)
     margin = search.margin if top == 1 else _ANY_MARGIN
     search = dataclasses.replace(search, threshold=0, width=max(search.width, top), margin=margin)
     merits = (merits_of(verdicts or {}) for verdicts in recall(library, questions, search))
@@ -128,6 +128,10 @@ def passages(
         [Passage.of(found, own[found]) for found in ranked(question, own, search.later_wins, search.whole_words)[:top]]
         for question, own in zip(questions, merits, strict=True)
     ]
+
+
+def _alone(library: Library, questions: Sequence[str], histories: Sequence[History]) -> Sequence[str]:
+    return standalone(_way(library), questions, histories, library.catalog.location) if any(histories) else questions
 
 
 def _way(library: Library) -> Way:

@@ -9,9 +9,9 @@ by the base model, which would cost seconds and may be too small for it.
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ring_jax.corpus.records import Unit
+from ring_jax.corpus.records import Location, Unit
 from ring_jax.corpus.text.words import find_words, is_unspaced, terms
 from ring_jax.data.chat import History, Turn
 from ring_jax.data.finding import question_words
@@ -27,14 +27,15 @@ _AS_WELL, _AS_WELL_IF_POINTED_AT = 0.75, 0.5
 _BEST, _NEAR_THE_BEST = Search(width=1, threshold=0), Search(width=32, threshold=0)
 
 _ASKING = r"(?:who|whom|whose|what|when|where|which|why|how|is|are|was|were|do|does|did|can|has|have)\b"
-_FILLER = re.compile(r"^(?:(?:and|so|but|ok|okay|then|also|thanks)\b\W*)+", re.I)
-_ELLIPSIS = re.compile(
-    rf"(?:(?:what|how) about|(?!{_ASKING}))\s*(?:(?:for|with|in|on) )?(?P<rest>[^?]+?)[?.!\s]*", re.I
-)
+_ABOUT = r"(?:(?:what|how) about|i meant?)\b"
+_FILLER = re.compile(r"^(?:(?:and|so|but|ok|okay|then|also|thanks|no(?=,)|sorry)\b\W*)+", re.I)
+_ELLIPSIS = re.compile(rf"(?:{_ABOUT}|(?!{_ASKING}))\s*(?:(?:for|with|in|on) )?(?P<rest>[^?]+?)[?.!\s]*", re.I)
 _PRONOUN = re.compile(
     r"\b(?:(?P<owning>its|his|their|her(?= \w))|it|he|she|him|her|they|them|(?:this|that)(?: one)?(?=\W*$))\b", re.I
 )
 _PERSON = ("he", "she", "him", "his", "her")
+
+Locate = Callable[[Unit], Location | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ def history_of(given: Iterable[Answer | Mapping[str, str]]) -> History:
     return tuple(turns)
 
 
-def standalone(way: Way, questions: Sequence[str], histories: Sequence[History]) -> list[str]:
+def standalone(way: Way, questions: Sequence[str], histories: Sequence[History], locate: Locate) -> list[str]:
     """A question that needs no history comes back as it is."""
     chats = [[*_exchanges(history), (question, "")] for question, history in zip(questions, histories, strict=True)]
     texts = [*dict.fromkeys(asked for chat in chats if len(chat) > 1 for asked, _ in chat)]
@@ -70,7 +71,7 @@ def standalone(way: Way, questions: Sequence[str], histories: Sequence[History])
     leads = {text: own[0] for text, own in found if own and (own[0].share >= _ON_A_PASSAGE or not _is_scored(own[0]))}
     distinct = [*dict.fromkeys(leads.values())]
     recited = dict(zip(distinct, way.recite(distinct), strict=True))
-    units = {text: passage[0] for text, lead in leads.items() if (passage := recited[lead])}
+    units = {text: _without_folder(passage[0], locate) for text, lead in leads.items() if (passage := recited[lead])}
 
     def resolved(chat: Sequence[tuple[str, str]]) -> str:
         topic, finder = None, None
@@ -112,6 +113,11 @@ def _shared(question: str, text: str) -> str:
     return re.sub(r"['’]s$", "", " ".join(words[at][0] for at in within if at in named or not terms(words[at][0])))
 
 
+def _without_folder(unit: Unit, locate: Locate) -> Unit:
+    folder = ((locate(unit) or Location()).file or "").rpartition("/")[0]
+    return dataclasses.replace(unit, title=unit.title.removeprefix(f"{folder} > "))
+
+
 def _page(unit: Unit) -> str:
     return unit.title.partition(" > ")[0]
 
@@ -127,11 +133,13 @@ def _following(way: Way | None, typed: str, found: Unit | None, topic: _Topic) -
     """The topic after this question, if the question follows on from it. `found` is what it finds alone."""
     question, subject = _FILLER.sub("", typed.strip()), topic.subject
     words, pronoun = question_words(question), _PRONOUN.search(question)
+    if not (words or pronoun) and re.match(_ASKING, question, re.I):  # Such as "When?"
+        return _Topic(subject, f"{question.rstrip('?')} {re.sub(rf'(?i)^{_ASKING} *', '', topic.question)}")
     if len(typed) > _LONGEST_TURN or not terms(subject) or set(terms(subject)) <= set(words) or not (words or pronoun):
         return None
     page = set(terms(_page(found))) if found else set()
     names_another = 2 * len(page.intersection(words)) >= len(page) > 0 and not page >= set(terms(subject))
-    elliptic = re.match("(?:what|how) about ", question, re.I) or re.match(r"\W*and\b", typed, re.I)
+    elliptic = re.match(_ABOUT, question, re.I) or re.match(r"\W*and\b", typed, re.I)
     if elliptic and (ellipsis := _ELLIPSIS.fullmatch(question)):
         return _completed(way, _PRONOUN.sub("the", ellipsis["rest"]), names_another, topic)
 

@@ -15,7 +15,9 @@ class Current:
     def __init__(self, ring: Ring, stage: str | None = None) -> None:
         self.ring, self.search, self._stage = ring, ring.searching({}), stage and stage.lower()
         self.fault: str | None = None
-        """Why the run's latest change has not been taken up."""
+        """Why the run cannot be read just now."""
+        self.is_outdated = False
+        """It is known to have changed. What it has forgotten since must not be served."""
         self.reloads, self._next_look = 0, 0.0
         warm(ring.memory, self.search)
 
@@ -25,14 +27,16 @@ class Current:
             return
         ring = self.ring
         try:
-            if ring.folder.manifest.corpora != ring.manifest.corpora:
+            self.is_outdated = ring.folder.manifest.corpora != ring.manifest.corpora
+            if self.is_outdated:
                 changed = loading.reloaded(ring, self._stage)
                 warm(changed.memory, self.search, ring.memory)
-                self.ring, self.reloads = changed, self.reloads + 1
+                self.ring, self.reloads, self.is_outdated = changed, self.reloads + 1, False
                 say(f"The run has changed. It now has {changed.memory.shape.units:,} units.")
             self.fault, pause = None, _SECONDS_BETWEEN_REMOTE_LOOKS * is_remote(ring.folder.root)
         except Exception as error:  # A bucket's library has errors of its own.
             if self.fault != str(error):
-                warn(f"Answering from the run as it was, since it cannot be read now. {error}")
-            self.fault, pause = str(error), _SECONDS_BEFORE_TRYING_AGAIN
+                meanwhile = "Refusing requests" if self.is_outdated else "Answering as before"
+                warn(f"{meanwhile}, until the run can be read. {error}")
+            self.fault, pause = str(error), _SECONDS_BEFORE_TRYING_AGAIN * self.is_outdated
         self._next_look = time.monotonic() + pause

@@ -5,11 +5,12 @@ more tokens of every response that the base model is writing. A quotation needs 
 """
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ring_jax.data.chat import History
 from ring_jax.decode.slots import Slots
@@ -99,18 +100,27 @@ class Engine:
         while not self._closed:
             self._admit(crowded)
             crowded = len(self._searching) > 1
-            try:
-                self.current.refresh()
+            self.current.refresh()
+            with self._failing(self._searching):
                 self._search(self._searching)
-                self._searching = []
+            self._searching = []
+            with self._failing([ticket for ticket, _ in self._writing.values()]):
                 self._write()
-            except Exception:  # Such as a device that is out of memory. The next requests may fare better.
-                traceback.print_exc()
-                for ticket in (*self._searching, *(ticket for ticket, _ in self._writing.values())):
-                    ticket.deliver(Refusal(500, "The server failed on this request. Its log has the cause."))
-                self._searching, self._writing = [], {}
+
+    @contextlib.contextmanager
+    def _failing(self, tickets: Sequence[Ticket]) -> Iterator[None]:
+        """A failure, such as a device that is out of memory, costs these requests. The next may fare better."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            if not self._slots.is_sound:
+                tickets = [*tickets, *(ticket for ticket, _ in self._writing.values())]
                 del self._slots
-                self._slots = self._new_slots()
+                self._slots, self._writing = self._new_slots(), {}
+            for ticket in tickets:
+                ticket.withdrawn = True
+                ticket.deliver(Refusal(500, "The server failed on this request. Its log has the cause."))
 
     def _admit(self, crowded: bool) -> None:
         free = self.limits.slots - len(self._writing)
@@ -123,6 +133,10 @@ class Engine:
 
     def _search(self, tickets: Sequence[Ticket]) -> None:
         library, search = self.current.ring.memory, self.current.search
+        if self.current.is_outdated:
+            for ticket in tickets:
+                ticket.deliver(Refusal(503, "The run has changed, and cannot be loaded. The server's log says why."))
+            return
         for top, alike in itertools.groupby(sorted(tickets, key=lambda one: one.top or 0), lambda one: one.top):
             if not (some := [ticket for ticket in alike if not ticket.withdrawn]):
                 continue

@@ -93,7 +93,7 @@ def conversation(messages: Sequence[_Message]) -> tuple[History, str]:
 
 
 def error(refusal: Refusal) -> dict[str, Any]:
-    kind = _KINDS.get(refusal.status, "invalid_request_error")
+    kind = _KINDS.get(min(refusal.status, 500), "invalid_request_error")
     return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
 
 

@@ -110,7 +110,7 @@ class _API:
 
     async def health(self, request: Request) -> Response:
         """It needs no key, so it says nothing of the run."""
-        if not self._engine.is_alive:
+        if not self._engine.is_alive or (self._engine.current.is_outdated and self._engine.current.fault):
             return JSONResponse({"status": "failed"}, 503)
         return JSONResponse({"status": "stale" if self._engine.current.fault else "ok"})
 

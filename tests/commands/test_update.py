@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ring_jax
+from ring_jax import loading
 from ring_jax.commands.info import info
 from ring_jax.run.checkpoints import learned
 from ring_jax.search.rehearsal import rehearse
@@ -123,6 +124,24 @@ def test_erasing_trains_what_is_left_with_no_files_and_keeps_the_reader(addresse
     assert ring_jax.update(run, updated[1], dry_run=True).new == ("brindle",)
 
 
+def test_a_run_that_changes_while_it_is_being_opened_is_read_again(run, monkeypatch):
+    catalogs = loading.corpora.catalogs
+
+    def late(folder, manifest):
+        monkeypatch.undo()
+        ring_jax.forget(run, documents="tarn")
+        return catalogs(folder, manifest)
+
+    monkeypatch.setattr(loading.corpora, "catalogs", late)
+    assert ring_jax.load(run).memory.shape.units == 15
+
+
+def test_what_would_delete_the_experts_by_mistake_is_refused(run, ring, tmp_path):
+    rows = [{"id": f"other{number}", "text": f"Other {number}."} for number in range(20)]
+    status, _, err = ring("update", run, "--corpus", tiny.write_jsonl(tmp_path / "other.jsonl", rows))
+    assert (status, "in common" in err) == (2, True)
+
+
 def test_a_run_of_the_papers_recipe_shows_nothing_unverified_once_it_has_forgotten(trained, tmp_path):
     run, question = shutil.copytree(trained.folder.root, tmp_path / "run"), "What do Brindle moths eat?"
     assert trained.ask(question).source == trained.ask(question, single_pass=True).source == "brindle"
@@ -140,7 +159,7 @@ def test_a_released_run_is_updated_by_training_its_experts_again_with_its_questi
     assert ring_jax.update(run, newer, base=tmp_path / "base", gin_params=["STEPS = 0"]).changed == ("orvale",)
     held = info(run)["corpora"]
     assert ([*held], held["main"]["units"], held["main"]["train"] + held["main"]["validation"]) == (
-        ["more", "main"],
+        ["main", "more"],
         4,
         2,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ring_jax import RingError
-from ring_jax.corpus.records import Unit
+from ring_jax.corpus.records import Location, Unit
 from ring_jax.data.chat import Turn
 from ring_jax.data.finding import starting_row
 from ring_jax.search.by_address import ByAddress
@@ -15,9 +15,12 @@ from ring_jax.search.records import Answer
 from tests import tiny
 
 UNITS = [
-    Unit("Heron server", "The Heron server binds to the default host localhost. Ada Venn wrote it in 1998."),
+    Unit("net/v2 > Heron server", "The Heron server binds to the default host localhost. Ada Venn wrote it in 1998."),
     Unit("Heron server > Network", "It listens on port 7400, and keeps a log of each connection."),
-    Unit("Otter proxy", "The Otter proxy has the default host gateway, and listens on port 8100. It keeps no log."),
+    Unit(
+        "net/v2 > Otter proxy",
+        "The Otter proxy has the default host gateway, and listens on port 8100. It keeps no log.",
+    ),
     Unit("Ada Venn", "Ada Venn was born in Tarn."),
     Unit("Eggs", "It takes seven minutes to boil a large egg until hard."),
     Unit("", "Ferries leave the quay at dawn, and tickets cost two crowns."),
@@ -43,6 +46,8 @@ class Lookup(ByAddress):
         ([HOST, "And the port?"], "What is the port of Heron server?"),
         ([HOST, "What about its port?"], "What is the port of Heron server?"),
         ([HOST, "What about the Otter proxy?"], "What is the default host of the Otter proxy?"),
+        ([HOST, "No, I meant the port"], "What is the port of Heron server?"),
+        (["Who wrote the Heron server?", "when?"], "when wrote the Heron server?"),
         ([HOST, "and who wrote it"], "who wrote Heron server"),
         ([HOST, "What is its port?"], "What is Heron server's port?"),
         ([HOST, "Which port?"], "Heron server: Which port?"),
@@ -62,7 +67,8 @@ class Lookup(ByAddress):
 )
 def test_only_a_question_that_leans_on_earlier_ones_is_rewritten(turns, expected):
     history = history_of(Answer(asked, "Ada Venn") for asked in turns[:-1])
-    assert standalone(Lookup(), [turns[-1], "Who?"], [history, ()]) == [expected or turns[-1], "Who?"]
+    understood = standalone(Lookup(), [turns[-1], "Who?"], [history, ()], lambda _: Location("net/v2/page.md"))
+    assert understood == [expected or turns[-1], "Who?"]
 
 
 def test_a_history_is_answers_or_messages():

@@ -19,7 +19,7 @@ from ring_jax.search.records import Answer, Evidence
 from ring_jax.server import engine as engine_module
 from ring_jax.server.access import Access
 from ring_jax.server.limits import MOST_BODY_BYTES
-from tests import processes
+from tests import processes, tiny
 from tests.run.store_run import STORED
 
 QUOTED, GENERAL = "What do Quill engines burn?", "Say hello."
@@ -172,11 +172,14 @@ def test_a_stream_that_is_dropped_frees_its_slot(served, monkeypatch):
     assert len(steps) < ask(served, GENERAL, max_tokens=200).usage.completion_tokens
 
 
-def test_a_failure_costs_only_the_requests_that_met_it(served, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(openai.InternalServerError):
-        patch.setattr(engine_module, "begun", lambda *_: 1 / 0)
-        ask(served, QUOTED)
-    assert about(ask(served, GENERAL))["answer"] == served.ring.ask(GENERAL).answer
+def test_a_failed_search_does_not_cost_a_response_that_is_being_written(served, monkeypatch):
+    step, expected = served.engine._slots.step, served.ring.ask(GENERAL).answer
+    monkeypatch.setattr(served.engine._slots, "step", lambda _: time.sleep(0.02) or step(1))
+    with ask(served, GENERAL, stream=True) as stream:
+        monkeypatch.setattr(engine_module, "begun", lambda *_: 1 / 0)
+        with pytest.raises(openai.InternalServerError):
+            ask(served, QUOTED)
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == expected
 
 
 def test_a_key_is_needed_where_one_is_set_and_other_sites_are_refused_where_none_is(served, listening, capsys):
@@ -192,7 +195,7 @@ def test_a_key_is_needed_where_one_is_set_and_other_sites_are_refused_where_none
     assert "Cannot listen" in capsys.readouterr().err
 
 
-def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(served):
+def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(served, tmp_path, monkeypatch):
     done = threading.Event()
 
     def keep_asking():
@@ -204,13 +207,23 @@ def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(serve
         try:
             ring_jax.forget(served.run, documents="tarn")
             after = ask(served, "Who wears yellow hats?")
+            newer = tiny.write_jsonl(tmp_path / "a.jsonl", [{"id": "ash", "title": "Ash", "text": "Ash wells sing."}])
+            ring_jax.update(served.run, newer, "more", base=served.run.with_name("base"))
+            assert ask(served, "Which wells?").evidence["content"] == "Ash wells sing."
         finally:
             done.set()
     assert "Drummers" not in after.to_json() and [one.result() for one in asking] == [{"quill"}] * 3
-    assert (metric(served.url, "ring_reloads"), metric(served.url, "ring_units")) == (1, 4)
+    assert (metric(served.url, "ring_reloads"), metric(served.url, "ring_units")) == (2, 4)
 
+    manifest = (served.run / "run.json").read_text()
     (served.run / "run.json").write_text("{")
     assert ask(served, QUOTED).source == "quill" and httpx.get(f"{served.url}/health").json() == {"status": "stale"}
+    (served.run / "run.json").write_text(manifest)
+    monkeypatch.setattr("ring_jax.loading.reloaded", lambda *_: 1 / 0)
+    ring_jax.forget(served.run, documents="quill")
+    with pytest.raises(openai.InternalServerError, match="cannot be loaded"):
+        ask(served, QUOTED)
+    assert httpx.get(f"{served.url}/health").status_code == 503
 
 
 @pytest.mark.slow

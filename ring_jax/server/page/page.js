@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 let messages = [];
 let underWay = null;
+let replied = Promise.resolve();
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className, dir: "auto" });
@@ -73,6 +74,7 @@ async function ask(question) {
   byId("send").textContent = "Stop";
   show();
   const [chat, turn] = [messages, { role: "user", content: question }];
+  const keep = () => chat.push(turn, { role: "assistant", content: answer.textContent });
   underWay = new AbortController();
   try {
     const body = JSON.stringify({ messages: [...chat.slice(-16), turn], stream: true });
@@ -83,11 +85,12 @@ async function ask(question) {
       if ("evidence" in chunk) below.replaceChildren(...grounds(chunk));
       show();
     }
-    chat.push(turn, { role: "assistant", content: answer.textContent });
+    keep();
   } catch (error) {
     const stopped = error.name === "AbortError";
     below.append(element("p", stopped ? "note" : "note warning", stopped ? "Stopped." : error.message));
-    if (!stopped) byId("question").value ||= question;
+    if (stopped) keep();
+    else byId("question").value ||= question;
   } finally {
     [underWay, reply.ariaBusy, byId("send").textContent] = [null, "false", "Ask"];
     show();
@@ -102,9 +105,9 @@ async function nameTheModel() {
 byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
   const question = byId("question").value.trim();
-  if (underWay) return underWay.abort();
+  underWay?.abort();
   byId("question").value = "";
-  if (question) ask(question);
+  if (question) replied = replied.then(() => ask(question));
 });
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
