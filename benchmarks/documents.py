@@ -61,7 +61,7 @@ def counted(folder: pathlib.Path, by_structure: bool) -> collections.Counter[str
     with tempfile.TemporaryDirectory() as out:
         try:
             documents = readers.read_documents(folder, by_structure=by_structure)
-            data = prepare(documents, out, settings=DataSettings(whole_code=by_structure))
+            data = prepare(documents, out, settings=DataSettings(by_structure=by_structure))
         except RingError as error:
             if by_structure:
                 raise SystemExit(str(error)) from None

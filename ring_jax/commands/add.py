@@ -62,7 +62,7 @@ def add(
     settings = recipe.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
     cluster.join(settings.hardware.host_timeout)
     given = {"corpus": corpus, "questions": questions, "general": general}
-    inputs = hosts.on_primary(lambda: preparing.checksums(run, settings.data.whole_code, **given))
+    inputs = hosts.on_primary(lambda: preparing.checksums(run, settings.data.by_structure, **given))
     files = base, corpus, questions, general
     addition = Addition("add", folder, name, settings, bindings.text, inputs, *files, replace, into, replay)
 

@@ -79,8 +79,8 @@ def kept(settings: Settings, manifest: Manifest) -> Settings:
     if given.enabled not in (None, own.enabled):
         warn(f"Addressing.enabled is fixed by the run, and stays {own.enabled}.")
     addressing = dataclasses.replace(given, enabled=own.enabled, single_pass=own.single_pass)
-    if "whole_code" not in manifest.asked["data"]:  # Its units are to be cut as they were.
-        settings = settings.updated({"data": {"whole_code": False}})
+    if "by_structure" not in manifest.asked["data"]:  # Its units are to be cut as they were.
+        settings = settings.updated({"data": {"by_structure": False}})
     return dataclasses.replace(settings, addressing=addressing if own.enabled else own)
 
 

@@ -18,7 +18,7 @@ from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
 # The sections that a resumed run may change.
 _NOT_THE_EXPERIMENT = ("hardware", "checkpointing", "search", "scorecard_questions")
 _WHEN_NOT_STORED = {
-    "data": {"whole_code": False},
+    "data": {"by_structure": False},
     "addressing": {"enabled": False, "single_pass": True},
     "sft": {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0},
     "rl": {"hold_route": False},

@@ -40,7 +40,7 @@ class DataSettings:
     held_out_documents: float = 0.0  # The paper's protocol: this share gets no question or probe in SFT and RL.
     seed: int = 0
     fields: dict[str, str] | None = None  # The user's own names for fields, such as {"text": "body_html"}.
-    whole_code: bool = True  # False reads, cuts and aligns as runs of formats 1 and 2 did.
+    by_structure: bool = True  # False reads, cuts and aligns as runs of formats 1 and 2 did.
 
     def __post_init__(self) -> None:
         for name in self.fields or ():
@@ -86,7 +86,7 @@ def prepare(
             documents,
             folder,
             sentences_per_unit=settings.sentences_per_unit,
-            by_structure=settings.whole_code,
+            by_structure=settings.by_structure,
             max_length=max_length,
             measure=measure or count_characters,
         )
@@ -94,7 +94,7 @@ def prepare(
         held_out_documents = splits.hold_out(len(inventory.ids), settings.held_out_documents, rng)
         held_out = held_out_documents[document_of]
 
-        aligned, dropped = align(asked, units, inventory.units_of, lenient=settings.whole_code)
+        aligned, dropped = align(asked, units, inventory.units_of, lenient=settings.by_structure)
         user, searchable = _split_user(aligned, document_of, held_out, settings, rng)
         wanted = searchable & ~user.covered(len(units))
         written = teacher(units, np.flatnonzero(wanted).tolist()) if teacher and wanted.any() else ()

@@ -60,7 +60,7 @@ class Addition:
     def digest(self) -> str:
         fixed: dict[str, Any] = self.settings.experiment() | {"experts": None}
         if not self.settings.addressing.enabled:  # So that an addition that was begun in format 2 keeps its digest.
-            del fixed["addressing"], fixed["reading"], fixed["data"]["whole_code"]
+            del fixed["addressing"], fixed["reading"], fixed["data"]["by_structure"]
         asked = {name: getattr(self, name) for name in ("name", "replace", "into", "replay", "inputs")}
         return hashlib.sha256(json.dumps(asked | {"settings": fixed}, sort_keys=True).encode()).hexdigest()
 

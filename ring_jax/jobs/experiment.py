@@ -183,7 +183,7 @@ def _reads_by_structure(settings: Settings, run: RunFolder | None, data: epath.P
     """Data or a run that did not has a checksum that covers fewer of a folder's files."""
     if data:
         return Prepared(data).by_structure
-    return settings.data.whole_code and (run is None or "whole_code" in run.manifest.asked["data"])
+    return settings.data.by_structure and (run is None or "by_structure" in run.manifest.asked["data"])
 
 
 def _read_through(corpus: epath.PathLike, questions: epath.PathLike | None, mapped: Mapped, by_structure: bool) -> None:
@@ -204,7 +204,7 @@ def taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tu
     files = {name: made_from.get(name) for name in ("corpus", "questions")}
     for name, checksum in files.items():
         require(inputs[name] in (None, checksum), f"{data.folder} was not prepared from this --{name}.")
-    own = {"data": {"whole_code": False} | data.report["settings"], "teacher": made_from.get("teacher", {})}
+    own = {"data": {"by_structure": False} | data.report["settings"], "teacher": made_from.get("teacher", {})}
     asked, defaults = (
         set(differences(own, {name: one.to_dict()[name] for name in own})) for one in (settings, Settings())
     )

@@ -80,7 +80,7 @@ def prepare(
 ) -> Prepared:
     """Cuts the corpus into units, and adds what is `carried`. With no base, lengths are in characters."""
     settings = settings or Settings()
-    mapped, by_structure, skipped = settings.data.fields, settings.data.whole_code, readers.Skipped()
+    mapped, by_structure, skipped = settings.data.fields, settings.data.by_structure, readers.Skipped()
     provenance: dict[str, Any] = checksums(out, by_structure, corpus=corpus, questions=questions) | vars(skipped)
     documents = readers.read_documents(corpus, mapped, by_structure=by_structure, skipped=skipped) if corpus else ()
     if base is not None and not isinstance(base, Base):

@@ -82,7 +82,7 @@ def test_odd_names_are_read_and_printed_as_text(prepared, capsys):
 
 def test_an_older_run_reads_and_sums_a_folder_as_it_did(prepared, tmp_path):
     text = "---\ntitle: Locks\n---\n## Use {#use}\n**Run** it:\n\n```\na\n\nb\n\nc\n```"
-    data = prepared({"v1/a.md": text, "requirements.txt": "furo", "b.rst": "New."}, whole_code=False)
+    data = prepared({"v1/a.md": text, "requirements.txt": "furo", "b.rst": "New."}, by_structure=False)
     assert [(unit.title, unit.content) for unit in data.units] == [
         ("requirements", "furo"),
         ("Locks > Use {#use}", "**Run** it:\n\n```\na\n\nb"),

@@ -64,7 +64,7 @@ class Prepared:
 
     @property
     def by_structure(self) -> bool:
-        return self.report["settings"].get("whole_code", False)
+        return self.report["settings"].get("by_structure", False)
 
     @functools.cached_property
     def catalog(self) -> Catalog:
