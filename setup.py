@@ -20,6 +20,7 @@ setup(
     },
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
     install_requires=[
+        "absl-py",
         "array-record",
         "cattrs>=24.1",
         "etils[epath]",

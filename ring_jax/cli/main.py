@@ -16,8 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         parsed = vars(arguments.parse(sys.argv[1:] if argv is None else argv))
         allocator.keep_freed_memory()
-        from ring_jax.cli import commands  # Importing JAX takes seconds, so it waits for a valid command line.
+        from ring_jax.cli import commands, full_disk  # JAX takes seconds to import, so it waits for valid arguments.
 
+        full_disk.hush()
         commands.run(**parsed)
     except RingError as error:
         console.print(f"Error: {error}")

@@ -17,7 +17,7 @@ from ring_jax.jobs import revising
 from ring_jax.jobs.adding import Addition
 from ring_jax.jobs.writing import writing
 from ring_jax.platform import cluster, hosts
-from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.platform.storage import explaining_a_full_disk, full_disk_error
 from ring_jax.run import corpora
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
@@ -84,7 +84,14 @@ def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool, documents: 
     if pending and (unfinished or touched & {pending["name"], pending["into"]}):
         say(f"Dropping the unfinished addition of {pending['name']}.")
         pending = {}
-    corpora.commit(folder, dataclasses.replace(manifest, pending=pending or None))
+    manifest = dataclasses.replace(manifest, pending=pending or None)
+    try:
+        corpora.commit(folder, manifest)
+    except OSError as error:
+        if not full_disk_error(error):
+            raise
+        corpora.make_room(folder, manifest)  # Forgetting is how a user frees space.
+        corpora.commit(folder, manifest)
 
 
 def _without(folder: RunFolder, manifest: Manifest, documents: Sequence[str]) -> Manifest:

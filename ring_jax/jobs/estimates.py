@@ -23,6 +23,7 @@ from ring_jax.model.index import FINDER_WIDTH
 from ring_jax.placement.capacity import pieces_of
 from ring_jax.platform.chips import GIB, Chip
 from ring_jax.platform.gpus import Cards
+from ring_jax.platform.storage import files_in
 from ring_jax.platform.tpus import Slice
 
 UTILISATION = 0.35
@@ -96,7 +97,7 @@ def storage(arch: Architecture, settings: Settings, data: Prepared, target: Slic
         4 * copies * costs.expert_parameters(arch, settings.experts, stage.trains)
         for stage, copies in ((settings.cpt, 2), (settings.sft, 3), (settings.rl, 2))
     )
-    prepared = sum((root / name).stat().length for root, _, names in data.folder.walk() for name in names)
+    prepared = sum(file.stat().length for file in files_in(data.folder))
     return {
         # Two finished stages, the second with its spare, and a checkpoint that is being written beside two others.
         "disk_bytes": prepared + 2 * learned + 4 * unfinished,

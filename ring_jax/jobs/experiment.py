@@ -21,6 +21,7 @@ from ring_jax.errors import require
 from ring_jax.jobs.preparing import checksums
 from ring_jax.model.base import Base
 from ring_jax.platform import hosts
+from ring_jax.platform.new_folder import is_empty
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, differences, stages_named
@@ -123,7 +124,7 @@ class Experiment:
         folder = RunFolder.at(out)
         resuming = folder.manifest_file.exists()
         require(
-            resuming or not folder.root.exists() or folder.lease_file.exists() or _is_empty(folder.root),
+            resuming or folder.lease_file.exists() or is_empty(folder.root),
             f"{out} already holds something that is not a run. Choose a new or empty folder as --out.",
         )
         require(
@@ -210,10 +211,6 @@ def taken_from(data: Prepared, inputs: dict[str, Any], settings: Settings) -> tu
     )
     _refuse(asked - defaults, f"{data.folder} was prepared with other settings. Prepare it again with these.")
     return inputs | files | {"data": data.report["checksum"]}, settings.updated(own)
-
-
-def _is_empty(path: epath.Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
 
 
 def _wanted_stages(stages: Sequence[str] | str | None, done: Sequence[str], parent: Parent | None) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from ring_jax.errors import RingError
+from ring_jax.platform.storage import full_disk_error
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ def together() -> Iterator[None]:
         yield
     except Exception as error:
         if jax.process_count() > 1 and not isinstance(error, _Shared):
-            _settle(error=error)
+            _settle(error=full_disk_error(error) or error)
         raise
     _settle()
 

@@ -15,12 +15,12 @@ _PARTIAL = ".partial"
 _OF_A_MOUNT = ("lost+found", _PARTIAL)
 
 
+def is_empty(path: epath.Path) -> bool:
+    return not path.exists() or (path.is_dir() and all(inner.name in _OF_A_MOUNT for inner in path.iterdir()))
+
+
 def require_empty(out: epath.PathLike) -> None:
-    target = shared(out)
-    require(
-        not target.exists() or (target.is_dir() and all(path.name in _OF_A_MOUNT for path in target.iterdir())),
-        f"{out} is not empty. Choose a new folder.",
-    )
+    require(is_empty(shared(out)), f"{out} is not empty. Choose a new folder.")
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from etils.epath import gpath
 from ring_jax.errors import RingError, require
 
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_NO_ROOM += ["No usable temporary directory"]  # tempfile's, once it has failed to write in each.
 # fsspec expands patterns in what it deletes or moves, and Orbax cuts a bucket's path short at ? or #.
 _UNSAFE_IN_A_BUCKET = "[*?#"
 
@@ -59,6 +60,14 @@ def user_cache(*parts: str) -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ring-jax", *parts)
 
 
+def files_in(folder: epath.Path) -> Iterator[epath.Path]:
+    """At any depth. In a bucket, epath's `walk` leaves out the scheme, and so gives local paths."""
+    top = os.fspath(folder).split("://")[-1]
+    for root, _, names in folder.walk():
+        inner = folder / os.path.relpath(os.fspath(root).split("://")[-1], top)
+        yield from (inner / name for name in names if name)  # An object with no name marks a folder.
+
+
 def move_folder(source: epath.Path, target: epath.Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(source):
@@ -72,21 +81,30 @@ def write_atomically(path: epath.Path, text: str) -> None:
         path.write_text(text)
         return
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text)
-    partial.replace(path)
+    try:
+        partial.write_text(text)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def full_disk_error(error: BaseException | None) -> RingError | None:
+    """Python, TensorStore, ArrayRecord and safetensors each raise their own error, with the system's words in it."""
+    while error:
+        # Our own messages may quote a user's text.
+        if not isinstance(error, RingError) and (cause := next((one for one in _NO_ROOM if one in str(error)), None)):
+            return RingError(
+                f"The disk is full ({cause}). What had been saved is whole. Make room, and repeat the command."
+            )
+        error = error.__cause__ or error.__context__
+    return None
 
 
 @contextlib.contextmanager
 def explaining_a_full_disk() -> Iterator[None]:
-    """Python, TensorStore, ArrayRecord and safetensors each raise their own error, with the system's words in it."""
     try:
         yield
     except Exception as error:
-        link: BaseException | None = error
-        while link and not isinstance(error, RingError):
-            if cause := next((words for words in _NO_ROOM if words in str(link)), None):
-                raise RingError(
-                    f"The disk is full ({cause}). What had been saved is whole. Make room, and repeat the command."
-                ) from error
-            link = link.__cause__ or link.__context__
+        if explained := full_disk_error(error):
+            raise explained from error
         raise

@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from etils import epath
@@ -25,7 +25,8 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import KEY, Manifest
 from ring_jax.run.updates import Update
 
-_OF_THE_FIRST_EXPERTS = ("checkpoints", "damaged", "data", "logs")
+_NOT_FOR_ANSWERS = ("damaged", "data", "logs")
+_OF_THE_FIRST_EXPERTS = ("checkpoints", *_NOT_FOR_ANSWERS)
 _PARENTS = {"added": "experts", "corpora": "catalog", "updates": "update"}
 
 
@@ -152,7 +153,23 @@ def commit(run: RunFolder, manifest: Manifest) -> None:
 
 def sweep(run: RunFolder, sparing: epath.Path | None = None) -> None:
     """Deletes what the manifest no longer names."""
-    for folder in [path for path in _unused(run, run.manifest) if path != sparing]:
+    _delete(path for path in _unused(run, run.manifest) if path != sparing)
+
+
+def make_room(run: RunFolder, manifest: Manifest) -> None:
+    """Deletes now what committing `manifest` would, as far as no answer reads it."""
+    answering = {store.folder.root for store in stores(run, run.manifest)}
+    for folder in [*_unused(run, manifest)]:
+        if folder.parent == run.root:
+            _delete([folder] * (folder.name in _NOT_FOR_ANSWERS))
+        elif folder in answering and not os.path.islink(folder):
+            _delete(folder / name for name in _NOT_FOR_ANSWERS if (folder / name).exists())
+        elif folder.parent.name == "added" and folder not in answering:
+            _delete([folder])
+
+
+def _delete(folders: Iterable[epath.Path]) -> None:
+    for folder in [*folders]:
         try:
             if os.path.islink(folder):
                 warn(f"{folder} was a link. What it led to, {folder.resolve()}, is no longer used: delete it yourself.")

@@ -30,10 +30,11 @@ class EventWriter:
             self.flush()
 
     def flush(self) -> None:
-        if records := self._buffer.getvalue():
+        """A write that fails is not repeated, since it may have left a record cut short."""
+        records, self._buffer, self._flushed = self._buffer.getvalue(), io.BytesIO(), time.monotonic()
+        if records:
             with _new_file(self._folder).open("wb") if is_remote(self._folder) else self._file.open("ab") as file:
                 file.write(records)  # type: ignore[arg-type]
-        self._buffer, self._flushed = io.BytesIO(), time.monotonic()
 
 
 def seconds_trained(logs: epath.Path) -> float | None:
