@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import resource
 import socket
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import jax
 import numpy as np
@@ -25,6 +27,18 @@ SMALL = ["--gin_file=runs/smoke.gin", "--gin.Settings.scorecard_questions=0"] + 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+@contextlib.contextmanager
+def files_of_at_most(size):
+    """For this process. Python would leave the bytecode of what it imports meanwhile cut short, and then fail on it."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        with mock.patch.object(sys, "dont_write_bytecode", True):
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def train_words(base_folder, inputs, out, *more):
@@ -50,6 +64,17 @@ def started(words, program=("-m", "ring_jax"), **variables):
             yield one
         finally:
             one.kill()
+
+
+@contextlib.contextmanager
+def hosts(*commands, count=2, **options):
+    address = f"127.0.0.1:{free_port()}"
+    options |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(started(words, **options, JAX_NUM_PROCESSES=str(count), JAX_PROCESS_ID=str(index)))
+            for index, words in enumerate(commands)
+        ]
 
 
 def ended(process):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 
@@ -21,6 +20,7 @@ from ring_jax.run.checkpoints import learned
 from ring_jax.training import loop
 from ring_jax.training.monitor import Monitor
 from tests import tiny
+from tests.processes import files_of_at_most
 
 SMOKE = ["--gin_file", "runs/smoke.gin", "--gin.Settings.scorecard_questions=0"] + [
     f"--gin.{stage}.length=128" for stage in ("CPT", "SFT", "RL")
@@ -247,13 +247,9 @@ def test_ctrl_c_saves_and_a_damaged_newest_checkpoint_costs_only_its_steps(train
 
 
 def test_a_full_disk_is_named_and_loses_nothing(train, whole, tmp_path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for room in (1000, 100_000):  # Too little for the prepared data, and then for a checkpoint.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-        try:
+    for room in (1000, 2**17):  # Too little for the prepared data, and then for a checkpoint.
+        with files_of_at_most(room):
             status, _, err = train(tmp_path, "--gin.SFT.validations=4")
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert (status, "The disk is full" in err) == (2, True), err
     assert train(tmp_path, "--gin.SFT.validations=4")[0] == 0
     assert weights(tmp_path) == weights(whole)
