@@ -11,7 +11,7 @@ from ring_jax.console import warn
 from ring_jax.corpus.store.shards import copy_file
 from ring_jax.jobs.revising import require_finished
 from ring_jax.platform.new_folder import new_folder, require_empty
-from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.platform.storage import explaining_a_full_disk, files_in
 from ring_jax.run import corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
@@ -80,7 +80,7 @@ def share(run: epath.PathLike, out: epath.PathLike) -> None:
 def _checkpoint_files(folder: RunFolder) -> Iterator[epath.Path]:
     """A finished stage's last checkpoint has no optimiser state."""
     for stage in folder.finished_stages():
-        yield from (root / name for root, _, names in folder.last_checkpoint(stage).walk() for name in names)
+        yield from files_in(folder.last_checkpoint(stage))
 
 
 def _public(manifest: Manifest) -> Manifest:

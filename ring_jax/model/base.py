@@ -44,7 +44,12 @@ class Base:
     ) -> Self:
         """The files of a model of any architecture."""
         if is_remote(name):
-            return cls(name, None, _local_copy(epath.Path(name), patterns))
+            try:
+                return cls(name, None, _local_copy(epath.Path(name), patterns))
+            except OSError as error:
+                raise RingError(
+                    f"Cannot copy the model {name} to {user_cache('bases')} ({error}). Check your access to both."
+                ) from None
         folder = pathlib.Path(name).expanduser().resolve()
         if folder.is_dir():
             return cls(str(folder), None, folder)
@@ -102,6 +107,9 @@ def _local_copy(remote: epath.Path, patterns: Sequence[str]) -> pathlib.Path:
             # A bucket's record of an object has its generation and its hash. The copy's time shows an edit here.
             version = bucket.ukey(str(path))
             if not (local.exists() and stamp.exists() and stamp.read_text() == f"{version} {local.stat().st_mtime_ns}"):
-                path.copy(partial, overwrite=True)
-                stamp.write_text(f"{version} {partial.replace(local).stat().st_mtime_ns}")
+                try:
+                    path.copy(partial, overwrite=True)
+                    stamp.write_text(f"{version} {partial.replace(local).stat().st_mtime_ns}")
+                finally:
+                    partial.unlink(missing_ok=True)
     return folder

@@ -1,13 +1,19 @@
 """A run on gs:// paths, against an emulator on loopback."""
 
 import json
+import pathlib
 import signal
+import subprocess
+import sys
 
 import httpx
+import jax
 import numpy as np
 import pytest
 
-from tests.processes import ended, events, free_port, started, wait_for, weights
+import ring_jax
+from tests import tiny
+from tests.processes import ended, environment, events, free_port, hosts, started, wait_for, weights
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +26,12 @@ HANGING = (
     "import time; from ring_jax.training.monitor import Monitor; "
     "Monitor.step_done = lambda _, step, __: step == 2 and time.sleep(600); "
 )
+# One process for many commands, which spares importing and compiling for each.
+IN_TURN = (
+    "import json, sys; from ring_jax.cli.main import main; "
+    "sys.exit(any(main(json.loads(words)) for words in sys.argv[1:]))"
+)
+FETCHING = "import sys, ring_jax.model.base as base\nfor name in sys.stdin: print(base.Base.fetch(name.strip()).folder)"
 
 
 class Bucket:
@@ -94,3 +106,76 @@ def test_a_run_in_a_bucket_keeps_out_a_second_writer_and_outlives_a_kill(
     bucket.download(tmp_path)
     np.testing.assert_array_equal(weights(tmp_path / "run", base), weights(undisturbed, base))
     assert events(tmp_path / "run/logs/rl", "loss") == events(undisturbed / "logs/rl", "loss")
+
+
+def test_two_hosts_train_add_update_and_forget_in_a_bucket(bucket, base_folder, inputs, tmp_path, monkeypatch):
+    for file in base_folder.iterdir():
+        bucket.put(f"base/{file.name}", file)
+    edited = tmp_path / "edited.jsonl"
+    edited.write_text(inputs["corpus"].read_text().replace("blue salt", "moss"))
+    bucket.put("edited.jsonl", edited)
+    bucket.put("more.jsonl", tiny.write_jsonl(tmp_path / "a.jsonl", [{"id": "ash", "text": "Ash wells hum."}]))
+    run, settings = "gs://bucket/run", [f"--gin_param={param}" for param in tiny.IN_TWO_EXPERTS]
+    changing = [
+        ["train", f"--corpus={inputs['corpus']}", "--base=gs://bucket/base", f"--out={run}", *settings],
+        [
+            "add",
+            run,
+            "--corpus=gs://bucket/more.jsonl",
+            "--name=more",
+            "--gin.CPT.steps=2",
+            "--gin.Addressing.repair_steps=0",
+        ],
+        ["update", run, "--corpus=gs://bucket/edited.jsonl"],
+        ["forget", run, "--document=quill"],
+    ]
+    sharing, forgetting = [["share", run, "gs://bucket/shared"]], [["forget", run, "more"]]
+    commands = [[*map(json.dumps, some)] for some in (changing + sharing + forgetting, changing + forgetting)]
+    with hosts(*commands, program=("-c", IN_TURN), **bucket.variables) as both:
+        (status, out, err), other = map(ended, both)
+    assert (status, other[0]) == (0, 0), err + other[2]
+    assert "word for word: 4 of 4 units" in err
+    assert ("changed orvale" in out, "orvale" in other[1]) == (True, False)
+
+    bucket.download(tmp_path)
+    assert not (tmp_path / "run/added").exists()
+    assert [path.name for name in ("corpora", "updates") for path in (tmp_path / "run" / name).iterdir()] == ["r2"] * 2
+    assert [path.name for path in tmp_path.glob("run/writer.lock/*")] == ["used"]
+    first = jax.devices()[:1]
+    monkeypatch.setattr(jax, "devices", lambda *_: first)  # Eight take longer to compile for.
+    shared = ring_jax.load(tmp_path / "shared", base=base_folder)
+    assert shared.expert_names == ("main", "main", "more")
+    found = shared.search("Orvale mines, Brindle moths, Quill engines")
+    assert {one.source: one.content for one in found} == {
+        "orvale": "Orvale mines moss. Its ferry leaves at dawn.",
+        "brindle": tiny.DOCUMENTS["Brindle"],
+    }
+
+
+def test_the_copy_of_a_base_model_follows_the_bucket(bucket, tmp_path):
+    def put(name, text):
+        (tmp_path / name).write_text(text)
+        bucket.put(f"base/{name}", tmp_path / name)
+
+    def fetched():
+        print("gs://bucket/base", file=process.stdin, flush=True)
+        return pathlib.Path(process.stdout.readline().strip())
+
+    put("model.safetensors", "first")
+    put("generation_config.json", "{}")
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": environment(**bucket.variables)}
+    with subprocess.Popen([sys.executable, "-uc", FETCHING], text=True, **options) as process:
+        copy = fetched() / "model.safetensors"
+        inode = copy.stat().st_ino
+        assert (fetched(), copy.read_text(), copy.stat().st_ino) == (copy.parent, "first", inode)  # Not copied again.
+
+        put("model.safetensors", "later")
+        assert (fetched() / copy.name).read_text() == "later"
+        copy.write_text("wrong")
+        assert (fetched() / copy.name).read_text() == "later"
+        copy.unlink()
+        assert (fetched() / copy.name).read_text() == "later"
+
+        assert (copy.parent / "generation_config.json").exists()
+        bucket.http.delete("/storage/v1/b/bucket/o/base%2Fgeneration_config.json").raise_for_status()
+        assert not (fetched() / "generation_config.json").exists()

@@ -1,28 +1,14 @@
 """Real processes, joined on loopback."""
 
-import contextlib
 import re
 import signal
 
 import numpy as np
 import pytest
 
-import ring_jax
-from tests import tiny
-from tests.processes import ended, events, free_port, saved_steps, started, wait_for, weights
+from tests.processes import ended, events, hosts, saved_steps, started, wait_for, weights
 
 pytestmark = pytest.mark.slow
-
-
-@contextlib.contextmanager
-def hosts(*commands, count=2):
-    address = f"127.0.0.1:{free_port()}"
-    cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
-    with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(started(words, **cluster, JAX_NUM_PROCESSES=str(count), JAX_PROCESS_ID=str(index)))
-            for index, words in enumerate(commands)
-        ]
 
 
 @pytest.fixture(scope="module")
@@ -92,14 +78,3 @@ def test_a_folder_that_one_host_cannot_see_stops_them_all(words, tmp_path):
     with hosts(words(tmp_path / "a"), words(tmp_path / "b")) as both:
         for status, _, err in map(ended, both):
             assert (status, "On host 1" in err, "not shared by the hosts" in err) == (2, True, True), err
-
-
-def test_two_hosts_train_and_check_an_addressed_run(base_folder, inputs, tmp_path):
-    given = [f"--corpus={inputs['corpus']}", f"--base={base_folder}", f"--out={tmp_path}"]
-    params = [*tiny.ADDRESSED, "Experts.count = 2", "Settings.scorecard_questions = 0"]
-    command = ["train", *given, *(f"--gin_param={param}" for param in params)]
-    with hosts(command, command) as both:
-        results = [ended(process) for process in both]
-    assert [status for status, _, _ in results] == [0, 0], results
-    assert "word for word: 4 of 4 units" in results[0][2]
-    assert ring_jax.load(tmp_path).search("Who eats copper?", top=1)[0].source == "brindle"
