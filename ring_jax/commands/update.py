@@ -126,7 +126,7 @@ def _check_replaceable(store: Store, name: str, old: Catalog, new: Catalog, eras
     require(
         len(store.names) == 1,
         f"{' and '.join(store.names)} share their experts, which cannot be trained again from {name}'s files alone. "
-        + ("Leave out --erase, and then run `ring forget RUN --erase`." if erase else "Add new ones with `ring add`."),
+        + ("Leave out --erase, then run `ring forget RUN --erase`." if erase else "Add new ones with `ring add`."),
     )
     require(
         erase or set(old.ids) & set(new.ids) or np.isin(new.unit_fingerprints, old.unit_fingerprints).any(),

@@ -136,6 +136,14 @@ def test_a_run_that_changes_while_it_is_being_opened_is_read_again(run, monkeypa
     assert ring_jax.load(run).memory.shape.units == 15
 
 
+def test_text_that_was_left_in_earlier_experts_is_still_counted(run):
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["corpora"]["main"] |= {"withheld": 3, "residue": 3}  # As `add --into` leaves it.
+    (run / "run.json").write_text(json.dumps(manifest))
+    ring_jax.forget(run, documents="tarn")
+    assert info(run)["corpora"]["main"]["withheld"] == 4
+
+
 def test_what_would_delete_the_experts_by_mistake_is_refused(run, ring, tmp_path):
     rows = [{"id": f"other{number}", "text": f"Other {number}."} for number in range(20)]
     status, _, err = ring("update", run, "--corpus", tiny.write_jsonl(tmp_path / "other.jsonl", rows))
