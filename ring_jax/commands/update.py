@@ -123,10 +123,10 @@ def _needs_new_experts(store: Store, settings: Settings, catalog: Catalog, units
 
 def _check_replaceable(store: Store, name: str, old: Catalog, new: Catalog, erase: bool) -> None:
     """Unlike any other update, this deletes the old experts."""
+    advice = "Leave out --erase, then run `ring forget RUN --erase`." if erase else "Add new ones with `ring add`."
     require(
         len(store.names) == 1,
-        f"{' and '.join(store.names)} share their experts, which cannot be trained again from {name}'s files alone. "
-        + ("Leave out --erase, then run `ring forget RUN --erase`." if erase else "Add new ones with `ring add`."),
+        f"{' and '.join(store.names)} share experts, which {name}'s files alone cannot train again. {advice}",
     )
     require(
         erase or set(old.ids) & set(new.ids) or np.isin(new.unit_fingerprints, old.unit_fingerprints).any(),
