@@ -130,7 +130,7 @@ def _check_replaceable(store: Store, name: str, old: Catalog, new: Catalog, eras
     )
     require(
         erase or set(old.ids) & set(new.ids) or np.isin(new.unit_fingerprints, old.unit_fingerprints).any(),
-        f"--corpus has no document or passage in common with {name}. Check the path, or give --erase to replace it all.",
+        f"--corpus has no document or passage in common with {name}. Check the path. --erase would replace it all.",
     )
 
 
