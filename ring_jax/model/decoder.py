@@ -1,5 +1,6 @@
 """A Llama or Qwen decoder whose top layers are Mixtures of Memory Experts."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -172,6 +173,8 @@ class Decoder(nnx.Module):
         (model.lower, model.upper), form = self.backend.for_one_row((model.lower, model.upper), matrix)
         if isinstance(form, PerLayer):
             model.head = nnx.data(nnx.Param(form))
+            # The weights are then the only reason for fewer bits: rounding one row between products costs time.
+            model.execution = dataclasses.replace(self.execution, dtype=self.backend.cache_dtype)
         return model
 
     @property

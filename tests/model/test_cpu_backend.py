@@ -47,6 +47,13 @@ def test_each_form_decodes_as_the_stacked_model_does(model, monkeypatch, form, r
         assert logits(model, prompt + output)[len(prompt) - 1 : -1].argmax(-1).tolist() == output
 
 
+def test_a_row_in_bfloat16_takes_tokens_that_float32_puts_at_the_top(base, model):
+    brief = tiny.perturb(load_decoder(base, Experts(layer_share=0.6), tiny.on(dtype=jnp.bfloat16)))
+    [output] = generate(brief, [[5, 6, 7]], 8, Rules.of([tiny.VOCAB], routing=Routing.BASIC))
+    scores = logits(load_decoder(base, model.experts, model.execution), [5, 6, 7, *output])[2:-1]
+    assert (scores.max(-1) - scores[range(8), output]).max() < 0.2
+
+
 @pytest.mark.parametrize("inputs", [7, 64 * 37, 64 * 66])
 def test_only_weights_that_lose_nothing_are_halved_and_any_width_multiplies_rightly(inputs):
     rng = np.random.default_rng(0)
