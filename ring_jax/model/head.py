@@ -129,8 +129,7 @@ def _in_chunks(
 
 
 def _by_rows(score: Callable[[Hidden, Array], Any], size: int, hidden: Hidden, targets: Array, wanted: Array) -> Any:
-    batch, length = targets.shape
-    order = jnp.argsort(~wanted, axis=1)
+    batch, order = len(targets), jnp.argsort(~wanted, axis=1)
     take = jax.vmap(lambda row, index: row[index])
 
     def split(x: Array) -> Array:
