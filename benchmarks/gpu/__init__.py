@@ -1,1 +1,5 @@
-"""What docs/gpu.md measures. It needs an NVIDIA GPU."""
+"""What docs/gpu.md measures. All but `memory` need an NVIDIA GPU."""
+
+from benchmarks.plans import QWEN3
+
+QWEN3_1_7B = QWEN3["0.6B"] | {"hidden_size": 2048, "intermediate_size": 6144}

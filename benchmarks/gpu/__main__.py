@@ -1,7 +1,7 @@
 """Measures on a GPU, and prints Markdown tables. Each part has processes of its own, and an empty compilation cache.
 
 python -m benchmarks.gpu steps      # CPT beside PyTorch, with random weights. It needs no download.
-python -m benchmarks.gpu kernels    # the kernels beside XLA, and `ring plan`'s memory beside the compiler's
+python -m benchmarks.gpu kernels    # the kernels beside XLA
 python -m benchmarks.gpu job --base BASE --folder nq-all --out runs/all    # trains and scores a run
 """
 
@@ -17,10 +17,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.plans import QWEN3
+from benchmarks.gpu import QWEN3_1_7B
 from ring_jax.scoring.intervals import Estimate
 
-QWEN3_1_7B = QWEN3["0.6B"] | {"hidden_size": 2048, "intermediate_size": 6144}
 _ROWS, _LENGTH = 8, 4096
 _PAPERS_CPT = ["--gin.Experts.layer_share=1.0", f"--gin.CPT.rows={_ROWS}", f"--gin.CPT.length={_LENGTH}"]
 

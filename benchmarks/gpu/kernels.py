@@ -1,9 +1,8 @@
-"""The kernels beside XLA's own operations, and the estimate of memory beside the compiler's figure.
+"""The kernels beside XLA's own operations.
 
 python -m benchmarks.gpu.kernels BASE
 """
 
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable
@@ -15,22 +14,14 @@ import numpy as np
 
 from pallas_kernels.gpu.grouped import grouped_product
 from ring_jax.commands.bench import first_and_usual
-from ring_jax.config import defaults, recipe
 from ring_jax.config.settings import Settings
-from ring_jax.data.batch import Layout
 from ring_jax.model.attention import packed_kernel, xla_attention
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution
-from ring_jax.model.index import Index
-from ring_jax.model.weights import abstract_decoder
-from ring_jax.placement.ahead_of_time import update_needs
-from ring_jax.placement.devices import chosen, place
-from ring_jax.placement.rough import Rough
+from ring_jax.placement.devices import place
 from ring_jax.platform import cluster
-from ring_jax.platform.chips import GIB
 
 _ROWS, _LENGTH, _EXPERTS, _CALLS = 4, 4096, 8, 10
-_UNITS, _PIECES = 10_000, 70_000
 
 
 def _row(name: str, ours: Callable, theirs: Callable, shapes: list[tuple[int, ...]], *given: Any) -> None:
@@ -78,33 +69,10 @@ def kernels(arch: Architecture, execution: Execution) -> None:
     )
 
 
-def memory(arch: Architecture) -> None:
-    print("\n| peak GiB | estimated | compiled |\n| --- | --- | --- |")
-    papers = Settings.from_dict({"addressing": {"enabled": False}, "experts": {"layer_share": 1.0}})
-    cases = {
-        "CPT": ("cpt", papers, False),
-        "CPT, recomputing layers": ("cpt", papers, True),
-        "SFT": ("sft", papers, False),
-        "addressed CPT, 4 experts": ("cpt", Settings.from_dict({"experts": {"count": 4}}), False),
-    }
-    for name, (stage_name, settings, remat) in cases.items():
-        settings = defaults.with_shapes(recipe.resolved(settings), arch, defaults.CorpusSize(2**21, 256, 0), 1)
-        asked = dataclasses.replace(settings.hardware, remat=remat, device_tokens=8192)
-        hardware, stage = chosen(asked, settings.experts, jax.devices()[:1]), getattr(settings, stage_name)
-        execution, addressed = place(hardware, settings.experts, jax.devices()[:1]).execution, settings.addressing.alone
-        model = abstract_decoder(arch, settings.experts, execution)
-        model.index = Index(_UNITS, _PIECES, arch.vocab, arch.embed, execution.mesh) if addressed else None
-        layout = Layout(stage.rows, stage.length, execution.mesh, 8192, addressed=addressed)
-        rough = Rough(settings, arch, hardware, True, _UNITS * addressed, _PIECES * addressed).update(stage)
-        compiled = update_needs(model, stage, layout, settings.addressing)
-        print(f"| {name} | {rough.peak_bytes / GIB:.1f} | {compiled.peak_bytes / GIB:.1f} |", flush=True)
-
-
 def main() -> None:
     settings, arch = Settings(), Base.find(sys.argv[1], weights=False).architecture
     cluster.join(settings.hardware.host_timeout)
     kernels(arch, place(settings.hardware, settings.experts, jax.devices()[:1]).execution)
-    memory(arch)
 
 
 if __name__ == "__main__":
