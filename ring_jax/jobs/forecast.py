@@ -10,6 +10,7 @@ from ring_jax.config.settings import Settings
 from ring_jax.data.directory import Directory
 from ring_jax.data.finding import WORDS
 from ring_jax.data.streams import Streams
+from ring_jax.jobs.estimates import INPUT_RATE
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.index import FINDER_WIDTH
@@ -44,6 +45,12 @@ def _cpt_flops(settings: Settings, arch: Architecture, directory: Directory, cac
     return steps * cpt.rows * cpt.length * each + tokens * (below + bool(repair) * _CHECK_COST * each)
 
 
+def _input_seconds(settings: Settings, name: str) -> float:
+    """To make a step's batch. With a small model on an accelerator, that takes longer than the step."""
+    stage, cores = getattr(settings, name), jax.process_count() * max(settings.hardware.input_workers, 1)
+    return stage.rows * stage.length / (cores * INPUT_RATE) if name == "cpt" or not settings.addressing.alone else 0
+
+
 def seconds_left(
     settings: Settings,
     arch: Architecture,
@@ -66,7 +73,8 @@ def seconds_left(
                 flops += min(lessons, 4 * steps) * _LESSON_TOKENS * costs.forward_flops(arch, 0)
             if name == "cpt" and streams.directory is not None:
                 flops = _cpt_flops(settings, arch, streams.directory, cache_tokens)
-            seconds[name] = _COMPILING + max(flops / rate, _LEAST_STEP * steps) * max(1 - taken / steps, 0.1)
+            least = max(_LEAST_STEP, _input_seconds(settings, name)) * steps
+            seconds[name] = _COMPILING + max(flops / rate, least) * max(1 - taken / steps, 0.1)
     return seconds
 
 

@@ -16,6 +16,7 @@ from ring_jax.model.config import Architecture, Execution
 _EXAMPLES = (5, 700, 150, 1, 600)
 _PADDING = 80
 _MOST_TARGETS = 300
+_GROUPS = np.repeat([2, 0, -1, 3, 2], [200, 3, 150, 130, 17])  # No row takes matrix 1.
 # Of an array's norm. Rounding in bfloat16 gives about 0.005, and one wrong tile far more.
 _TOLERANCE = 0.03
 
@@ -34,7 +35,10 @@ def kernel_fault(arch: Architecture, execution: Execution) -> str | None:
 def kernel_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
     """Each result's difference from XLA's, as a share of its norm."""
     errors = _attention_errors(arch, execution)
-    return errors | _grouped_errors(execution) if execution.kernels == "gpu" else errors
+    if execution.kernels == "gpu":  # A few rows, as in decoding, are tiled in another way.
+        errors |= _grouped_errors("grouped product", _GROUPS, execution)
+        errors |= _grouped_errors("product of few rows", _GROUPS[::25], execution)
+    return errors
 
 
 def _attention_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
@@ -51,14 +55,13 @@ def _attention_errors(arch: Architecture, execution: Execution) -> dict[str, flo
     return _compared(ours, theirs, ("output", "dq", "dk", "dv"), shapes, (segment_ids, is_context), execution)
 
 
-def _grouped_errors(execution: Execution) -> dict[str, float]:
-    groups = np.repeat([2, 0, -1, 3, 2], [200, 3, 150, 130, 17])  # No row takes matrix 1.
-
+def _grouped_errors(name: str, groups: np.ndarray, execution: Execution) -> dict[str, float]:
     def dense(x: jax.Array, matrices: jax.Array, groups: jax.Array) -> jax.Array:
         return jnp.sum((x @ matrices) * (groups == jnp.arange(len(matrices))[:, None])[..., None], axis=0)
 
     ours = functools.partial(grouped_product, interpret=execution.interprets)
-    names, shapes = ("grouped product", "dx", "dw"), [(len(groups), 192), (4, 192, 320), (len(groups), 320)]
+    names = name, f"{name}'s dx", f"{name}'s dw"
+    shapes = [(len(groups), 192), (4, 192, 320), (len(groups), 320)]
     return _compared(ours, dense, names, shapes, (groups,), execution)
 
 

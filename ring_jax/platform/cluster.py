@@ -14,7 +14,7 @@ from ring_jax.errors import HostLost, RingError, require
 
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 _MOST_HEARTBEAT_SECONDS = 100
-# By default XLA compiles and times dozens of kernels for each shape of matrix product, which takes minutes.
+# By default XLA compiles and times dozens of kernels for each shape of matrix product, before the first step.
 _GPU_FLAGS = {"xla_gpu_enable_triton_gemm": "false", "xla_gpu_autotune_level": "0"}
 
 
