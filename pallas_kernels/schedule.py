@@ -65,10 +65,10 @@ def list_tiles(needed: Bool[Array, "batch outer inner"]) -> tuple[Schedule, Int[
 
 
 class Visits(NamedTuple):
-    """For each outer block, the inner blocks that it needs, in order. Entries past `count` are never read."""
+    """For each outer block, the inner blocks that it needs, in order. Entries past `total` are never read."""
 
     blocks: Int[Array, "*outer inner"]
-    count: Int[Array, "*outer"]
+    total: Int[Array, "*outer"]
 
 
 def list_visits(needed: Bool[Array, "*outer inner"]) -> Visits:

@@ -46,9 +46,9 @@ def _with_gradients(function: Callable, inputs: int) -> Callable:
 
 def kernels(arch: Architecture, execution: Execution) -> None:
     print("| milliseconds | the kernel | XLA | largest difference |\n| --- | --- | --- | --- |")
-    rule = {"sealed": True, "shared_prefix": 0}
+    rule: dict[str, Any] = {"sealed": True, "shared_prefix": 0}
     ours, theirs = (_with_gradients(functools.partial(f, **rule), 3) for f in (packed_kernel(execution), xla_attention))
-    shapes = [
+    shapes: list[tuple[int, ...]] = [
         (_ROWS, _LENGTH, heads, arch.head_dim) for heads in (arch.heads, arch.kv_heads, arch.kv_heads, arch.heads)
     ]
     for each in (_LENGTH, 200):

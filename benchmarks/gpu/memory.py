@@ -6,6 +6,7 @@ It compiles Qwen3-1.7B's steps, kernels included, for a description of one H100.
 """
 
 import os
+from typing import Any
 
 import jax
 from jax._src import xla_bridge
@@ -36,7 +37,7 @@ gpu_device_info {
 }"""
 _UNITS, _PIECES, _TOKENS = 10_000, 70_000, 8192
 _PAPERS = {"addressing": {"enabled": False}, "experts": {"layer_share": 1.0}}
-_CASES = {
+_CASES: dict[str, tuple[str, dict[str, Any], bool]] = {
     "CPT": ("cpt", _PAPERS, False),
     "CPT, recomputing layers": ("cpt", _PAPERS, True),
     "SFT": ("sft", _PAPERS, False),
@@ -48,7 +49,7 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     os.environ["XLA_FLAGS"] = with_gpu_flags(os.environ.get("XLA_FLAGS", ""))
     xla_bridge._discover_and_register_pjrt_plugins()  # JAX's public way to a topology needs a GPU to be present.
-    topology = xla_bridge._topology_factories["cuda"]("", target_config=_H100, topology="1x1x1")
+    topology: Any = xla_bridge._topology_factories["cuda"]("", target_config=_H100, topology="1x1x1")
     devices = topology._make_compile_only_devices()
     arch = Architecture.from_config(QWEN3_1_7B)
     print("| peak GiB | estimated | compiled |\n| --- | --- | --- |")

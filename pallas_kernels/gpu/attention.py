@@ -74,7 +74,7 @@ class _Row(NamedTuple):
 
 
 def _block(number: Array, size: int) -> pl.Slice:
-    return pl.ds(pl.multiple_of(number * size, size), size)
+    return pl.Slice(pl.multiple_of(number * size, size), size)
 
 
 def _scores(a: Array, b: Array, visible: Array, config: _Config) -> Array:
@@ -94,7 +94,7 @@ def _forward_kernel(row: _Row, visits: Visits, out_ref: Any, logsumexp_ref: Any,
         return acc, new_max, decay * total + weights.sum(axis=1)
 
     start = jnp.zeros(q.shape, jnp.float32), jnp.full(len(q), _INITIAL_MAX, jnp.float32), jnp.zeros(len(q), jnp.float32)
-    acc, highest, total = lax.fori_loop(0, visits.count[...], visit, start)
+    acc, highest, total = lax.fori_loop(0, visits.total[...], visit, start)
     total = jnp.where(total == 0, 1.0, total)  # Zero only for padding.
     out_ref[...] = (acc / total[:, None]).astype(q.dtype)
     logsumexp_ref[...] = highest + jnp.log(total) * math.log2(math.e)
@@ -112,7 +112,7 @@ def _dq_kernel(row: _Row, visits: Visits, dq_ref: Any, *, config: _Config) -> No
         d_scores = weights * (matmul(d_out, row.v[keys], contract=(1, 1)) - delta)
         return dq + matmul(d_scores.astype(k.dtype), k)
 
-    dq = lax.fori_loop(0, visits.count[...], visit, jnp.zeros(q.shape, jnp.float32))
+    dq = lax.fori_loop(0, visits.total[...], visit, jnp.zeros(q.shape, jnp.float32))
     dq_ref[...] = (dq * config.scale).astype(q.dtype)
 
 
@@ -129,7 +129,7 @@ def _dkv_kernel(row: _Row, visits: Visits, dk_ref: Any, dv_ref: Any, *, config: 
         d_scores = weights * (matmul(v, d_out, contract=(1, 1)) - row.delta[head, queries][None])
         return carry[0] + matmul(d_scores.astype(q.dtype), q), carry[1] + matmul(weights.astype(q.dtype), d_out)
 
-    dk, dv = lax.fori_loop(0, visits.count[...] * group, visit, (jnp.zeros(k.shape, jnp.float32),) * 2)
+    dk, dv = lax.fori_loop(0, visits.total[...] * group, visit, (jnp.zeros(k.shape, jnp.float32),) * 2)
     dk_ref[...], dv_ref[...] = (dk * config.scale).astype(k.dtype), dv.astype(v.dtype)
 
 

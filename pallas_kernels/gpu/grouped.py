@@ -150,7 +150,7 @@ def _by_groups(x: Array, d_out: Array, groups: Array, matrices: Array, interpret
             left = _load(x_ref, (part, rows), (deep, down), chosen)
             return total + matmul(left, _load(d_out_ref, (part, columns), (deep, across), chosen), contract=(0, 0))
 
-        total = lax.fori_loop(0, visits.count[group], add, jnp.zeros((down, across), jnp.float32))
+        total = lax.fori_loop(0, visits.total[group], add, jnp.zeros((down, across), jnp.float32))
         _store(out_ref, (group, rows, columns), total)
 
     return pl.pallas_call(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ RULES: Mapping[str, tuple[str, ...]] = {
 }
 
 Axes = tuple[str | None, ...]
-Device = jax.Device | AbstractDevice
+Device: TypeAlias = jax.Device | AbstractDevice
 """An abstract one is absent. Its mesh gives shapes and shardings, and programs can be lowered for it."""
 
 

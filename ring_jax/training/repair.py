@@ -108,7 +108,7 @@ class Repairing:
         # Where spare rows are cheap, every batch has one size, and so one compilation.
         size = min(self._batch, len(examples)) * model.backend.pads_cheaply
         for some in chunked(sorted(pieces, key=lambda piece: directory.experts[directory.owners[piece]]), self._batch):
-            cues = Cues.of(model.index, directory, [*some, *some[-1:] * (size - len(some))], model.arch.vocab)
+            cues = Cues.of(model.index, directory, [*some, *[some[-1]] * (size - len(some))], model.arch.vocab)
             written = recite(model, cues, directory.piece_tokens)
             wrong += [i for i, tokens in zip(some, written, strict=False) if tokens != examples[i]["targets"].tolist()]
         return wrong

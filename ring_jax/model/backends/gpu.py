@@ -75,6 +75,7 @@ class GPU(Backend):
     ) -> Float[Array, "tokens embed"]:
         def times(x: Array, weight: Array | InStack) -> Array:
             stack, layer = (weight.stack, weight.layer) if isinstance(weight, InStack) else (weight[None], 0)
+            assert layer is not None
             count = math.prod(stack.shape[1:-2])  # A gate that all the experts share has a count of 1.
             groups = jnp.where(expert >= 0, count * layer + jnp.minimum(expert, count - 1), -1)
             matrices = stack.reshape(-1, *stack.shape[-2:])
