@@ -14,7 +14,7 @@ _LETTER = rf"[^\W\d_{_UNSPACED}]"
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _BARE_POINT = re.compile(r"(?<![^\s(=−-])\.(?=\d)")
 # After a number, a dash makes a range.
-_MINUS = re.compile(rf"(?<![^\s(\[=:,~<>*`\"'“{_UNSPACED}])(?<!\d.)[-−–](?=[$€£]?\d)[$€£]?")
+_MINUS = re.compile(rf"(?<![^\s(\[=:,~<>$€£*`\"'“{_UNSPACED}])(?<!\d.)[-−–](?=[$€£]?\d)[$€£]?")
 _PART_OF_A_WORD = re.compile(
     rf"((?<=\d)\.(?=\d)|−(?=\d)|(?<={_LETTER})(?:\+\+|[+#♯♭](?!{_LETTER}|\d))"
     r"|(?:(?<=\b[A-Z])|(?<=\bAB))-(?=$|[.,;)]|\s))"

@@ -53,6 +53,7 @@ def test_normalise(text, words):
         ("1750 -1760", ["1760"], True),
         ("1770年-1780年", ["1780"], True),
         ("an F-16", ["16"], True),
+        ("It made $-5.", ["5"], False),
         ("25", [".25"], False),
         ("0.25", [".25"], True),
         ("F", ["F#"], False),
