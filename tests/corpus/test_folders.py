@@ -16,6 +16,7 @@ STRAY = {
     "tsconfig.json": '{\n// A remark.\n"strict": true}',
     "prices.csv": "gate,price\nNorth,3",
     "requirements-dev.txt": "# Pinned.\n-e .\nsphinx>=7\nfuro",
+    "app/requirements.txt": "flask==3\r\n".encode("utf-16"),
     "node_modules/a/README.md": "Not ours.",
     "pointer.pdf": "oid sha256:0",
     "old.docx": b"\xd0\xcf\x11\xe0",
@@ -28,7 +29,7 @@ def test_what_is_no_document_is_skipped_and_listed(prepared, capsys):
     assert [unit.source for unit in data.units] == ["a.md", "visa/requirements.txt"]
     assert sorted(data.report["provenance"]["skipped_files"]) == sorted(STRAY)
     assert all(name in data.summary() for name in STRAY)
-    assert "Warning: 11 of the 13 files" in capsys.readouterr().err
+    assert "Warning: 12 of the 14 files" in capsys.readouterr().err
     prepared({"a.md": "Text.", "logo.png": ""})
     assert "Warning" not in capsys.readouterr().err
 

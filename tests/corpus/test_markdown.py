@@ -111,6 +111,9 @@ def test_markup_is_not_content_and_cuts_no_sentence(units, name, text):
         "Give <your name> a List<String>, and a <title> or <script> too.",
         "So 2*3*4 is what __init__ gives for $a_1 * b_1 * c$, or $5 and $6.",
         "It is ~~four~~ five {a, b}.",
+        "Copy <input> to <dir> at <address>, and drop <table> there.",
+        "Print {{.Name}} for ${#list} or {.md} files.",
+        "It takes *.py or src/*.md files.",
         "Type `a. B` now.",
         "import duties from the port are low.",
         "闸门六点开。",
@@ -118,6 +121,31 @@ def test_markup_is_not_content_and_cuts_no_sentence(units, name, text):
 )
 def test_what_only_looks_like_markup_is_kept(units, text):
     assert units("a.md", text.replace("六", "\n六"), sentences_per_unit=1) == [("a", text)]
+
+
+@pytest.mark.parametrize(
+    "line", ["<title> names a tab.", "<script> runs it.", "- <style> is CSS.", '<iframe src="a">', "<username>"]
+)
+@pytest.mark.parametrize("later", ["", "\n\n```\n</title></script></style></iframe>\n```"])
+def test_a_tag_that_is_never_closed_hides_nothing(units, line, later):
+    assert units("a.md", f"{line}\n\n## Use\n\nOpen it.{later}") == [("a", line), ("a > Use", f"Open it.{later}")]
+
+
+CODE = "# Open\n<Gate a>\n  [^a-z]: *b* c\n</Gate>"
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        (f"```\n{CODE}\n```", ""),
+        ("    " + CODE.replace("\n", "\n    "), ""),
+        (f"```{{python}}\n{CODE}\n```", "python"),
+        (f"{{% highlight ruby linenos %}}\n{CODE}\n{{% endhighlight %}}", "ruby"),
+        (f'{{{{< highlight go "linenos=table" >}}}}\n{CODE}\n{{{{< / highlight >}}}}', "go"),
+    ],
+)
+def test_every_spelling_of_code_keeps_it_as_it_was_typed(units, text, language):
+    assert units("a.md", f"{text}\n\n[^1]: Note") == [("a", f"```{language}\n{CODE}\n```\n\n[^1]: Note")]
 
 
 def test_only_real_nesting_is_too_deep(units):

@@ -161,8 +161,29 @@ def test_what_is_hidden_is_left_out_unless_a_click_shows_it(units):
     assert units("a.html", page) == [("Locks", "Open it.\n- Tea")]
 
 
-def test_a_cell_that_spans_others_is_said_in_each(units):
-    rows = "<thead><tr><th rowspan=2>gate<th colspan=2>port<tr><th>in<th>out</thead><tr><td rowspan=2>N<td>1<td>2"
+def test_a_notebook_from_colab_keeps_its_values(units):
+    data = {"text/plain": "'Open'", "application/vnd.google.colaboratory.intrinsic+json": {"type": "string"}}
+    assert units("a.ipynb", notebook(PLOT | {"data": data}))[1][1].endswith("```output\n'Open'\n```")
+
+
+def test_a_header_or_an_aside_that_leads_nowhere_is_content(units):
+    page = "<header><h1>Locks</h1><p>For keepers.</header><aside><a href=/>Home</a></aside><aside>Wear boots.</aside>"
+    page += "<div class=page-header><h2>Use</h2></div><div id=header><a href=/>Canal</a></div>"
+    page += "<p>Press <button>Open</button> 2<sup>n+1</sup> times on the 1<sup>st</sup>."
+    assert units("a.html", page) == [
+        ("Locks", "For keepers.\n\nWear boots."),
+        ("Locks > Use", "Press Open 2^(n+1) times on the 1st."),
+    ]
+
+
+def test_a_role_that_is_no_reference_keeps_all_its_text(units):
+    [(_, content)] = units("a.rst", "In :file:`~/.lock/a.ini` or `~/b.c`, put :code:`!x` and :samp:`cp <a>`")
+    assert content == "In `~/.lock/a.ini` or ~/b.c, put `!x` and `cp <a>`"
+
+
+@pytest.mark.parametrize("part", ["thead", "tbody"])
+def test_a_cell_that_spans_others_is_said_in_each(units, part):
+    rows = f"<{part}><tr><th rowspan=2>gate<th colspan=2>port<tr><th>in<th>out</{part}><tr><td rowspan=2>N<td>1<td>2"
     [(_, content)] = units("a.html", f"<table>{rows}<tr><td colspan=2>a|b</table>")
     assert content == "| gate | port in | port out |\n| --- | --- | --- |\n| N | 1 | 2 |\n| N | a\\|b | a\\|b |"
 

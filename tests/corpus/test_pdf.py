@@ -86,3 +86,23 @@ def test_a_scan_gets_a_message(prepared, tmp_path, capsys):
     data = prepared({"scan.pdf": pdf([SCAN]), "part.pdf": pdf([line(700, "It is typed.")], [SCAN])})
     assert "as if scanned (1): scan.pdf. Run OCR" in data.summary()
     assert "part.pdf: some pages are pictures with no text (2)" in capsys.readouterr().err
+
+
+def test_a_header_that_opens_every_page_of_a_table_is_no_running_head(prepared):
+    pages = [[row(740, "gate", "port"), row(716, f"{name} A", "81"), row(692, f"{name} B", "82")] for name in "NS"]
+    [unit] = prepared({"a.pdf": pdf(*pages)}).units
+    rows = ["| N A | 81 |", "| N B | 82 |", "| S A | 81 |", "| S B | 82 |"]
+    assert unit.content.split("\n") == ["| gate | port |", "| --- | --- |", *rows]
+
+
+def test_slides_keep_their_titles_though_most_have_the_same(prepared):
+    slides = [("Gates", "They open at six."), ("Gates", "They shut at ten."), ("Weirs", "They never shut.")]
+    data = prepared({"a.pdf": pdf(*([line(740, title, 20), line(690, text)] for title, text in slides))})
+    assert [(unit.title, unit.content) for unit in data.units] == [(f"a > {title}", text) for title, text in slides]
+
+
+@pytest.mark.parametrize(("numbers", "is_kept"), [((1, 2), False), ((101, 102), True)])
+def test_dots_make_a_table_of_contents_only_if_they_lead_to_its_pages(prepared, numbers, is_kept):
+    dotted = [line(700 - 12 * at, f"Gate {'NS'[at]} ........ {number}") for at, number in enumerate(numbers)]
+    text = "\n".join(unit.content for unit in prepared({"a.pdf": pdf(dotted, [line(600, "Ring.")])}).units)
+    assert [f"... {number}\n" in text for number in numbers] == [is_kept] * 2

@@ -1,5 +1,6 @@
 """Which of a folder's files are documents, and an account of those that are not."""
 
+import codecs
 import dataclasses
 import os
 import re
@@ -50,9 +51,16 @@ def why_skipped(file: File, by_structure: bool) -> str | None:
         return None if file.suffix in files.FIRST_SUFFIXES else "in a format that is newer than the run"
     if not is_remote(file.path) and not os.path.isfile(file.path):
         return "as broken links or special files"
-    if _OF_TOOLS.search(file.name) or (_OF_PIP.search(file.name) and all(map(_PIP_LINE.fullmatch, file.lines()))):
+    if _OF_TOOLS.search(file.name) or (_OF_PIP.search(file.name) and _is_for_pip(file)):
         return "as meant for a tool"
     return None
+
+
+def _is_for_pip(file: File) -> bool:
+    """In PowerShell, `pip freeze >` writes UTF-16."""
+    data = file.data()
+    text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig", "replace")
+    return all(map(_PIP_LINE.fullmatch, text.splitlines()))
 
 
 def has_no_text(file: File, mapped: Mapped) -> bool:

@@ -6,7 +6,7 @@ import re
 
 from markdown_it import MarkdownIt
 from markdown_it.common.html_blocks import block_names
-from markdown_it.rules_block import StateBlock, table
+from markdown_it.rules_block import StateBlock, html_block, reference, table
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
@@ -23,12 +23,22 @@ _ATTRIBUTE = re.compile(
 _NAMING = ("label", "title", "summary", "header", "heading", "caption")
 _COMPONENT = re.compile(r"[A-Z]\w*[a-z][\w.]*|")
 _LEFT_TO_HTML = {"table", "thead", "tbody", "tr", "td", "th", "pre", "script", "style", "svg"}
-_NEED_NO_END = {*block_names, "br", "img", "wbr", "input"} - {"title", "iframe", "head", "noframes", "body", "html"}
+_ALSO_WORDS = {"address", "base", "dir", "header", "input", "link", "option", "param", "section", "summary", "table"}
+_NEED_NO_END = {*block_names, "br", "img", "wbr"} - {"title", "iframe", "head", "noframes", "body", "html"}
+_NEED_NO_END -= _ALSO_WORDS
 _SWALLOW = {"script", "style", "title", "textarea", "iframe", "noscript", "template", "select", "button", "svg", "head"}
 _SWALLOW |= {"video", "audio", "object", "canvas"}
 
 _TEMPLATE = r"\{%.{0,500}?%\}|\{\{[<%].{0,500}?[>%]\}\}|\{: [^}\n]{0,500}\}"
-_INLINE_MARKUP = re.compile(rf"{_TEMPLATE}|\{{ ?[#.][A-Za-z][\w-]*(?: [^}}\n]*)?\}}|\{{[a-z][\w:-]*\}}(?=`)")
+_STYLE = r"\{ ?[#.][A-Za-z][\w-]*(?: [^}\n]*)?\}"  # It follows a span or ends a line, as `{{.Name}}` does not.
+_INLINE_MARKUP = re.compile(
+    rf"{_TEMPLATE}|(?<=[\])`*_]){_STYLE}|(?<![{{$]){_STYLE}(?= *$)|\{{[a-z][\w:-]*\}}(?=`)", re.M
+)
+_HIGHLIGHT = re.compile(
+    r"\{(?:%-?|\{<) *highlight +\"?(?P<language>[\w+#-]+).*\} *\n"
+    r"(?P<code>(?:.*\n){0,2000}?)[ \t]*\{(?:%-? *end|\{< */ *)highlight\b[^}\n]*\}\}? *$",
+    re.M,
+)
 _STRING = re.compile(r"""\{(["'`])([^"'`]*)\1\}""")
 _MARKUP_LINE = re.compile(
     rf"(?:{_TEMPLATE}|\(\S+\)=|\[\[?_?(?i:toc)_?\]\]?|-+8<-+.*|\[!(?P<alert>[A-Za-z]+)\]"
@@ -43,15 +53,18 @@ _INDENTED = re.compile(
 _IMPORT = re.compile(r"""import\s+(?:[\w\s,*{}$]{1,2000}?\sfrom\s+)?(["']).*\1;?[ \t]*$""", re.M)
 _EXPORT = re.compile(r"export +(?:const|let|var|default|function|async|\{)")
 _ALARMS = ("warning", "danger", "caution", "deprecated")
-SIGN_OF_MDX = re.compile(r"""^ *</[A-Z]\w*[a-z]\w*>$|^import .* from ["']""", re.M)
+SIGN_OF_MDX = re.compile(r"""^ {0,3}</[A-Z]\w*[a-z]\w*>$|^import .* from ["']""", re.M)
 
 
 def install(parser: MarkdownIt) -> None:
-    """The parser's `env` must say whether the file is `mdx`."""
+    """The parser's `env` must say whether the file is `mdx`, and which tags are `closed` in it."""
     interrupts = ["paragraph", "reference", "blockquote"]
+    parser.block.ruler.before("fence", "highlight", _highlighted, {"alt": interrupts})
     parser.block.ruler.before("fence", "markup", _markup_lines, {"alt": interrupts})
     parser.block.ruler.before("fence", "indented", _indented_body, {"alt": interrupts})
     parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
+    parser.block.ruler.at("html_block", _real_html, {"alt": interrupts})
+    parser.block.ruler.at("reference", _link_address)
     parser.inline.ruler.before("html_inline", "markup", _inline_markup)
 
 
@@ -169,6 +182,39 @@ def _indented_body(state: StateBlock, line: int, end_line: int, silent: bool) ->
     return True
 
 
+def _highlighted(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """Jekyll and Hugo have a fence of their own for code."""
+    if state.is_code_block(line) or not (found := _HIGHLIGHT.match(state.src, state.bMarks[line] + state.tShift[line])):
+        return False
+    if (after := line + found["code"].count("\n") + 2) > end_line:
+        return False
+    if not silent:
+        token = state.push("fence", "code", 0)
+        token.info, token.content = found["language"], state.getLines(line + 1, after - 1, state.sCount[line], True)
+        token.map, state.line = [line, after], after
+    return True
+
+
+def _real_html(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """A line may open with a placeholder, and an unclosed `<title>` or `<iframe>` would hide the rest of the page."""
+    text, start = state.src, state.bMarks[line] + state.tShift[line]
+    if tag := _tag(text, start):
+        name, _, end = tag
+        is_closed = name in state.env["closed"]
+        if is_closed and name.lower() in _SWALLOW:  # But perhaps only in an example, or as another element.
+            following = re.compile(rf"(?<!`)(</{name}\s*>)|^ *```|^<{name}\b", re.M).search(text, end)
+            is_closed = not following or bool(following[1])
+        if _is_placeholder(name, text[start:end], is_closed):
+            return False
+    return html_block(state, line, end_line, silent)
+
+
+def _link_address(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """A short footnote looks like one, and would be dropped."""
+    is_note = state.src.startswith("[^", state.bMarks[line] + state.tShift[line])
+    return not is_note and reference(state, line, end_line, silent)
+
+
 def _whole_table(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
     """A bar in a cell's code shifts the rest of its row, and the parser drops the cells that are then too many."""
     before = len(state.tokens)
@@ -200,7 +246,9 @@ def _inline_markup(state: StateInline, silent: bool) -> bool:
     if text[start] == "<" and (tag := _tag(text, start)):
         name, _, end = tag
         whole = text[start:end]
-        kept = html.escape(whole) if _is_placeholder(name, whole, state) else _as_html(name, whole)
+        may_hold_blocks = name in _ALSO_WORDS or (name and _COMPONENT.fullmatch(name))
+        is_closed = name in state.env["closed"] if may_hold_blocks else f"</{name}>" in text
+        kept = html.escape(whole) if _is_placeholder(name, whole, is_closed) else _as_html(name, whole)
     elif text[start] != "{":
         return False
     elif found := _INLINE_MARKUP.match(text, start):
@@ -217,9 +265,8 @@ def _inline_markup(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _is_placeholder(name: str, tag: str, state: StateInline) -> bool:
+def _is_placeholder(name: str, tag: str, is_closed: bool) -> bool:
     """As in `<your name>` or `List<String>`, which a browser would hide."""
     if tag.startswith("</") or tag.endswith("/>") or name.lower() in _NEED_NO_END:
         return False
-    is_closed = name in state.env["closed"] if name and _COMPONENT.fullmatch(name) else f"</{name}>" in state.src
     return not is_closed and ("=" not in tag or name.lower() in _SWALLOW)

@@ -109,6 +109,8 @@ class _Walk:
             opening = closing = "~~"
         elif tag == "sup" and re.fullmatch(r"[-−+]?\d+|[a-z]", text_of(element)):
             opening = "^"
+        elif tag == "sup" and re.fullmatch(r"(?=.*[\d+−])[\w.,+−*/-]{1,12}", text_of(element)):
+            opening, closing = "^(", ")"
         self._word(opening)
         self._children(element)
         self._write(closing)
@@ -239,9 +241,11 @@ class _Walk:
         rows: list[list[str]] = []
         places: list[Place] = []
         spanning: dict[int, tuple[int, str]] = {}  # From a column to how many more rows a cell fills, and its text.
+        has_values = element.find(".//td") is not None
         for row in element.iter("tr"):
             texts, place = self._row(row, spanning)
-            if len(rows) == 1 and row.getparent().tag == "thead" and len(texts) == len(rows[0]):
+            is_head = row.getparent().tag == "thead" or (has_values and row.find("td") is None)
+            if len(rows) == 1 and is_head and len(texts) == len(rows[0]):
                 rows[0] = [" ".join(dict.fromkeys(names)) for names in zip(rows[0], texts, strict=True)]
             elif any(texts) or (texts and row.getparent().tag == "thead"):
                 rows.append(texts)

@@ -40,12 +40,19 @@ def read(file: File) -> Page:
 def _is_furniture(element: Element) -> bool:
     if element.tag == "nav" or element.get("role") in _ROLES:
         return True
-    # Inside the content, these are its title, byline and notes.
+    if element.tag == "h1":  # `read` has taken it for the title, unless it names the site.
+        return bool(element.xpath(f"ancestor::header[not({_IN_CONTENT} or {_IN_MAIN})]"))
+    # Inside the content, or with no link to lead elsewhere, these are its title, byline and notes.
     if element.tag in ("header", "footer", "aside") and not element.xpath(_IN_CONTENT):
-        return element.tag == "footer" or not element.xpath(_IN_MAIN)
+        return element.tag == "footer" or (_has_link(element) and not element.xpath(_IN_MAIN))
     # A section's id is made of its heading, which may well be "Navigation".
     is_box = element.tag in ("div", "ul", "table", "a", "aside", "footer") and "section" not in classes(element)
-    is_named = is_box and any(map(_FURNITURE.fullmatch, [*classes(element), element.get("id", "")]))
+    names = filter(_FURNITURE.fullmatch, [*classes(element), element.get("id", "")])
+    is_named = is_box and any("header" not in name or _has_link(element) for name in names)  # Or it heads a card.
     if is_box and "menu" in classes(element):  # Unless it is a restaurant's.
         is_named = "".join("".join(map(text_of, element.iter("a"))).split()) == "".join(text_of(element).split())
     return is_named and not element.xpath(".//h1|.//article")
+
+
+def _has_link(element: Element) -> bool:
+    return bool(element.xpath("descendant-or-self::a[@href]"))

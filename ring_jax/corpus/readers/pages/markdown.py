@@ -26,12 +26,13 @@ WINDOW = 2**18
 _DEEPEST = 40
 _URLS = ("canonical", "canonical_url", "canonicalurl", "url")
 _REFERENCE = re.compile(r"^ {0,3}\[[^\]\n]+\]: *\S.*", re.M)
-_NOTE = re.compile(r"^( {0,3})\[(?=\^[^\]\s]+\]:)", re.M)
-_CLOSED = re.compile(r"</([A-Z][\w.]*)>")
+_CLOSED = re.compile(r"(?<!`)</([A-Za-z][\w.-]*)\s*>")
 _FILE_NAME = re.compile(r"""\b(?:title|filename)=(["'])[^"'`]*\1""")
 _DIRECTIVE = re.compile(r"\{(?P<name>[\w:-]+)\} *(?P<argument>.*)|mdx-code-block")
 _OPTIONS = re.compile(r"(?:---\n(?:.*\n)*?---\n|(?::[\w-]+:.*\n)*)")
 _OF_CODE = {"code", "code-block", "code-cell", "sourcecode", "math", "eval-rst", "doctest"}
+# R Markdown and Quarto put a language where MyST puts a directive.
+_LANGUAGES = {"r", "python", "julia", "bash", "sh", "sql", "js", "ojs", "css", "rcpp", "stan", "mermaid", "dot"}
 _NO_TEXT = {"toctree", "include", "literalinclude", "image", "contents", "raw", "index", "autosummary"}
 _ANCHOR = re.compile(r"\{#[^{}]*\}$")
 
@@ -89,7 +90,7 @@ def _windows(text: str, parser: MarkdownIt, env: dict[str, Any]) -> Iterator[tup
     while start < len(text):
         end = min(text.find("\n", start + WINDOW) + 1 or len(text), text.find(" ", start + 2 * WINDOW) + 1 or len(text))
         part = carried + text[start:end]
-        tokens, borrowed, carried = parser.parse(_NOTE.sub(r"\1\\[", part) if "[^" in part else part, env), carried, ""
+        tokens, borrowed, carried = parser.parse(part, env), carried, ""
         openers = [index for index, token in enumerate(tokens) if token.map and not token.level]
         if end < len(text) and openers:
             last, lines = tokens[openers[-1]], part.split("\n")
@@ -137,11 +138,11 @@ def _fence(token: Token, parser: MarkdownIt, env: dict[str, Any], line: int) -> 
         body, start = body[options.end() :] if options else body, start + (options[0].count("\n") if options else 0)
         if name in _NO_TEXT:
             return "<template></template>"
-        if name not in _OF_CODE and len(name) != 1:  # R Markdown writes {r}.
+        if name.lower() not in _OF_CODE | _LANGUAGES:
             title = html.escape("" if name == "figure" else dialects.label(name, argument))
             tag = "summary" if body.strip() else "p"
             return f'<{tag} ring-line="{line}">{title}</{tag}>' + _html(parser.parse(body, env), parser, env, start - 1)
-        language = "".join(re.findall(r"^[\w+#-]+", argument))
+        language = name if name in _LANGUAGES else "".join(re.findall(r"^[\w+#-]+", argument))
     notes = (
         f'ring-line="{start}" ring-fences="{line} {line + after - first - 1}" ring-language="{html.escape(language)}"'
     )
@@ -173,12 +174,14 @@ def _inline(tokens: Sequence[Token], line: int) -> Iterator[str]:
 
 
 def _not_emphasis(tokens: Sequence[Token]) -> set[int]:
-    """The marks in `2*3*4` and `__init__`, without which these would say something else."""
+    """The marks in `2*3*4`, `*.py or src/*.md` and `__init__`, without which these would say something else."""
     literal: set[int] = set()
     for index, token in enumerate(tokens[:-2]):
         if token.type in ("em_open", "strong_open") and tokens[index + 2].nesting < 0:
             before = tokens[index - 1].content[-1:] if index and tokens[index - 1].type == "text" else ""
             is_product = token.markup == "*" and before.isascii() and before.isalnum()
-            if is_product or (token.markup == "__" and re.fullmatch("[a-z_]+", tokens[index + 1].content)):
+            after = "".join(one.content for one in tokens[index + 3 : index + 4])
+            is_glob = token.markup == "*" and re.match(r"\.[a-z]", after)
+            if is_product or is_glob or (token.markup == "__" and re.fullmatch("[a-z_]+", tokens[index + 1].content)):
                 literal |= {index, index + 2}
     return literal

@@ -15,6 +15,7 @@ from ring_jax.errors import RingError
 LONGEST_OUTPUT = 1000
 """A longer one is data or a log."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_SHOWN_INSTEAD = re.compile(r"image/|application/(?!vnd\.google\.colab)")  # Colab only notes a value's type.
 _OBJECT = re.compile(r"\[?<.*>\]?")
 
 
@@ -45,9 +46,7 @@ def _printed(output: Any) -> str:
     if output.output_type == "stream":
         return _clean(output.text) if output.name == "stdout" else ""
     data = output.get("data", {})
-    return (
-        "" if any(kind.startswith(("image/", "application/")) for kind in data) else _clean(data.get("text/plain", ""))
-    )
+    return "" if any(map(_SHOWN_INSTEAD.match, data)) else _clean(data.get("text/plain", ""))
 
 
 def _clean(text: str) -> str:

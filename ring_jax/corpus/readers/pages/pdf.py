@@ -21,7 +21,7 @@ from ring_jax.errors import RingError
 
 _LARGER, _LONGEST_HEADING, _FEWEST_CHARACTERS = 1.15, 150, 20
 _FINISHED = re.compile(r"""[.!?:。！？：]["'”’)\]]*\d{0,2}$""")
-_CONTENTS = re.compile(r"(?:\. ?){5,}\s*[\divx, ]+$")
+_CONTENTS = re.compile(r"(?:\. ?){5,}\s*(?=[\divx])(\d{0,6})[\divx, ]*$")
 _SECTION_NUMBER = re.compile(r"^\s*(?:(?:chapter|part|appendix) \w+|[A-Z]?[\d.]+|[A-Z])\.?\s+", re.I)
 _MOST_PAGES_WITH_NO_COVER = 5
 _NO_TITLE = re.compile(r"untitled|unknown|^microsoft |\.\w{3,4}$|^\(.*\)$", re.I)
@@ -54,16 +54,21 @@ def read(file: File) -> Page:
     for line in itertools.chain(*pages):
         sizes[line.size] += len(line.text)
     [(body_size, _)] = sizes.most_common(1)
-    lines = [*_without_contents(without_furniture(pages, body_size))]
+    lines = [*_without_contents(without_furniture(pages, body_size), len(pages))]
     found = [*_Layout.of(lines, body_size).blocks(lines)]
     return _with_headings(found, outline, "" if _NO_TITLE.search(title) else title, len(pages))
 
 
-def _without_contents(lines: Sequence[Line]) -> Iterator[Line]:
-    """A table of contents has dots that lead to page numbers. Its chapters may have only the number."""
+def _without_contents(lines: Sequence[Line], pages: int) -> Iterator[Line]:
+    """A table of contents has dots that lead to page numbers. Its chapters may have only the number.
+
+    A list of prices or telephones has dots too, but its numbers are no pages of the file.
+    """
     for _, of_page in itertools.groupby(lines, lambda line: line.page):
         own = [*of_page]
-        rest = [line for line in own if not _CONTENTS.search(line.text[-200:])]
+        dotted = {id(line): int(found[1] or 0) for line in own if (found := _CONTENTS.search(line.text[-200:]))}
+        is_contents = 2 * sum(number <= pages for number in dotted.values()) > len(dotted)
+        rest = [line for line in own if not (is_contents and id(line) in dotted)]
         yield from (line for line in rest if 2 * len(rest) > len(own) or not line.cells[-1].isdigit())
 
 
@@ -155,6 +160,8 @@ class _Layout:
         is_beside = above.page == line.page and drop > -1  # Or it is in the next column, or on the next page.
         if above.text.endswith(HYPHEN):
             return True
+        if _CONTENTS.search(above.text[-200:]):  # Or its number would run into the next name.
+            return False
         if self.has_prose and (paragraph[0].is_code or line.is_code):
             is_wrapped = is_beside and drop < 1.15 * self.pitch and not _is_finished(above) and len(above.text) > 50
             return line.is_code if paragraph[0].is_code else is_wrapped

@@ -19,6 +19,7 @@ _NUMBER = re.compile(r"\d{1,6}")
 _PAGE_NUMBER = re.compile(r"\W*(?:page\s*)?(?:\d+|[ivx]+)(?:\s*(?:of|/)\s*\d+)?\W*", re.I)
 _CELL_GAP, _MARGIN_GAP = 1.5, 1.8  # In font sizes.
 _EDGE_LINES = 3
+_TITLE_SIZE = 1.4  # Times that of the body.
 
 
 class Line(NamedTuple):
@@ -87,7 +88,10 @@ def without_furniture(pages: Sequence[Sequence[Line]], body_size: float) -> list
         said = collections.Counter(reading for line in lines for reading in _readings(line, body_size))
         repeats = [line for line in lines if any(said[reading] > 1 for reading in _readings(line, body_size))]
         if 2 * len({line.page for line in repeats}) > at_height[height]:
-            furniture.update(id(line) for line in lines if line.size <= max(one.size for one in repeats))
+            largest = max(line.size for line in repeats)
+            if len(repeats) < len(lines) or len({line.text for line in repeats}) > 1:
+                largest = min(largest, _TITLE_SIZE * body_size)  # Several slides may have one title.
+            furniture.update(id(line) for line in lines if line.size <= largest)
         furniture.update(id(line) for line in lines if _is_page_number(line))
     every = [*itertools.chain(*pages)]
     return [line for line in every if id(line) not in furniture] or every
@@ -98,11 +102,21 @@ def _margins(lines: Sequence[Line]) -> list[Line]:
     found: dict[int, Line] = {}
     downwards = sorted(lines, key=lambda line: -line.baseline)
     for ordered in (downwards, downwards[::-1]):
+        if _are_rows(ordered[:3]):
+            continue
         for count, (line, inner) in enumerate(itertools.pairwise(ordered[: _EDGE_LINES + 1]), 1):
             if abs(line.baseline - inner.baseline) > _MARGIN_GAP * line.size:
                 found |= {id(one): one for one in ordered[:count]}
                 break
     return [*found.values()]
+
+
+def _are_rows(lines: Sequence[Line]) -> bool:
+    """A table's rows may stand as far apart as a running head does, and its header may open every page."""
+    if len(lines) < 3 or len({len(line.cells) for line in lines}) > 1 or len(lines[0].cells) < 2:
+        return False
+    outer, inner = (abs(one.baseline - other.baseline) for one, other in itertools.pairwise(lines))
+    return outer < 1.3 * inner
 
 
 def _readings(line: Line, body_size: float) -> set[object]:

@@ -38,6 +38,7 @@ _VERSIONS = {
 }
 _WORDY_ROLES = {"ref", "doc", "term", "abbr", "dfn", "emphasis", "strong", "guilabel", "menuselection", "download"}
 _NUMBERED_ROLES = {"pep": "PEP ", "rfc": "RFC ", "issue": "#", "pr": "#", "sup": "^", "superscript": "^", "sub": ""}
+_LITERAL_ROLES = {"code", "literal", "file", "samp", "math", "kbd", "command", "regexp"}
 _TARGET = re.compile(r"(?<=\S)\s+<[^<>]*>$")
 _TAGS = {
     **dict.fromkeys(("paragraph", "line", "caption", "attribution"), "p"),
@@ -77,10 +78,10 @@ def _knowing_every_name() -> Iterator[None]:
 
 
 def _role(name: str, written: str, text: str, *_: Any) -> tuple[list[nodes.Node], list[nodes.Node]]:
-    shown = _TARGET.sub("", utils.unescape(text, restore_backslashes=name == "math")).lstrip(
-        "!/" if name == "doc" else "!"
-    )
-    shown = shown.rpartition(".")[2].lstrip("~") if shown.startswith("~") else shown
+    shown = utils.unescape(text, restore_backslashes=name == "math")
+    if name not in _LITERAL_ROLES:  # A cross-reference, which `~` cuts to its last name.
+        shown = _TARGET.sub("", shown).lstrip("!/" if name == "doc" else "!")
+        shown = shown.rpartition(".")[2].lstrip("~") if re.match(r"~\.?[^\W\d]", shown) else shown
     is_words = name in _WORDY_ROLES or name in _NUMBERED_ROLES or not name
     node = nodes.inline(written, _NUMBERED_ROLES.get(name, "") + shown, written=shown)
     return [node if is_words else nodes.literal(written, "", node)], []

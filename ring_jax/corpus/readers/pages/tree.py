@@ -52,8 +52,8 @@ def is_left_out(element: Element) -> bool:
         return bool(linked) and linked == "".join(text_of(element).split())
     if tag == "sup":  # A footnote's mark would join the word before it.
         return element.find(".//a") is not None
-    if tag == "button":  # One that unfolds an answer holds its question.
-        return element.get("aria-expanded") is None
+    if tag == "button":  # One that unfolds an answer holds its question, and one in a sentence is a word of it.
+        return element.get("aria-expanded") is None and element.getparent().tag != "p"
     is_hidden = element.get("hidden") == "" or _HIDDEN.search(element.get("style", ""))
     if not (is_hidden or element.get("aria-hidden") == "true"):
         return False
