@@ -74,9 +74,10 @@ def standalone(way: Way, questions: Sequence[str], histories: Sequence[History],
     units = {text: _without_folder(passage[0], locate) for text, lead in leads.items() if (passage := recited[lead])}
 
     def resolved(chat: Sequence[tuple[str, str]]) -> str:
-        topic, finder = None, None
+        topic: _Topic | None = None
+        finder: Way | None = None
         for asked, reply in chat:
-            if followed := topic and _following(finder, asked, units.get(asked), topic):
+            if followed := _following(finder, asked, units.get(asked), topic) if topic else None:
                 topic = dataclasses.replace(followed, reply=reply)
             elif asked in units:
                 topic = _Topic(_subject(asked, units[asked]), asked, reply)
