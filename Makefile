@@ -22,10 +22,7 @@ test-slow: .venv/installed-for-slow-tests
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # The kernel, sharding and end-to-end tests on the newest JAX that setup.py allows, which needs a newer Python.
-test-newest:
-	$(NEWEST_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist
-	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
+test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/commands/test_trained_run.py \
 		tests/pallas_kernels tests/placement \
 		-k "matches_the_reference or tpu_compile or tile_reads or (lowering and (sft or gradient or reciting)) or (eight_devices and sft and interpret) or recalls"
@@ -58,4 +55,10 @@ $(BIN)/pip:
 .venv/installed-for-slow-tests: .venv/installed-for-tests
 	@echo "Installing SeqIO, TensorFlow, XManager and Jupyter's kernel into .venv."
 	$(BIN)/pip install --quiet --no-compile --editable '.[test-slow]'
+	@touch $@
+
+.venv-newest/installed: setup.py
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --no-compile --upgrade --editable . jax hypothesis pytest pytest-xdist
+	.venv-newest/bin/pip install --quiet $(call compiler,.venv-newest/bin) || $(NO_COMPILER)
 	@touch $@

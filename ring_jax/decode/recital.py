@@ -18,6 +18,7 @@ from ring_jax.platform.hosts import to_numpy
 from ring_jax.platform.sharding import batch_shards, put_rows, round_up
 
 _FEWEST_ROWS, _TOKENS_BETWEEN_LOOKS = 8, 3
+_STEADY_ON_AN_ACCELERATOR, _STEADY_ON_A_CPU = (128,), (8, 16, 24, 48)
 
 
 @jax.jit
@@ -58,7 +59,7 @@ class Cues:
 
 def steady_rows(model: Decoder) -> list[int]:
     """The sizes that a steady model pads a recital to. An accelerator gets one, so that it always rounds alike."""
-    sizes = (128,) if model.backend.pads_cheaply else (8, 16, 24, 48)
+    sizes = _STEADY_ON_AN_ACCELERATOR if model.backend.pads_cheaply else _STEADY_ON_A_CPU
     return [round_up(size, batch_shards(model.execution.mesh)) for size in sizes if model.execution.steady]
 
 

@@ -91,7 +91,7 @@ def test_a_doubted_passage_is_shown_as_the_nearest_and_is_no_evidence(taught, ri
 
 
 def test_the_reader_learns_to_doubt_the_passage_that_another_document_offers(taught):
-    [verdicts] = recall(taught.memory, [TAUGHT[2][0]], taught._search({"margin": 99}))
+    [verdicts] = recall(taught.memory, [TAUGHT[2][0]], taught.searching({"margin": 99}))
     confidence = {found.source: verdict.confidence for found, verdict in verdicts.items()}
     assert confidence["Moths"] < taught.settings.search.threshold < confidence["Brindle"]
 

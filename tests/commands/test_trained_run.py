@@ -98,7 +98,7 @@ def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(train
 
 
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
-    others = Catalogs({"main": trained.folder.catalog.of_first(0)})
+    others = Catalogs({"main": trained.folder.catalog.keeping(np.zeros(4, bool))})
     memory = dataclasses.replace(trained.memories[0], catalog=others)
     answer = dataclasses.replace(trained, memories=(memory,)).ask(QUESTION)
     assert (answer.evidence.title, answer.verified, answer.source) == ("Brindle", False, None)
@@ -140,7 +140,8 @@ def test_asking_needs_no_corpus_text(trained, tmp_path, ring):
 def test_streamed_text_appears_once(trained, ring, monkeypatch, flags):
     monkeypatch.setattr("sys.stdin", io.StringIO(f"\n{QUESTION}\n"))
     _, out, _ = ring("ask", trained.folder.root, *flags)
-    assert out.startswith(f"Recalled: Brindle\n  {tiny.DOCUMENTS['Brindle']}\nVerified: word for word from brindle.")
+    source = "Verified: word for word from brindle (corpus.jsonl, line 2)."
+    assert out.startswith(f"Recalled: Brindle\n  {tiny.DOCUMENTS['Brindle']}\n{source}")
     assert out.count("Recalled") == out.count("Answer:") == 1
 
 

@@ -35,7 +35,15 @@ def listening():
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory, listening):
+def _fewer_shapes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ring_jax.decode.recital._STEADY_ON_A_CPU", (16,))
+        patch.setattr("ring_jax.decode.watching._STRIDE", 128)
+        yield
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, listening, _fewer_shapes):
     """The stored run of the default recipe. Its tiny reader judges nothing well, so it always quotes."""
     folder, first = tmp_path_factory.mktemp("served"), jax.devices()[:1]
     shutil.unpack_archive(STORED / "format3.zip", folder)

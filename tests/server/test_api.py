@@ -199,7 +199,7 @@ def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(serve
     done = threading.Event()
 
     def keep_asking():
-        return {ask(served, QUOTED).source for _ in iter(done.is_set, True)}
+        return {ask(served, QUOTED).source for _ in iter(lambda: done.wait(0.3), True)}
 
     assert ask(served, "Who wears yellow hats?").source == "tarn"
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
