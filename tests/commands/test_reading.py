@@ -135,6 +135,7 @@ def test_a_branch_cannot_change_the_lessons_of_a_reader_that_it_inherits(taught,
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_reader_outlives_the_corpus_that_taught_it_but_not_a_new_edition_of_the_only_one(taught, tmp_path):
     news = tiny.write_jsonl(tmp_path / "news.jsonl", [{"id": "w", "text": "Wexmoor sells pears."}])
     run = shutil.copytree(taught.folder.root, tmp_path / "run")

@@ -159,6 +159,7 @@ def test_eval_scores_by_coverage_and_warns_of_trained_questions(trained, ring, t
     assert "trained on 1 of these 2" in err
 
 
+@pytest.mark.thorough
 def test_eval_labels_its_own_questions_as_synthetic(trained, ring):
     assert "Questions: synthetic" in ring("eval", trained.folder.root)[1]
 

@@ -32,7 +32,7 @@ from ring_jax.training import margins
 from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
 from ring_jax.training.stages import UNADDRESSED
 
-pytestmark = pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")]
 
 TARGETS = {"tpu": Slice.named("v5e-8"), "cuda": Cards.named("h100-8")}
 TRITON = "__gpu$xla.gpu.triton"
