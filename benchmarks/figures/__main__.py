@@ -1,7 +1,7 @@
 """Rewrites the docs' tables and the README's chart from the JSON files beside this one.
 
     python -m benchmarks.figures
-    python -m benchmarks.latency ... | python -m benchmarks.figures --record latency --hardware "2 AMD EPYC cores"
+    python -m benchmarks.serving ... | python -m benchmarks.figures --record serving --hardware "2 AMD EPYC cores"
 
 --record first stores a benchmark's output under a name. It keeps that figure's commands, unless given --command.
 """
