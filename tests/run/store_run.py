@@ -3,6 +3,7 @@
 python -m tests.run.store_run
 """
 
+import dataclasses
 import json
 import pathlib
 import shutil
@@ -11,6 +12,8 @@ import tempfile
 import numpy as np
 
 import ring_jax
+from ring_jax.run import corpora
+from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
 from tests import tiny
 
@@ -45,6 +48,8 @@ def main():
         # What names this machine is left out.
         for file in (*root.rglob("run.json"), *root.rglob("report.json"), *root.rglob("commit_success.txt")):
             file.write_text(file.read_text().replace(f"{root}/", ""))
+        for folder in map(RunFolder.at, (run, default)):  # That has changed files which have sums.
+            corpora.summed(folder, dataclasses.replace(folder.manifest, sums={})).write(folder.manifest_file)
         for logs in [*root.rglob("logs")]:
             shutil.rmtree(logs)
         shutil.make_archive(str(archive), "zip", root)
