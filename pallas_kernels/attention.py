@@ -9,7 +9,7 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.gpu import attention as gpu
-from pallas_kernels.mask import MaskRule
+from pallas_kernels.mask import MaskRule, tokens_of
 from pallas_kernels.tpu import attention as tpu
 
 
@@ -24,6 +24,8 @@ def dual_causal_attention(
     sealed: bool = True,
     interpret: bool | pltpu.InterpretParams = False,
     shared_prefix: int = 0,
+    window: int | Int[Array, ""] | None = None,
+    positions: Int[Array, "batch length"] | None = None,
     block_size: int | None = None,
     platform: Literal["tpu", "gpu"] | None = None,
 ) -> Float[Array, "batch length heads dim"]:
@@ -43,6 +45,10 @@ def dual_causal_attention(
         interpret: Runs the kernels in Pallas's interpreter, which needs no accelerator.
         shared_prefix: How many positions at the start of every row are visible to all later tokens, whatever their
             segment. Give them an id of their own: with an example's id they would also see its context.
+        window: If given, a query sees only keys whose position is less than this far from its own, on either side.
+            It may be traced, so the layers of a scan can differ: give a global layer one beyond every position.
+        positions: What the window measures: the positions that RoPE was given. By default a token's place in its row,
+            which is as good except behind a shared prefix.
         block_size: The side of a tile. For a TPU it is a multiple of 128, by default at most 512 and chosen to need
             little padding; rows of short examples are quicker at 256. For a GPU it is a power of two, from 16 up.
         platform: Whose kernels to use. By default the GPU's if that is JAX's backend and `interpret` is off.
@@ -51,11 +57,16 @@ def dual_causal_attention(
         ValueError: If shapes or dtypes do not fit together, or a setting is out of range.
     """
     _check_arrays(q, k, v, segment_ids, is_context)
+    if window is not None and (jnp.ndim(window) or not jnp.issubdtype(jnp.result_type(window), jnp.integer)):
+        raise ValueError(f"window must be one integer, got {jnp.result_type(window)} of shape {jnp.shape(window)}.")
+    if positions is not None and (positions.shape != q.shape[:2] or not jnp.issubdtype(positions.dtype, jnp.integer)):
+        raise ValueError(f"positions must be [batch, length] integers, got {positions.dtype}{list(positions.shape)}.")
     if shared_prefix < 0:
         raise ValueError(f"shared_prefix must not be negative, got {shared_prefix}.")
     if platform not in (None, "tpu", "gpu"):
         raise ValueError(f"platform must be 'tpu' or 'gpu', got {platform!r}.")
-    arguments = q, k, v, segment_ids, is_context, MaskRule(sealed, shared_prefix), block_size
+    tokens = tokens_of(segment_ids, is_context, window, positions)
+    arguments = q, k, v, tokens, MaskRule(sealed, shared_prefix), block_size
     if platform == "gpu" or (platform is None and not interpret and jax.default_backend() == "gpu"):
         return gpu.attend(*arguments, bool(interpret))
     return tpu.attend(*arguments, interpret)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
@@ -14,8 +15,34 @@ class Tokens(NamedTuple):
     """All that the mask knows about a query or a key."""
 
     position: Int[Array, "..."]
+    """In the row."""
     segment: Int[Array, "..."]
     is_context: Bool[Array, "..."]
+    text_position: Array | None = None
+    """In the token's own example. Only a window asks for it."""
+    window: Array | None = None
+    """Each token has a copy, so that a traced window reaches a kernel as the other fields do."""
+
+    def padded(self, length: int) -> "Tokens":
+        """Rows made up to this length with padding."""
+        rows = jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, length - x.shape[1]))), self)
+        return rows._replace(position=jnp.broadcast_to(jnp.arange(length), rows.segment.shape))
+
+
+def tokens_of(
+    segment_ids: Int[Array, "batch length"],
+    is_context: Bool[Array, "batch length"],
+    window: int | Array | None = None,
+    positions: Array | None = None,
+) -> Tokens:
+    position = jnp.broadcast_to(jnp.arange(segment_ids.shape[1]), segment_ids.shape)
+    tokens = Tokens(position, segment_ids.astype(jnp.int32), is_context.astype(bool))
+    if window is None:
+        return tokens
+    return tokens._replace(
+        text_position=position if positions is None else positions.astype(jnp.int32),
+        window=jnp.broadcast_to(jnp.asarray(window, jnp.int32).clip(0, _FAR), position.shape),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +72,10 @@ class MaskRule:
         if self.shared_prefix:
             shared = (key.position < self.shared_prefix) & (key.segment != PADDING)
             visible |= jnp.where(shared, key.position, _FAR) <= horizon(query.position)
+        if query.window is not None:
+            assert query.text_position is not None and key.text_position is not None
+            visible &= key.text_position > query.text_position - query.window
+            visible &= key.text_position < query.text_position + query.window
         return visible
 
 

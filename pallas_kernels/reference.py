@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from pallas_kernels.mask import MaskRule, Tokens
+from pallas_kernels.mask import MaskRule, tokens_of
 
 
 def dual_causal_mask(
@@ -13,12 +13,12 @@ def dual_causal_mask(
     *,
     sealed: bool = True,
     shared_prefix: int = 0,
+    window: int | Int[Array, ""] | None = None,
+    positions: Int[Array, "batch length"] | None = None,
 ) -> Bool[Array, "batch query key"]:
     """The whole mask, True where a query sees a key."""
-    position = jnp.arange(segment_ids.shape[1])
-    is_context = is_context.astype(bool)
-    query = Tokens(position[:, None], segment_ids[:, :, None], is_context[:, :, None])
-    key = Tokens(position[None, :], segment_ids[:, None, :], is_context[:, None, :])
+    tokens = tokens_of(segment_ids, is_context, window, positions)
+    query, key = jax.tree.map(lambda x: x[:, :, None], tokens), jax.tree.map(lambda x: x[:, None, :], tokens)
     return MaskRule(sealed, shared_prefix).visible(query, key)
 
 
@@ -31,11 +31,15 @@ def reference_attention(
     *,
     sealed: bool = True,
     shared_prefix: int = 0,
+    window: int | Int[Array, ""] | None = None,
+    positions: Int[Array, "batch length"] | None = None,
 ) -> Float[Array, "batch length heads dim"]:
     """What `dual_causal_attention` computes, with every score held in memory."""
     batch, length, heads, dim = q.shape
     kv_heads = k.shape[2]
-    mask = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
+    mask = dual_causal_mask(
+        segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix, window=window, positions=positions
+    )
     grouped = q.reshape(batch, length, kv_heads, heads // kv_heads, dim)
     scores = jnp.einsum("bqhgd,bkhd->bhgqk", grouped, k, preferred_element_type=jnp.float32) * dim**-0.5
     # A finite fill keeps a padding query, which sees nothing, free of NaNs; its output is then set to zero.

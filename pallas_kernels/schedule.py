@@ -36,25 +36,41 @@ class Schedule(NamedTuple):
 def needed_tiles(tokens: Tokens, rule: MaskRule, block_size: int) -> Bool[Array, "batch query_block key_block"]:
     """Marks every tile in which some query may see some key, for tokens of shape [batch, length].
 
-    Each query asks the mask rule about the most visible target key, and the most visible context key, that a block
-    could hold: one at the block's first position, and in the query's own segment if that lies within the range of the
-    block's ids. This can only overestimate. Off the diagonal it is exact when a row's segments are numbered in order.
+    A block's keys are sorted into a few kinds. Each query asks the mask rule about the most visible key that a kind
+    could hold: one at its first position, and as near to the query's segment and text position as its ranges allow.
+    This can only overestimate. Off the diagonal it is exact when a row's segments are numbered in order.
     """
     blocks = jax.tree.map(lambda x: x.reshape(x.shape[0], -1, block_size), tokens)
-    # Axes from here on: [batch, query block, key block, token].
+    # Axes from here on: [kind, batch, query block, key block, token].
     query = jax.tree.map(lambda x: x[:, :, None, :], blocks)
     keys = jax.tree.map(lambda x: x[:, None, :, :], blocks)
-    limits = jnp.iinfo(tokens.segment.dtype)
-
-    def may_see(is_context: bool) -> Bool[Array, "batch query_block key_block"]:
-        present = (keys.segment != PADDING) & (keys.is_context == is_context)
-        lowest = keys.segment.min(-1, keepdims=True, where=present, initial=limits.max)
-        highest = keys.segment.max(-1, keepdims=True, where=present, initial=limits.min)
-        best_key = Tokens(keys.position[..., :1], jnp.clip(query.segment, lowest, highest), jnp.asarray(is_context))
-        return rule.visible(query, best_key).any(-1) & present.any(-1)
-
+    kinds = _kinds(keys, rule)
+    best_key = Tokens(
+        _range(keys.position, kinds)[0],
+        jnp.clip(query.segment, *_range(keys.segment, kinds)),
+        (keys.is_context & kinds).any(-1, keepdims=True),
+        None if tokens.window is None else jnp.clip(query.text_position, *_range(keys.text_position, kinds)),
+    )
+    may_see = (rule.visible(query, best_key).any(-1) & kinds.any(-1)).any(0)
     # Only a visit writes a block's output, so even a block of padding keeps its diagonal tile.
-    return may_see(False) | may_see(True) | jnp.eye(blocks.segment.shape[1], dtype=bool)
+    return may_see | jnp.eye(blocks.segment.shape[1], dtype=bool)
+
+
+def _kinds(keys: Tokens, rule: MaskRule) -> Bool[Array, "kind ..."]:
+    """Targets and context. Under a window, each text that goes on outside the block also needs a range of its own."""
+    real = keys.segment != PADDING
+    texts = [real]
+    if keys.window is not None:
+        own = real & (keys.position >= rule.shared_prefix)
+        first, last = (own & (keys.segment == end) for end in _range(keys.segment, own))
+        texts = [real & ~own, first, last, own & ~first & ~last]
+    return jnp.stack([text & side for text in texts for side in (keys.is_context, ~keys.is_context)])
+
+
+def _range(values: Array, among: Array) -> tuple[Array, Array]:
+    limits = jnp.iinfo(values.dtype)
+    lowest, highest = jnp.where(among, values, limits.max), jnp.where(among, values, limits.min)
+    return lowest.min(-1, keepdims=True), highest.max(-1, keepdims=True)
 
 
 def list_tiles(needed: Bool[Array, "batch outer inner"]) -> tuple[Schedule, Int[Array, ""]]:

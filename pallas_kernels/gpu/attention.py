@@ -16,7 +16,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton as pltriton
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from pallas_kernels.mask import MaskRule, Tokens
 from pallas_kernels.products import SAVED, matmul
@@ -61,15 +61,16 @@ class _Row(NamedTuple):
     q: Float[Array, "*batch length heads dim"]
     k: Float[Array, "..."]
     v: Float[Array, "..."]
-    segment_ids: Int[Array, "*batch length"]
-    is_context: Int[Array, "*batch length"]
+    fields: tuple[Array, ...]
+    """Those of `Tokens` after the position, as integers."""
     d_out: Any = None
     logsumexp: Any = None
     delta: Any = None
 
     def tokens(self, block: pl.Slice, axis: int) -> Tokens:
         """As a tile's column if `axis` is 0, and otherwise as its row."""
-        fields = block.start + jnp.arange(block.size), self.segment_ids[block], self.is_context[block] != 0
+        segment, is_context, *more = (field[block] for field in self.fields)
+        fields = block.start + jnp.arange(block.size), segment, is_context != 0, *more
         return Tokens(*(jnp.expand_dims(field, 1 - axis) for field in fields))
 
 
@@ -144,7 +145,7 @@ def _launch(kernel: Callable[..., None], tiling: Tiling, row: _Row, needed: Arra
     of_tokens = pl.BlockSpec((None, length), lambda i, head, b: (b, 0))
     statistic = pl.BlockSpec((None, heads // programs, length), lambda i, head, b: (b, head, 0))
     backward = () if row.d_out is None else (of_queries, statistic, statistic)
-    specs: Any = of_queries, of_keys, of_keys, of_tokens, of_tokens, *backward
+    specs: Any = of_queries, of_keys, of_keys, (of_tokens,) * len(row.fields), *backward
     lists: Any = (
         pl.BlockSpec((None, None, tiles.shape[-1]), lambda i, head, b: (b, i, 0)),
         pl.BlockSpec((None, None), lambda i, head, b: (b, i)),
@@ -184,7 +185,7 @@ def _attend_backward(config: _Config, saved: tuple, d_out: Array) -> tuple[Any, 
     row = row._replace(d_out=d_out, logsumexp=logsumexp, delta=delta)
     [dq] = _launch(_dq_kernel, config.dq, row, needed, [row.q], config)
     dk, dv = _launch(_dkv_kernel, config.dkv, row, needed.mT, [row.k, row.v], config)
-    return _Row(dq, dk, dv, None, None), None  # type: ignore[arg-type]
+    return _Row(dq, dk, dv, None), None  # type: ignore[arg-type]
 
 
 _attend.defvjp(_attend_forward, _attend_backward)
@@ -194,13 +195,12 @@ def attend(
     q: Float[Array, "batch length heads dim"],
     k: Float[Array, "batch length kv_heads dim"],
     v: Float[Array, "batch length kv_heads dim"],
-    segment_ids: Int[Array, "batch length"],
-    is_context: Bool[Array, "batch length"],
+    tokens: Tokens,
     rule: MaskRule,
     block_size: int | None,
     interpret: bool,
 ) -> Float[Array, "batch length heads dim"]:
-    batch, length, _, dim = q.shape
+    _, length, _, dim = q.shape
     width = max(pl.next_power_of_2(dim), _SMALLEST)
     if block_size is None and width * q.dtype.itemsize > 256:  # Larger tiles would overflow shared memory.
         block_size = 32
@@ -211,7 +211,6 @@ def attend(
     more = -length % max(side for tiling in tilings for side in tiling[:2])
 
     q, k, v = (jnp.pad(x, ((0, 0), (0, more), (0, 0), (0, width - dim))) for x in (q, k, v))
-    segment_ids, flags = (jnp.pad(x.astype(jnp.int32), ((0, 0), (0, more))) for x in (segment_ids, is_context))
-    position = jnp.broadcast_to(jnp.arange(length + more), (batch, length + more))
-    needed = needed_tiles(Tokens(position, segment_ids, flags != 0), rule, config.finest)
-    return _attend(config, _Row(q, k, v, segment_ids, flags), needed)[:, :length, :, :dim]
+    tokens = tokens.padded(length + more)
+    fields = tuple(field.astype(jnp.int32) for field in tokens[1:] if field is not None)
+    return _attend(config, _Row(q, k, v, fields), needed_tiles(tokens, rule, config.finest))[:, :length, :, :dim]

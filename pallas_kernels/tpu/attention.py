@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from pallas_kernels.mask import MaskRule, Tokens
 from pallas_kernels.schedule import needed_tiles
@@ -17,15 +17,14 @@ from pallas_kernels.tpu.tile import LANES, KernelConfig, stack_tokens
 _MAX_DEFAULT_BLOCK = 512
 # These two keep a kernel within the 16 MiB of VMEM that every TPU gives it.
 _TEAM_ELEMENTS = 4 * 512 * 128
-_WINDOW_ELEMENTS = 4096 * 128
+_PANEL_ELEMENTS = 4096 * 128
 
 
 def attend(
     q: Float[Array, "batch length heads dim"],
     k: Float[Array, "batch length kv_heads dim"],
     v: Float[Array, "batch length kv_heads dim"],
-    segment_ids: Int[Array, "batch length"],
-    is_context: Bool[Array, "batch length"],
+    tokens: Tokens,
     rule: MaskRule,
     block_size: int | None,
     interpret: bool | pltpu.InterpretParams,
@@ -38,18 +37,16 @@ def attend(
     blocks, group, elements = pl.cdiv(length, block_size), heads // k.shape[2], block_size * _round_up(dim, LANES)
     room = max(1, _TEAM_ELEMENTS * 2 // q.dtype.itemsize // elements)
     heads_at_once = max(n for n in range(1, room + 1) if group % n == 0)
-    window = pl.cdiv(blocks, pl.cdiv(blocks, max(1, _WINDOW_ELEMENTS // elements)))
-    config = KernelConfig(rule, block_size, interpret, heads_at_once, window)
-    padded = _round_up(blocks, window) * block_size
-
-    def pad(x: Array) -> Array:
-        return jnp.pad(x, [(0, 0), (0, padded - length)] + [(0, 0)] * (x.ndim - 2))
+    panel = pl.cdiv(blocks, pl.cdiv(blocks, max(1, _PANEL_ELEMENTS // elements)))
+    config = KernelConfig(rule, block_size, interpret, heads_at_once, panel)
+    padded = _round_up(blocks, panel) * block_size
 
     def heads_first(x: Float[Array, "batch length heads dim"]) -> Float[Array, "heads token dim"]:
-        return pad(x).reshape(batch * padded, -1, dim).swapaxes(0, 1)
+        return (
+            jnp.pad(x, ((0, 0), (0, padded - length), (0, 0), (0, 0))).reshape(batch * padded, -1, dim).swapaxes(0, 1)
+        )
 
-    position = jnp.broadcast_to(jnp.arange(padded), (batch, padded))
-    tokens = Tokens(position, pad(segment_ids).astype(jnp.int32), pad(is_context))
+    tokens = tokens.padded(padded)
     needed = needed_tiles(tokens, config.rule, block_size)
     out = _attend(config, heads_first(q), heads_first(k), heads_first(v), stack_tokens(tokens), needed)
     return out.swapaxes(0, 1).reshape(batch, padded, heads, dim)[:, :length]

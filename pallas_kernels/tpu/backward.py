@@ -1,7 +1,7 @@
 """The backward kernel. It rebuilds each tile's weights once, from the saved log-sum-exp, for all three gradients.
 
-A query block's dq stays in VMEM while its tiles are visited. dk and dv stay there for a whole *window* of keys, which
-for most rows is all of them. A longer row is cut into several windows, and each adds a part to dq.
+A query block's dq stays in VMEM while its tiles are visited. dk and dv stay there for a whole *panel* of keys, which
+for most rows is all of them. A longer row is cut into several panels, and each adds a part to dq.
 """
 
 import functools
@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.products import matmul
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tpu.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, visible_in_tile
+from pallas_kernels.tpu.tile import KernelConfig, divide, masked_scores, visible_in_tile
 
 
 class _Operands(NamedTuple):
@@ -37,14 +37,14 @@ def _kernel(
     is_first_visit: Int[Array, " step"],
     refs: _Operands,
     dq_ref: Float[Array, "heads block dim"],
-    dk_ref: Float[Array, "window block dim"],
-    dv_ref: Float[Array, "window block dim"],
+    dk_ref: Float[Array, "panel block dim"],
+    dv_ref: Float[Array, "panel block dim"],
     acc_ref: Float[Array, "heads dim block"],
     *,
     config: KernelConfig,
 ) -> None:
     step, steps = pl.program_id(1), pl.num_programs(1)
-    keys = lax.rem(schedule.inner[step], jnp.int32(config.window))
+    keys = lax.rem(schedule.inner[step], jnp.int32(config.panel))
 
     @pl.when(schedule.opens(step))
     def start_queries() -> None:
@@ -85,10 +85,10 @@ def backward(
 ) -> tuple[Float[Array, "heads token dim"], Float[Array, "kv_heads token dim"], Float[Array, "kv_heads token dim"]]:
     """The gradients of q, k and v."""
     (heads, length, dim), (batch, blocks, _) = q.shape, needed.shape
-    block, together, windows = config.block_size, config.heads_at_once, blocks // config.window
+    block, together, panels = config.block_size, config.heads_at_once, blocks // config.panel
     teams = heads // together
-    # Each window of each row is scheduled like a row of its own.
-    needed = needed.reshape(batch, blocks, windows, -1).swapaxes(1, 2).reshape(batch * windows, blocks, -1)
+    # Each panel of each row is scheduled like a row of its own.
+    needed = needed.reshape(batch, blocks, panels, -1).swapaxes(1, 2).reshape(batch * panels, blocks, -1)
     schedule, steps = list_tiles(needed)
     first_visitor = needed.argmax(1).ravel()
     is_first_visit = (first_visitor[schedule.inner] == schedule.outer % blocks).astype(jnp.int32)
@@ -96,7 +96,7 @@ def backward(
     def spec(shape: tuple[int | None, ...], index: Any) -> pl.BlockSpec:
         def locate(team: Array, step: Array, tiles: Schedule, _: Array) -> tuple:
             part = tiles.outer[step]
-            query = divide(part, windows * blocks) * blocks + lax.rem(part, jnp.int32(blocks))
+            query = divide(part, panels * blocks) * blocks + lax.rem(part, jnp.int32(blocks))
             return index(team, query, tiles.inner[step], part)
 
         return pl.BlockSpec(shape, locate)
@@ -104,11 +104,11 @@ def backward(
     per_query = spec((together, block, dim), lambda team, query, key, part: (team, query, 0))
     per_key = spec((None, block, dim), lambda team, query, key, part: (divide(team, teams // len(k)), key, 0))
     statistic = spec((together, 1, block), lambda team, query, key, part: (team, 0, query))
-    query_tokens = spec((TOKEN_FIELDS, block), lambda team, query, key, part: (0, query))
-    key_tokens = spec((block, TOKEN_FIELDS), lambda team, query, key, part: (key, 0))
+    query_tokens = spec((len(tokens), block), lambda team, query, key, part: (0, query))
+    key_tokens = spec((block, len(tokens)), lambda team, query, key, part: (key, 0))
     per_part = spec((together, block, dim), lambda team, query, key, part: (team, part, 0))
-    per_window = spec(
-        (None, config.window, block, dim), lambda team, query, key, part: (team, divide(key, config.window), 0, 0)
+    per_panel = spec(
+        (None, config.panel, block, dim), lambda team, query, key, part: (team, divide(key, config.panel), 0, 0)
     )
     # The softmax gradient needs each query's sum of `weights * d_weights` over all keys, which equals this.
     delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(-1)[:, None, :]
@@ -116,12 +116,12 @@ def backward(
     specs = per_query, per_key, per_key, per_query, statistic, statistic, query_tokens, key_tokens
     dq, dk, dv = pl.pallas_call(
         functools.partial(_kernel, config=config),
-        out_shape=(jax.ShapeDtypeStruct((heads, windows * length, dim), q.dtype), by_team, by_team),
+        out_shape=(jax.ShapeDtypeStruct((heads, panels * length, dim), q.dtype), by_team, by_team),
         grid_spec=pltpu.PrefetchScalarGridSpec(
             num_scalar_prefetch=2,
             grid=(teams, steps),
             in_specs=[_Operands._make(specs)],
-            out_specs=(per_part, per_window, per_window),
+            out_specs=(per_part, per_panel, per_panel),
             scratch_shapes=[pltpu.VMEM((together, dim, block), jnp.float32)],
         ),
         compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
@@ -129,8 +129,8 @@ def backward(
         name="dual_causal_attention_backward",
     )(schedule, is_first_visit, _Operands(q, k, v, d_out, logsumexp, delta, tokens, tokens.T))
 
-    if windows > 1:  # A part with no tile was never written.
-        written = needed.any(-1).reshape(batch, windows, blocks, 1, 1)
-        dq = jnp.where(written, dq.reshape(heads, batch, windows, blocks, block, dim), 0).sum(2).reshape(q.shape)
+    if panels > 1:  # A part with no tile was never written.
+        written = needed.any(-1).reshape(batch, panels, blocks, 1, 1)
+        dq = jnp.where(written, dq.reshape(heads, batch, panels, blocks, block, dim), 0).sum(2).reshape(q.shape)
     dk, dv = (x.reshape(len(k), -1, length, dim).sum(1) for x in (dk, dv))
     return dq, (dk * dim**-0.5).astype(k.dtype), dv.astype(v.dtype)

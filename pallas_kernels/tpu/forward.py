@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels.products import matmul
 from pallas_kernels.schedule import Schedule, list_tiles
-from pallas_kernels.tpu.tile import TOKEN_FIELDS, KernelConfig, divide, masked_scores, visible_in_tile
+from pallas_kernels.tpu.tile import KernelConfig, divide, masked_scores, visible_in_tile
 
 # Hidden scores are -inf and the running maximum starts finite, so a query that has seen no key gets weights of
 # exactly zero and never computes `inf - inf`.
@@ -75,8 +75,8 @@ def forward(
 
     q_spec = pl.BlockSpec((together, block, dim), lambda team, step, s: (team, s.outer[step], 0))
     kv_spec = pl.BlockSpec((None, block, dim), lambda team, step, s: (divide(team, teams // len(k)), s.inner[step], 0))
-    query_tokens_spec = pl.BlockSpec((TOKEN_FIELDS, block), lambda team, step, s: (0, s.outer[step]))
-    key_tokens_spec = pl.BlockSpec((block, TOKEN_FIELDS), lambda team, step, s: (s.inner[step], 0))
+    query_tokens_spec = pl.BlockSpec((len(tokens), block), lambda team, step, s: (0, s.outer[step]))
+    key_tokens_spec = pl.BlockSpec((block, len(tokens)), lambda team, step, s: (s.inner[step], 0))
     logsumexp_spec = pl.BlockSpec((together, 1, block), lambda team, step, s: (team, 0, s.outer[step]))
     return pl.pallas_call(
         functools.partial(_kernel, config=config),

@@ -11,7 +11,6 @@ from pallas_kernels.mask import MaskRule, Tokens
 from pallas_kernels.products import matmul
 
 LANES = 128
-TOKEN_FIELDS = len(Tokens._fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +22,7 @@ class KernelConfig:
     interpret: bool | pltpu.InterpretParams
     heads_at_once: int
     """The query heads in a *team*, which one grid step serves. They share a key head, and so the tile's mask."""
-    window: int
+    panel: int
     """How many blocks of keys have their gradients in VMEM at once."""
 
 
@@ -34,7 +33,7 @@ def divide(index: Int[Array, ""], divisor: int) -> Int[Array, ""]:
 
 def stack_tokens(tokens: Tokens) -> Int[Array, "field token"]:
     """Lays the rows end to end in one array, so that a block's tokens arrive in one DMA."""
-    return jnp.stack([field.reshape(-1).astype(jnp.int32) for field in tokens])
+    return jnp.stack([field.reshape(-1).astype(jnp.int32) for field in tokens if field is not None])
 
 
 def visible_in_tile(
@@ -45,9 +44,9 @@ def visible_in_tile(
     Queries run along the lanes. The softmax then reduces over sublanes, which is cheaper, and its statistics are rows,
     which take no padding. The keys' tokens come already transposed, to match.
     """
-    query = Tokens(query_tokens[0:1], query_tokens[1:2], query_tokens[2:3] != 0)
-    key = Tokens(key_tokens[:, 0:1], key_tokens[:, 1:2], key_tokens[:, 2:3] != 0)
-    return rule.visible(query, key)
+    query = Tokens(*(query_tokens[i : i + 1] for i in range(len(query_tokens))))
+    key = Tokens(*(key_tokens[:, i : i + 1] for i in range(len(query_tokens))))
+    return rule.visible(*(side._replace(is_context=side.is_context != 0) for side in (query, key)))
 
 
 def masked_scores(

@@ -58,6 +58,8 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 
 PACKED = packed(397, [(20, 30), (150, 140), (40, 0)], [], [(97, 300)])
+SHARED = packed(512, [(130, 120), (100, 151)], [], prefix=11)
+SHARED_POSITIONS = np.tile(np.r_[:261, 11:262], (2, 1))
 TWO_TILES = packed(150, [(30, 40), (35, 40)], [(40, 110)])
 
 
@@ -65,12 +67,14 @@ TWO_TILES = packed(150, [(30, 40), (35, 40)], [(40, 110)])
     ("layout", "shape", "options"),
     [
         pytest.param(PACKED, {"heads": 4, "kv_heads": 2, "dim": 16}, {}, id="sealed"),
-        pytest.param(PACKED, {"heads": 3, "kv_heads": 1, "dim": 80}, {"sealed": False}, id="printed"),
         pytest.param(
-            packed(512, [(130, 120), (100, 151)], [], prefix=11),
+            PACKED, {"heads": 3, "kv_heads": 1, "dim": 80}, {"sealed": False, "window": 33}, id="printed, window"
+        ),
+        pytest.param(
+            SHARED,
             {"heads": 2, "kv_heads": 2, "dim": 128},
-            {"shared_prefix": 11},
-            id="shared prefix",
+            {"shared_prefix": 11, "window": 70, "positions": SHARED_POSITIONS},
+            id="shared prefix and window",
         ),
         pytest.param(scattered(300), {"dim": 64}, {"shared_prefix": 140}, id="scattered ids, long prefix"),
     ],
@@ -94,13 +98,13 @@ def test_default_block_size_fits_any_length(length):
 
 
 @pytest.mark.parametrize("interpret", [True, pltpu.InterpretParams()], ids=["quick", "bounds"])
-def test_a_row_of_several_windows_and_a_group_of_several_teams(monkeypatch, interpret):
-    monkeypatch.setattr("pallas_kernels.tpu.attention._WINDOW_ELEMENTS", 2 * 128 * 128)
+def test_a_row_of_several_panels_and_a_group_of_several_teams(monkeypatch, interpret):
+    monkeypatch.setattr("pallas_kernels.tpu.attention._PANEL_ELEMENTS", 2 * 128 * 128)
     monkeypatch.setattr("pallas_kernels.tpu.attention._TEAM_ELEMENTS", 2 * 128 * 128)
     layout = packed(300, [(20, 30), (100, 140)], [(60, 68), (100, 0)])
     inputs = arrays(layout)
-    actual = output_and_gradients(interpreted, inputs, layout, interpret=interpret)
-    assert_close(actual, output_and_gradients(reference_attention, inputs, layout))
+    actual = output_and_gradients(interpreted, inputs, layout, interpret=interpret, window=50)
+    assert_close(actual, output_and_gradients(reference_attention, inputs, layout, window=50))
 
 
 @pytest.mark.parametrize("platform", KERNELS)
@@ -115,11 +119,13 @@ def test_bfloat16_stays_close_to_float32(platform):
 @pytest.mark.parametrize("platform", KERNELS)
 def test_skipped_tiles_are_never_read(platform):
     """A tile that was computed and then masked would spread these NaNs, since 0 * NaN is NaN."""
-    layout = packed(256, [(60, 68), (60, 68)])
+    layout = packed(384, [(60, 68), (60, 68)], [(200, 184)])
     inputs = arrays(layout)
     for x in inputs:
         x[:, :128] = np.nan
-    for result in output_and_gradients(KERNELS[platform], inputs, layout):
+    positions = np.tile(np.r_[:128, 500:756], (2, 1))
+    positions[0] = np.arange(384)  # The first row's tiles are parted by segment, and the second's by the window.
+    for result in output_and_gradients(KERNELS[platform], inputs, layout, window=300, positions=positions):
         assert np.isfinite(result[:, 128:]).all()
 
 
@@ -135,18 +141,22 @@ def test_works_in_a_sharded_scan_of_checkpointed_layers():
     mesh = jax.make_mesh((2, 2), ("data", "model"), axis_types=(AxisType.Auto,) * 2, devices=jax.devices()[:4])
     by_head, by_row = P("data", None, "model"), P("data")
 
+    def windowed(attention):
+        return lambda *args: attention(*args[:-1], window=args[-1])
+
     def chosen(*args):
-        return lax.platform_dependent(*args, tpu=dual_causal_attention, default=interpreted)
+        return lax.platform_dependent(*args, tpu=windowed(dual_causal_attention), default=windowed(interpreted))
 
     def two_layers(attention):
-        return lambda q, *rest: lax.scan(jax.checkpoint(lambda x, _: (attention(x, *rest), None)), q, length=2)[0]
+        windows = np.array([9, 2**31 - 1], np.int32)  # A local layer, and a global one.
+        return lambda q, *rest: lax.scan(jax.checkpoint(lambda x, w: (attention(x, *rest, w), None)), q, windows)[0]
 
-    specs = (by_head,) * 3 + (by_row,) * 2
+    specs = (by_head,) * 3 + (by_row,) * 2 + (P(),)
     sharded = jax.shard_map(chosen, mesh=mesh, in_specs=specs, out_specs=by_head, check_vma=False)
     inputs = arrays(TWO_TILES, heads=4, kv_heads=2)
     assert_close(
         output_and_gradients(two_layers(sharded), inputs, TWO_TILES),
-        output_and_gradients(two_layers(reference_attention), inputs, TWO_TILES),
+        output_and_gradients(two_layers(windowed(reference_attention)), inputs, TWO_TILES),
     )
 
 
@@ -163,6 +173,9 @@ def test_works_in_a_sharded_scan_of_checkpointed_layers():
         ({"segment_ids": np.ones((2, 5))}, "must be integers"),
         ({"is_context": np.ones((2, 5), int)}, "must be boolean"),
         ({"shared_prefix": -1}, "must not be negative"),
+        ({"window": 2.5}, "window must be one integer"),
+        ({"window": np.ones(2, int)}, "window must be one integer"),
+        ({"window": 3, "positions": np.arange(5)}, "positions must be"),
         ({"block_size": 100}, "multiple of 128"),
         ({"block_size": 384, "platform": "gpu"}, "power of two"),
         ({"platform": "cuda"}, "platform must be"),

@@ -1,5 +1,6 @@
 """The mask rule and the jnp reference, against oracles that share no code with them."""
 
+import functools
 import itertools
 
 import jax
@@ -31,6 +32,18 @@ def test_mask_matches_a_python_loop_on_every_row_of_four_tokens(sealed, shared_p
     segment_ids, is_context = map(np.array, zip(*rows, strict=True))
     actual = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
     np.testing.assert_array_equal(actual, expected)
+    positions = np.random.default_rng(0).integers(0, 5, segment_ids.shape)
+    for window in (1, 3, 2**31 - 1):
+        near = [[[abs(q - k) < window for k in row] for q in row] for row in positions.tolist()]
+        rule = {"sealed": sealed, "shared_prefix": shared_prefix, "window": window, "positions": positions}
+        np.testing.assert_array_equal(dual_causal_mask(segment_ids, is_context, **rule), np.logical_and(expected, near))
+
+
+def test_a_window_over_plain_text_is_that_of_jax():
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 13, 2, 8), np.float32)
+    actual = jax.jit(reference_attention)(q, k, v, np.ones((1, 13), int), np.zeros((1, 13), bool), window=4)
+    local = jax.jit(functools.partial(jax.nn.dot_product_attention, is_causal=True, local_window_size=(3, 0)))
+    np.testing.assert_allclose(actual, local(q, k, v), atol=1e-5)
 
 
 def test_sealed_attention_is_causal_attention_with_the_context_first():

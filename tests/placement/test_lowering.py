@@ -93,6 +93,8 @@ def rig(request, base):
 def test_the_kernel_and_its_gradient(rig, dtype):
     def loss(*arrays):
         options = {"sealed": dtype == "bfloat16", "shared_prefix": 7, "platform": rig.execution.kernels}
+        if dtype == "bfloat16":
+            options |= {"window": arrays[3].max(), "positions": arrays[3].cumsum(1)}
         return dual_causal_attention(*arrays, **options).sum()
 
     rig = dataclasses.replace(rig, sizes={})
