@@ -87,11 +87,13 @@ def branch_log_likelihoods(
 
 
 @jax.jit
-def _logits(model: Decoder, tokens: Array) -> Array:
-    return model.logits(model(tokens, *causal(tokens))[0])[0]
+def _logits(model: Decoder, tokens: Array, length: Array) -> Array:
+    positions, view = causal(tokens)  # LongRoPE must not count the padding.
+    return model.logits(model(tokens, positions.clip(max=length - 1), view)[0])[0]
 
 
 def logits(model: Decoder, token_ids: Sequence[int]) -> np.ndarray:
     """[length, vocabulary], with learned routing."""
     mesh = model.execution.mesh
-    return to_numpy(_logits(model, put_rows(lone_row(token_ids, mesh), mesh)))[: len(token_ids)]
+    tokens = put_rows(lone_row(token_ids, mesh), mesh)
+    return to_numpy(_logits(model, tokens, np.int32(len(token_ids))))[: len(token_ids)]

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx, struct
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, Int
 
 from pallas_kernels import dual_causal_attention
@@ -15,7 +16,8 @@ from pallas_kernels.reference import dual_causal_mask
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
-from ring_jax.model.rope import Rotation, rotate
+from ring_jax.model.places import Places, Window
+from ring_jax.model.rope import rotate
 from ring_jax.platform.sharding import constrain, partition
 
 Heads = Float[Array, "batch length heads dim"]
@@ -55,11 +57,9 @@ def _attention_and_weights(
     return y, weights.reshape(batch, heads, length, -1)
 
 
-def xla_attention(
-    q: Heads, k: KVHeads, v: KVHeads, segment_ids: Array, is_context: Array, *, sealed: bool, shared_prefix: int
-) -> Heads:
+def xla_attention(q: Heads, k: KVHeads, v: KVHeads, segment_ids: Array, is_context: Array, **rule: Any) -> Heads:
     """What the kernel computes, but for padding, with the whole mask in memory."""
-    mask = dual_causal_mask(segment_ids, is_context, sealed=sealed, shared_prefix=shared_prefix)
+    mask = dual_causal_mask(segment_ids, is_context, **rule)
     return _masked_attention(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), mask)
 
 
@@ -85,34 +85,67 @@ class Packed(struct.PyTreeNode):
     shared_prefix: int = struct.field(pytree_node=False, default=0)
     longest: int | None = struct.field(pytree_node=False, default=None)
     """Given only if no example has context, or more tokens than this."""
+    grows: ClassVar[bool] = False
 
-    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
+    @property
+    def span(self) -> int:
+        return self.shared_prefix + self.longest if self.longest else self.segment_ids.shape[1]
+
+    def ruler(self, positions: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
+        """An example follows the shared prefix in its positions, but not in its row."""
+        return positions
+
+    def attend(
+        self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution, window: Window | None = None
+    ) -> tuple[Heads, Self]:
         rule: dict[str, Any] = {"sealed": self.sealed, "shared_prefix": self.shared_prefix}
+        near: dict[str, Any] = {"window": window.size, "positions": window.ruler} if window else {}
         length = q.shape[1]
         if execution.attention == "xla" and self.longest and not length % _BAND and _BAND + self.longest < length:
-            mask = dual_causal_mask(self.segment_ids, self.is_context, **rule)
+            mask = dual_causal_mask(self.segment_ids, self.is_context, **rule, **near)
             return _banded_attention(q, k, v, mask, self.longest - 1, self.shared_prefix), self
         if execution.attention == "xla":
-            return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule), self
-        kernel = functools.partial(packed_kernel(execution), **rule)
+            return xla_attention(q, k, v, self.segment_ids, self.is_context, **rule, **near), self
+
+        def kernel(near: dict[str, Any], *arrays: Array) -> Heads:
+            return packed_kernel(execution)(*arrays, **rule, **near)
+
         # Query heads are split only as far as key heads can be, so that each group stays on one device.
         heads = partition(execution.mesh, k.shape, ("batch", None, "heads", None))
         rows = partition(execution.mesh, self.segment_ids.shape, ("batch", None))
-        sharded = jax.shard_map(
-            kernel, mesh=execution.mesh, in_specs=(heads, heads, heads, rows, rows), out_specs=heads, check_vma=False
-        )
-        return sharded(q, k, v, self.segment_ids, self.is_context), self
+        specs = {"window": P(), "positions": rows} if window else {}, heads, heads, heads, rows, rows
+        sharded = jax.shard_map(kernel, mesh=execution.mesh, in_specs=specs, out_specs=heads, check_vma=False)
+        return sharded(near, q, k, v, self.segment_ids, self.is_context), self
+
+
+def _steps_back(mask: Bool[Array, "batch length slots"]) -> Int[Array, "batch length slots"]:
+    """How many positions each visible key is behind each query, which sees its own text so far, in order."""
+    return jax.lax.cumsum(mask.astype(jnp.int32), axis=2, reverse=True) - 1
+
+
+def _within(mask: Bool[Array, "batch length slots"], window: Window | None) -> Bool[Array, "batch length slots"]:
+    return mask & (window.ruler < window.size) if window else mask
 
 
 class Watched(struct.PyTreeNode):
-    """Rows under any mask. `seen` is where the latest layer's heads looked, averaged over each pool of queries."""
+    """Rows of trees of tokens. `seen` is where the latest layer's heads looked, averaged over each pool of queries."""
 
     mask: Bool[Array, "batch length length"]
     pools: Float[Array, "batch pool length"]
     seen: Float[Array, "batch heads pool length"]
+    grows: ClassVar[bool] = False
 
-    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
-        y, weights = _attention_and_weights(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), self.mask)
+    @property
+    def span(self) -> int:
+        return self.mask.shape[-1]
+
+    def ruler(self, positions: Int[Array, "batch length"]) -> Int[Array, "batch length length"]:
+        return _steps_back(self.mask)
+
+    def attend(
+        self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution, window: Window | None = None
+    ) -> tuple[Heads, Self]:
+        y, weights = _attention_and_weights(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), _within(self.mask, window))
         return y, self.replace(seen=(self.pools[:, None] / weights.sum(-1)[:, :, None]) @ weights)
 
 
@@ -139,6 +172,7 @@ class Cache(struct.PyTreeNode):
     values: Float[Array, "layer batch kv_heads slots dim"]
     slot: Int[Array, "*batch"]
     mask: Bool[Array, "batch length slots"] | None = None
+    grows: ClassVar[bool] = True
 
     @classmethod
     def empty(cls, arch: Architecture, execution: Execution, batch: int, slots: int) -> Self:
@@ -146,9 +180,19 @@ class Cache(struct.PyTreeNode):
         zeros = constrain(zeros, execution.mesh, None, "batch", "heads", None, None)
         return cls(zeros.mT, zeros, jnp.int32(0))
 
-    def attend(self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution) -> tuple[Heads, Self]:
-        mask = self.mask
-        assert mask is not None
+    @property
+    def span(self) -> int:
+        return self.keys.shape[-1]
+
+    def ruler(self, positions: Int[Array, "batch length"]) -> Int[Array, "batch length slots"]:
+        assert self.mask is not None
+        return _steps_back(self.mask)
+
+    def attend(
+        self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution, window: Window | None = None
+    ) -> tuple[Heads, Self]:
+        assert self.mask is not None
+        mask = _within(self.mask, window)
 
         def write(keys: Array, values: Array) -> tuple[Array, Array]:
             return _put(keys, k.swapaxes(1, 2).mT, layer, self.slot, 4), _put(
@@ -173,7 +217,7 @@ View = TypeVar("View", Packed, Cache, Watched)
 
 class Attention(nnx.Module):
     def __init__(self, arch: Architecture, init: Init) -> None:
-        self.head_dim = arch.head_dim
+        self.head_dim, self.query_scale = arch.head_dim, arch.query_scale
         queries, keys = arch.heads * arch.head_dim, arch.kv_heads * arch.head_dim
         self.query = init("query", (arch.embed, queries), ("embed", "heads"))
         self.key = init("key", (arch.embed, keys), ("embed", "heads"))
@@ -183,11 +227,11 @@ class Attention(nnx.Module):
         self.key_bias = init("key_bias", (keys,), ("heads",)) if arch.qkv_bias else None
         self.value_bias = init("value_bias", (keys,), ("heads",)) if arch.qkv_bias else None
         self.output_bias = init("output_bias", (arch.embed,), (None,)) if arch.output_bias else None
-        self.query_norm = RMSNorm("query_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
-        self.key_norm = RMSNorm("key_norm", arch.head_dim, arch.norm_epsilon, init) if arch.qk_norm else None
+        self.query_norm = RMSNorm("query_norm", arch.head_dim, arch, init) if arch.qk_norm else None
+        self.key_norm = RMSNorm("key_norm", arch.head_dim, arch, init) if arch.qk_norm else None
 
     def __call__(
-        self, x: Hidden, rotation: Rotation, view: View, layer: Array, execution: Execution
+        self, x: Hidden, places: Places, view: View, layer: Array, execution: Execution
     ) -> tuple[Hidden, View]:
         def heads(weight: nnx.Param, bias: nnx.Param | None) -> Heads:
             y = project(x, weight, bias).reshape(*x.shape[:2], -1, self.head_dim)
@@ -196,5 +240,6 @@ class Attention(nnx.Module):
         q, k, v = heads(self.query, self.query_bias), heads(self.key, self.key_bias), heads(self.value, self.value_bias)
         if self.query_norm is not None and self.key_norm is not None:
             q, k = self.query_norm(q), self.key_norm(k)
-        y, view = view.attend(rotate(q, rotation), rotate(k, rotation), v, layer, execution)
+        q, rotation = q if self.query_scale == 1 else q * self.query_scale, places.rotation(layer)
+        y, view = view.attend(rotate(q, rotation), rotate(k, rotation), v, layer, execution, places.window(layer))
         return project(y.reshape(*x.shape[:2], -1), self.output, self.output_bias), view

@@ -14,6 +14,7 @@ from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
+from ring_jax.model.families import Family, family_of
 from ring_jax.platform.storage import LiteralPath, is_remote, shared, user_cache
 
 _SMALL_FILES = ("*.json", "*.jinja")
@@ -72,6 +73,10 @@ class Base:
             return json.loads(path.read_bytes()) if path.exists() else {}
         except ValueError as error:
             raise RingError(f"{path} is not valid JSON ({error}). Fetch the base model again.") from None
+
+    @functools.cached_property
+    def family(self) -> Family:
+        return family_of(self.json("config.json"))
 
     @functools.cached_property
     def architecture(self) -> Architecture:

@@ -6,24 +6,24 @@ from flax import nnx
 from jaxtyping import Array
 
 from ring_jax.model.attention import Attention, View
-from ring_jax.model.backends.choice import backend
-from ring_jax.model.config import Architecture, Execution
+from ring_jax.model.backends.generic import Backend
+from ring_jax.model.config import Architecture
 from ring_jax.model.experts import MemoryExperts, Route, Routed, Routing
 from ring_jax.model.layers import MLP, Hidden, Init, RMSNorm
-from ring_jax.model.rope import Rotation
+from ring_jax.model.places import Places
 from ring_jax.platform.sharding import constrain
 
 
 class Pass(NamedTuple):
     """What is the same for every layer of a forward pass."""
 
-    rotation: Rotation
+    places: Places
     routing: Routing
     route: Route
-    execution: Execution
+    backend: Backend
 
     def by_rows(self, x: Hidden) -> Hidden:
-        return constrain(x, self.execution.mesh, "batch", None, None)
+        return constrain(x, self.backend.mesh, "batch", None, None)
 
 
 class Inside(NamedTuple):
@@ -35,17 +35,25 @@ class Block(nnx.Module):
     """A decoder holds consecutive blocks as one, with their parameters stacked for `lax.scan`."""
 
     def __init__(self, arch: Architecture, expert_count: int, init: Init) -> None:
-        self.attention_norm = RMSNorm("attention_norm", arch.embed, arch.norm_epsilon, init)
+        self.attention_norm = RMSNorm("attention_norm", arch.embed, arch, init)
         self.attention = Attention(arch, init)
-        self.mlp_norm = RMSNorm("mlp_norm", arch.embed, arch.norm_epsilon, init)
+        self.mlp_norm = RMSNorm("mlp_norm", arch.embed, arch, init)
         self.mlp = MLP(arch, init)
         self.experts = MemoryExperts(arch, expert_count, init) if expert_count else None
+        sandwich = arch.sandwich_norms
+        self.attended_norm = RMSNorm("attended_norm", arch.embed, arch, init) if sandwich else None
+        self.mlp_output_norm = RMSNorm("mlp_output_norm", arch.embed, arch, init) if sandwich else None
 
     def __call__(self, x: Hidden, view: View, layer: Array, given: Pass) -> tuple[Hidden, View, Inside]:
-        y, view = self.attention(self.attention_norm(x), given.rotation, view, layer, given.execution)
-        x = given.by_rows(x + y)
+        y, view = self.attention(self.attention_norm(x), given.places, view, layer, given.backend.execution)
+        x = given.by_rows(x + (self.attended_norm or _unchanged)(y))
+        finish = self.mlp_output_norm or _unchanged
         if self.experts is None:
-            y, routed = self.mlp(self.mlp_norm(x)), None
+            y, routed = finish(self.mlp(self.mlp_norm(x))), None
         else:
-            y, routed = self.experts(self.mlp_norm(x), self.mlp, given.routing, given.route, backend(given.execution))
+            y, routed = self.experts(self.mlp_norm(x), self.mlp, given.routing, given.route, given.backend, finish)
         return given.by_rows(x + y), view, Inside(x, routed)
+
+
+def _unchanged(x: Hidden) -> Hidden:
+    return x

@@ -1,18 +1,27 @@
 """What a model is (`Architecture`, `Experts`) and how it is computed (`Execution`)."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from ring_jax.errors import RingError, require
+from ring_jax.model.families import FAMILIES, Config, Family, family_of
 from ring_jax.model.rope import Rope
 from ring_jax.platform.sharding import device_of
 
-SUPPORTED = ("llama", "qwen2", "qwen3")
+SUPPORTED = tuple(FAMILIES)
+Activation = Callable[[jax.Array], jax.Array]
+ACTIVATIONS: dict[str, Activation] = {
+    "silu": jax.nn.silu,
+    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
+}
+_LOCAL, _GLOBAL = "sliding_attention", "full_attention"
 SINGLE_PASS_LAYER_SHARE = 1 / 3
 Kernels = Literal["xla", "pallas", "interpret", "interpret_gpu"]
 """None, those of the devices at hand, or a TPU's or a GPU's in Pallas's interpreter."""
@@ -35,43 +44,94 @@ class Architecture:
     qkv_bias: bool
     output_bias: bool
     qk_norm: bool
+    activation: str = "silu"
+    sandwich_norms: bool = False
+    norms_add_one: bool = False
+    embedding_scale: float = 1.0
+    query_scale: float = 1.0
+    """Besides the usual division by the root of `head_dim`."""
+    window: int | None = None
+    """In a local layer, a token sees only those that are fewer than this many positions away."""
+    local_layers: tuple[int, ...] = ()
+    local_rope: Rope | None = None
+    """In place of `rope`, in the local layers."""
+    unrotated_layers: tuple[int, ...] = ()
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         """Reads a Hugging Face `config.json`, and refuses whatever this decoder would get wrong."""
-        family = config.get("model_type")
-        name = ", ".join(config.get("architectures") or [str(family)])
-        require(
-            family in SUPPORTED,
-            f"The architecture {name} (model_type {family!r}) is not supported. Use a Llama, Qwen2 or Qwen3 model.",
-        )
-        unsupported = {
-            f"the activation {config.get('hidden_act')}": config.get("hidden_act", "silu") != "silu",
-            "MLP biases": config.get("mlp_bias"),
-            "sliding-window attention": config.get("use_sliding_window"),
-            "quantised weights": config.get("quantization_config"),
-        }
-        for feature, present in unsupported.items():
-            require(not present, f"This {name} checkpoint uses {feature}, which is not supported. Use one without.")
+        family = family_of(config)
+        config = family.completed(config)
         try:
-            heads = config["num_attention_heads"]
-            return cls(
-                vocab=config["vocab_size"],
-                embed=config["hidden_size"],
-                mlp=config["intermediate_size"],
-                layers=config["num_hidden_layers"],
-                heads=heads,
-                kv_heads=config.get("num_key_value_heads") or heads,
-                head_dim=config.get("head_dim") or (128 if family == "qwen3" else config["hidden_size"] // heads),
-                norm_epsilon=config.get("rms_norm_eps", 1e-6),
-                rope=Rope.from_config(config),
-                tied_head=config.get("tie_word_embeddings", False),
-                qkv_bias=family == "qwen2" or config.get("attention_bias", False),
-                output_bias=family != "qwen2" and config.get("attention_bias", False),
-                qk_norm=family == "qwen3",
-            )
+            _refuse_unsupported(family, config)
+            return cls._read(family, config)
         except KeyError as error:
             raise RingError(f"The base model's config.json has no {error}. Is the file complete?") from None
+
+    @classmethod
+    def _read(cls, family: Family, config: Config) -> Self:
+        embed, heads, layers = config["hidden_size"], config["num_attention_heads"], range(config["num_hidden_layers"])
+        head_dim = config.get("head_dim") or family.defaults.get("head_dim") or embed // heads
+        qkv_bias, output_bias = family.biases or (config["attention_bias"],) * 2
+        window, kinds = config.get("sliding_window") if family.has_window(config) else None, config.get("layer_types")
+        local = tuple(n for n in layers if window and (kinds[n] == _LOCAL if kinds else family.is_local(config, n)))
+        rope, local_rope = _ropes(family, config)
+        require(
+            rope.kind != "longrope" or len(rope.short_factors) == len(rope.long_factors) == rope.width(head_dim) // 2,
+            f"The base model's config.json needs {rope.width(head_dim) // 2} of each of short_factor and long_factor.",
+        )
+        return cls(
+            vocab=config["vocab_size"],
+            embed=embed,
+            mlp=config["intermediate_size"],
+            layers=len(layers),
+            heads=heads,
+            kv_heads=config.get("num_key_value_heads") or heads,
+            head_dim=head_dim,
+            norm_epsilon=config["rms_norm_eps"],
+            rope=rope,
+            tied_head=config["tie_word_embeddings"],
+            qkv_bias=qkv_bias,
+            output_bias=output_bias,
+            qk_norm=family.qk_norm,
+            activation=config[family.activation_key],
+            sandwich_norms=family.sandwich_norms,
+            norms_add_one=family.norms_add_one,
+            embedding_scale=embed**0.5 if family.scales_embedding else 1.0,
+            query_scale=(head_dim / config[family.query_scale_key]) ** 0.5 if family.query_scale_key else 1.0,
+            window=window if local else None,
+            local_layers=local,
+            local_rope=local_rope if local else None,
+            unrotated_layers=tuple(n for n in layers if not family.rotates(config, n)),
+        )
+
+
+def _refuse_unsupported(family: Family, config: Config) -> None:
+    activation, kinds = config[family.activation_key], {*(config.get("layer_types") or ())} - {_LOCAL, _GLOBAL}
+    unsupported = {
+        f"the activation {activation}": activation not in ACTIVATIONS,
+        f"layers of {', '.join(sorted(kinds))}": kinds,
+        "MLP biases": config.get("mlp_bias"),
+        "soft-capped logits": config.get("attn_logit_softcapping") or config.get("final_logit_softcapping"),
+        "bidirectional attention": config.get("use_bidirectional_attention"),
+        "quantised weights": config.get("quantization_config"),
+    }
+    for feature, present in unsupported.items():
+        require(not present, f"This {family.name} checkpoint uses {feature}, which is not supported. Use one without.")
+    for key in ("layer_types", "no_rope_layers"):
+        require(
+            not config.get(key) or len(config[key]) >= config["num_hidden_layers"],
+            f"The base model's config.json has more layers than {key}. Give one for each layer.",
+        )
+
+
+def _ropes(family: Family, config: Config) -> tuple[Rope, Rope | None]:
+    """The model's, and its local layers' if they have their own."""
+    if not family.local_theta_key:
+        return Rope.from_config(config, family.rope_aliases, family.partial_rotary), None
+    by_kind = config.get("rope_parameters") or {}
+    local = {"rope_parameters": by_kind.get(_LOCAL), "rope_scaling": None, "rope_theta": config[family.local_theta_key]}
+    return Rope.from_config({**config, "rope_parameters": by_kind.get(_GLOBAL)}), Rope.from_config({**config, **local})
 
 
 @dataclasses.dataclass(frozen=True)

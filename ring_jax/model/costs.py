@@ -20,17 +20,21 @@ def expert_parameters(arch: Architecture, experts: Experts, names: Collection[st
     return matrices * len(experts.layers(arch)) * experts.count * arch.embed * arch.mlp
 
 
-def _layer_flops(arch: Architecture, length: int) -> tuple[int, int]:
-    """For one token of a causal row: in the matrices, and in attention."""
-    return 2 * layer_parameters(arch), 2 * length * arch.heads * arch.head_dim
+def _attention_flops(arch: Architecture, length: int, layers: range) -> int:
+    """For the mean token of a causal row. It sees half of the row, or in a local layer at most its window."""
+    window = min(arch.window or length, length)
+    twice_seen = (2 * window - window**2 // max(length, 1) if n in arch.local_layers else length for n in layers)
+    return 2 * sum(twice_seen) * arch.heads * arch.head_dim
 
 
 def forward_flops(arch: Architecture, length: int) -> int:
-    return arch.layers * sum(_layer_flops(arch, length)) + 2 * arch.embed * arch.vocab
+    matrices = 2 * (arch.layers * layer_parameters(arch) + arch.embed * arch.vocab)
+    return matrices + _attention_flops(arch, length, range(arch.layers))
 
 
 def update_flops(arch: Architecture, experts: Experts, length: int, trains: Collection[str]) -> int:
     """What one token needs in an update: one expert a layer, causal attention, and nothing computed twice."""
-    matrices, attention = _layer_flops(arch, length)
-    backward = len(experts.layers(arch)) * (matrices + 2 * attention) + 2 * arch.embed * arch.vocab
+    upper = experts.layers(arch)
+    matrices = 2 * (len(upper) * layer_parameters(arch) + arch.embed * arch.vocab)
+    backward = matrices + 2 * _attention_flops(arch, length, upper)
     return forward_flops(arch, length) + backward + 2 * expert_parameters(arch, experts, trains) // experts.count

@@ -1,4 +1,4 @@
-"""A Llama or Qwen decoder whose top layers are Mixtures of Memory Experts."""
+"""A decoder whose top layers are Mixtures of Memory Experts."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.experts import NO_ROUTE, Route, Routed, Routing
 from ring_jax.model.index import Index
 from ring_jax.model.layers import Hidden, Init, RMSNorm
+from ring_jax.model.places import Places
 from ring_jax.model.reader import Reader
 
 Tokens = Int[Array, "batch length"]
@@ -36,7 +37,7 @@ class Decoder(nnx.Module):
         self.embedding = init(None)("embedding", (arch.vocab, arch.embed), ("vocab", "embed"))
         self.lower = Block(arch, 0, init(range(upper.start))) if upper.start else None
         self.upper = Block(arch, experts.count, init(upper))
-        self.final_norm = RMSNorm("final_norm", arch.embed, arch.norm_epsilon, init(None))
+        self.final_norm = RMSNorm("final_norm", arch.embed, arch, init(None))
         self.head = None if arch.tied_head else init(None)("head", (arch.vocab, arch.embed), ("vocab", "embed"))
         self.index: Index | None = nnx.data(None)
         """It has a row for each unit, so it is set once the corpus is known, and only while it trains."""
@@ -58,7 +59,7 @@ class Decoder(nnx.Module):
         Given `below_experts`, the states that the method of that name returns, it starts from those.
         `address` is added to those states, in units of each one's length.
         """
-        given = self._pass(positions, routing, route)
+        given = self._pass(positions, view, routing, route)
         x, view = self.below_experts(tokens, positions, view) if below_experts is None else (below_experts, view)
         x = x if address is None else _addressed(x, address)
         x, view, routed = self._through(self.upper, x, view, given, lambda x, view, inside: inside.routed)
@@ -66,21 +67,21 @@ class Decoder(nnx.Module):
 
     def below_experts(self, tokens: Tokens, positions: Tokens, view: View) -> tuple[Hidden, View]:
         """The states that reach the first layer with experts. None of RING's stages changes them."""
-        return self._through(self.lower, self._embedded(tokens), view, self._pass(positions), lambda *_: None)[:2]
+        return self._through(self.lower, self._embedded(tokens), view, self._pass(positions, view), lambda *_: None)[:2]
 
     def attending(
         self, tokens: Tokens, positions: Tokens, mask: Array, pools: Float[Array, "batch pool length"]
     ) -> tuple[Hidden, Hidden, Float[Array, "layer batch heads pool length"]]:
         """The base model's states below the experts, its final ones, and where each pool of queries looked."""
         view = Watched(mask, pools, jnp.zeros((len(pools), self.arch.heads, *pools.shape[1:])))
-        return self._recorded(tokens, view, self._pass(positions), None, lambda x, view, inside: view.seen)
+        return self._recorded(tokens, view, self._pass(positions, view), None, lambda x, view, inside: view.seen)
 
     def around_mlps(
         self, tokens: Tokens, routing: Routing, route: Route, address: Hidden
     ) -> Float[Array, "layer 2 batch length embed"]:
         """The residual stream before and after each layer's MLP, for rows that each hold one plain sequence."""
         positions, view = causal(tokens)
-        given = self._pass(positions, routing, route)
+        given = self._pass(positions, view, routing, route)
         return self._recorded(tokens, view, given, address, lambda x, _, inside: jnp.stack([inside.before_mlp, x]))[2]
 
     def _recorded(
@@ -93,12 +94,15 @@ class Decoder(nnx.Module):
         return below, self.final_norm(x), late if early is None else jnp.concatenate([early, late])
 
     def _embedded(self, tokens: Tokens) -> Hidden:
-        return self.embedding[...][tokens].astype(self.execution.dtype)
+        x, scale = self.embedding[...][tokens].astype(self.execution.dtype), self.arch.embedding_scale
+        return x if scale == 1 else x * scale
 
-    def _pass(self, positions: Tokens, routing: Routing = Routing.BASIC, route: Route | None = None) -> Pass:
+    def _pass(
+        self, positions: Tokens, view: View, routing: Routing = Routing.BASIC, route: Route | None = None
+    ) -> Pass:
         routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
         route = jnp.full_like(positions, NO_ROUTE) if route is None else route
-        return Pass(self.arch.rope.rotation(positions, self.arch.head_dim), routing, route, self.execution)
+        return Pass(Places.of(self.arch, positions, view), routing, route, self.backend)
 
     def _through(
         self, blocks: Block | None, x: Hidden, view: View, given: Pass, keep: Keep
@@ -179,7 +183,7 @@ class Decoder(nnx.Module):
 
     @property
     def backend(self) -> Backend:
-        return backend(self.execution)
+        return backend(self.execution, self.arch.activation)
 
 
 def _addressed(x: Hidden, address: Hidden) -> Hidden:

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, Int
 
+from ring_jax.model.config import Activation
 from ring_jax.model.layers import Hidden
 from ring_jax.platform.sharding import RULES, partition
 
@@ -30,7 +31,10 @@ def in_expert_order(
 
 
 def ragged_mlp(
-    x: Float[Array, "tokens embed"], expert: Int[Array, " tokens"], *weights: Array
+    x: Float[Array, "tokens embed"],
+    expert: Int[Array, " tokens"],
+    *weights: Array,
+    activation: Activation = jax.nn.silu,
 ) -> Float[Array, "tokens embed"]:
     def of_sorted(x: Array, expert: Array, gate: Array, up: Array, down: Array) -> Array:
         sizes, ours = jnp.sum(expert[:, None] == jnp.arange(len(up)), axis=0), expert[:, None] >= 0
@@ -40,7 +44,7 @@ def ragged_mlp(
             product = jax.lax.ragged_dot(jnp.where(ours, x, 0), weight, sizes.reshape(len(weight), -1).sum(1))
             return jnp.where(ours, product, 0)
 
-        return multiply(jax.nn.silu(multiply(x, gate)) * multiply(x, up), down)
+        return multiply(activation(multiply(x, gate)) * multiply(x, up), down)
 
     return in_expert_order(of_sorted, x, expert, *weights)
 

@@ -1,6 +1,7 @@
 """The Mixture-of-Memory Experts: Knowledge Experts, and the router that chooses between them and the Basic Expert."""
 
 import enum
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.config import Architecture
-from ring_jax.model.layers import MLP, Hidden, Init, swiglu
+from ring_jax.model.layers import MLP, Hidden, Init
 
 Route = Int[Array, "batch length"]
 """For each token: `BASIC`, a Knowledge Expert counted from 1, `NO_ROUTE` or `ANY_KNOWLEDGE`."""
@@ -66,24 +67,32 @@ class MemoryExperts(nnx.Module):
         self.memory_down = init("memory_down", (count, arch.mlp, arch.embed), ("expert", "mlp", "embed"))
 
     def __call__(
-        self, x: Hidden, basic: MLP, routing: Routing, route: Route, backend: Backend
+        self,
+        x: Hidden,
+        basic: MLP,
+        routing: Routing,
+        route: Route,
+        backend: Backend,
+        finish: Callable[[Hidden], Hidden],
     ) -> tuple[Hidden, Routed]:
+        """`finish` is applied to the chosen expert's output."""
         log_probs, seen = self.router(x), jax.lax.stop_gradient(x)
         several = log_probs.shape[-1] > 2
         if routing is Routing.BASIC:
-            return basic(x), Routed(log_probs, jnp.full_like(route, BASIC), seen)
+            return finish(basic(x)), Routed(log_probs, jnp.full_like(route, BASIC), seen)
         if routing is not Routing.LEARNED:
             choice = jnp.maximum(route, 1)
             weights = self.search_gate if routing is Routing.KNOWLEDGE else basic.gate, self.memory_up, self.memory_down
             among = backend.experts_by_row if routing is Routing.RECITE_BY_ROW else backend.experts
-            y = among(x, choice, weights) if several else swiglu(x, *weights)
-            return y, Routed(log_probs, choice, seen)
+            y = among(x, choice, weights) if several else backend.mlp(x, *weights)
+            return finish(y), Routed(log_probs, choice, seen)
 
         free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
         choice = jnp.select([route == NO_ROUTE, route == ANY_KNOWLEDGE], free, route)
         weights = self.search_gate, self.memory_up, self.memory_down
         y = backend.experts(x, choice, weights) if several else backend.one_expert(x, choice != BASIC, weights)
         y += backend.one_expert(x, choice == BASIC, (basic.gate, basic.up, basic.down))
+        y = finish(y)  # A norm that came after the factor below would cancel its gradient.
         # An argmax has no gradient. p / stop_gradient(p) is exactly 1, and gives the router one.
         chosen = jnp.take_along_axis(log_probs, choice[..., None], axis=-1)
         # Where the Basic Expert was no option, p is among the others.

@@ -3,6 +3,7 @@
 import functools
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from ring_jax.model.config import Architecture, Execution
 _EXAMPLES = (5, 700, 150, 1, 600)
 _PADDING = 80
 _MOST_TARGETS = 300
+_WINDOW = 100
 _GROUPS = np.repeat([2, 0, -1, 3, 2], [200, 3, 150, 130, 17])  # No row takes matrix 1.
 # Of an array's norm. Rounding in bfloat16 gives about 0.005, and one wrong tile far more.
 _TOLERANCE = 0.03
@@ -35,24 +37,28 @@ def kernel_fault(arch: Architecture, execution: Execution) -> str | None:
 def kernel_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
     """Each result's difference from XLA's, as a share of its norm."""
     errors = _attention_errors(arch, execution)
+    if arch.window:  # Rows that are no longer than the window still go without one.
+        errors |= {f"windowed {name}": off for name, off in _attention_errors(arch, execution, _WINDOW).items()}
     if execution.kernels == "gpu":  # A few rows, as in decoding, are tiled in another way.
         errors |= _grouped_errors("grouped product", _GROUPS, execution)
         errors |= _grouped_errors("product of few rows", _GROUPS[::25], execution)
     return errors
 
 
-def _attention_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
+def _attention_errors(arch: Architecture, execution: Execution, window: int | None = None) -> dict[str, float]:
     segment_ids = np.repeat([*range(1, len(_EXAMPLES) + 1), 0], [*_EXAMPLES, _PADDING])[None]
     is_context = np.concatenate([np.arange(n) >= _MOST_TARGETS for n in (*_EXAMPLES, _PADDING)])[None]
+    positions = np.concatenate([np.arange(n) + _EXAMPLES[0] * (i > 0) for i, n in enumerate((*_EXAMPLES, _PADDING))])
+    given = segment_ids, is_context, {"window": np.int32(window), "positions": positions[None]} if window else {}
     group = arch.heads // arch.kv_heads
     shapes = [(*segment_ids.shape, heads, arch.head_dim) for heads in (2 * group, 2, 2, 2 * group)]
 
-    def attend(attention: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-        out = attention(*arrays, sealed=True, shared_prefix=_EXAMPLES[0])
+    def attend(attention: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+        out = attention(*arrays[:-1], sealed=True, shared_prefix=_EXAMPLES[0], **arrays[-1])
         return jnp.where(arrays[3][..., None, None] > 0, out, 0)
 
     ours, theirs = (functools.partial(attend, one) for one in (packed_kernel(execution), xla_attention))
-    return _compared(ours, theirs, ("output", "dq", "dk", "dv"), shapes, (segment_ids, is_context), execution)
+    return _compared(ours, theirs, ("output", "dq", "dk", "dv"), shapes, given, execution)
 
 
 def _grouped_errors(name: str, groups: np.ndarray, execution: Execution) -> dict[str, float]:
@@ -70,7 +76,7 @@ def _compared(
     theirs: Callable[..., jax.Array],
     names: Sequence[str],
     shapes: Sequence[tuple[int, ...]],
-    given: tuple[np.ndarray, ...],
+    given: tuple[Any, ...],
     execution: Execution,
 ) -> dict[str, float]:
     """`shapes` are those of the inputs that have gradients, and then of the output."""

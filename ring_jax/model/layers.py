@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from ring_jax.model.backends.per_layer import product
-from ring_jax.model.config import Architecture
+from ring_jax.model.config import ACTIVATIONS, Activation, Architecture
 from ring_jax.platform.sharding import Axes
 
 Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
@@ -33,20 +33,22 @@ def project(x: Array, weight: nnx.Param | LowRank, bias: nnx.Param | None = None
     return y if bias is None else y + bias[...].astype(x.dtype)
 
 
-def swiglu(
-    x: Float[Array, "*tokens embed"], gate: nnx.Param, up: nnx.Param, down: nnx.Param
+def gated_mlp(
+    x: Float[Array, "*tokens embed"], gate: nnx.Param, up: nnx.Param, down: nnx.Param, *, activation: Activation
 ) -> Float[Array, "*tokens embed"]:
-    return project(jax.nn.silu(project(x, gate)) * project(x, up), down)
+    return project(activation(project(x, gate)) * project(x, up), down)
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, name: str, size: int, epsilon: float, init: Init) -> None:
+    def __init__(self, name: str, size: int, arch: Architecture, init: Init) -> None:
         self.scale = init(name, (size,), (None,))
-        self.epsilon = epsilon
+        self.epsilon, self.adds_one = arch.norm_epsilon, arch.norms_add_one
 
     def __call__(self, x: Array) -> Array:
         y = x.astype(jnp.float32)
         y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        if self.adds_one:  # In bfloat16, the sum would lose most of a small weight.
+            return (y * (1 + self.scale[...].astype(jnp.float32))).astype(x.dtype)
         return y.astype(x.dtype) * self.scale[...].astype(x.dtype)
 
 
@@ -57,6 +59,7 @@ class MLP(nnx.Module):
         self.gate = init("gate", (arch.embed, arch.mlp), ("embed", "mlp"))
         self.up = init("up", (arch.embed, arch.mlp), ("embed", "mlp"))
         self.down = init("down", (arch.mlp, arch.embed), ("mlp", "embed"))
+        self.activation = arch.activation
 
     def __call__(self, x: Hidden) -> Hidden:
-        return swiglu(x, self.gate, self.up, self.down)
+        return gated_mlp(x, self.gate, self.up, self.down, activation=ACTIVATIONS[self.activation])

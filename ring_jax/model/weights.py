@@ -15,29 +15,9 @@ from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.families import text_name
 from ring_jax.platform.sharding import Axes, sharding
 
-# Parameter to checkpoint tensor. Matrices inside layers are stored transposed, as [out, in].
-TENSORS = {
-    "embedding": "model.embed_tokens.weight",
-    "final_norm": "model.norm.weight",
-    "head": "lm_head.weight",
-    "attention_norm": "model.layers.{}.input_layernorm.weight",
-    "query": "model.layers.{}.self_attn.q_proj.weight",
-    "key": "model.layers.{}.self_attn.k_proj.weight",
-    "value": "model.layers.{}.self_attn.v_proj.weight",
-    "output": "model.layers.{}.self_attn.o_proj.weight",
-    "query_bias": "model.layers.{}.self_attn.q_proj.bias",
-    "key_bias": "model.layers.{}.self_attn.k_proj.bias",
-    "value_bias": "model.layers.{}.self_attn.v_proj.bias",
-    "output_bias": "model.layers.{}.self_attn.o_proj.bias",
-    "query_norm": "model.layers.{}.self_attn.q_norm.weight",
-    "key_norm": "model.layers.{}.self_attn.k_norm.weight",
-    "mlp_norm": "model.layers.{}.post_attention_layernorm.weight",
-    "gate": "model.layers.{}.mlp.gate_proj.weight",
-    "up": "model.layers.{}.mlp.up_proj.weight",
-    "down": "model.layers.{}.mlp.down_proj.weight",
-}
 COPIES = {"search_gate": "gate", "memory_up": "up", "memory_down": "down"}
 LEARNED = ("router", *COPIES)
 """The parameters that a stage can train. They are kept in float32, whatever the precision of the arithmetic."""
@@ -64,12 +44,13 @@ def abstract_decoder(arch: Architecture, experts: Experts, execution: Execution)
 
 
 def random_decoder(arch: Architecture, experts: Experts, execution: Execution) -> Decoder:
-    """For timing. Its norms are ones, as in an untrained model, and no two of its other parameters are alike."""
+    """For timing. Its norms scale by one, as in an untrained model, and no two of its other parameters are alike."""
     seeds = itertools.count()
 
     def fill(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
         if name.endswith("norm"):
-            return jax.make_array_from_callback(like.shape, like.sharding, np.ones(like.shape, like.dtype).__getitem__)
+            scale = np.full(like.shape, not arch.norms_add_one, like.dtype)
+            return jax.make_array_from_callback(like.shape, like.sharding, scale.__getitem__)
         return _drawing(like)(next(seeds))
 
     return build(arch, experts, execution, fill)
@@ -89,9 +70,17 @@ def load_decoder(base: Base, experts: Experts, execution: Execution, *, untraine
         files = [safetensors.safe_open(path, framework="numpy") for path in base.weight_files]
     except (OSError, safetensors.SafetensorError) as error:
         raise RingError(f"The weights of {base.name} cannot be read ({error}). Fetch them again.") from None
-    tensors = {name: file.get_slice(name) for file in files for name in file.keys()}  # noqa: SIM118
+    tensors = {text_name(name): file.get_slice(name) for file in files for name in file.keys()}  # noqa: SIM118
+    family, arch = base.family, base.architecture
+    keys = arch.kv_heads * arch.head_dim
+    outputs = {"query": arch.heads * arch.head_dim, "key": keys, "value": keys, "gate": arch.mlp, "up": arch.mlp}
 
-    def read(name: str, shape: Sequence[int], index: Sequence[slice]) -> np.ndarray:
+    def read(parameter: str, layer: int | None, shape: Sequence[int], index: Sequence[slice]) -> np.ndarray:
+        name, parts = family.tensors[parameter].format(layer), family.sharing(parameter)
+        if len(parts) > 1:
+            before, rows = sum(outputs[part] for part in parts[: parts.index(parameter)]), range(shape[0])[index[0]]
+            shape = sum(outputs[part] for part in parts), *shape[1:]
+            index = slice(before + rows.start, before + rows.stop), *index[1:]
         require(name in tensors, f"The checkpoint of {base.name} has no tensor {name}, which its config calls for.")
         require(
             list(shape) == tensors[name].get_shape(),
@@ -106,17 +95,16 @@ def load_decoder(base: Base, experts: Experts, execution: Execution, *, untraine
         def shard(index: Any) -> np.ndarray:
             out = np.zeros(like.sharding.shard_shape(like.shape), like.dtype)
             if layers is None:
-                out[...] = read(TENSORS[name], like.shape, index)
+                out[...] = read(name, None, like.shape, index)
             elif name != "router":
                 stacked = 2 if name in COPIES else 1  # A copy is broadcast over the experts.
                 for row, layer in enumerate(layers):
-                    tensor = TENSORS[COPIES.get(name, name)].format(layer)
-                    out[row] = read(tensor, like.shape[stacked:][::-1], index[stacked:][::-1]).T
+                    out[row] = read(COPIES.get(name, name), layer, like.shape[stacked:][::-1], index[stacked:][::-1]).T
             return out
 
         return jax.make_array_from_callback(like.shape, like.sharding, shard)
 
-    return build(base.architecture, experts, execution, fill)
+    return build(arch, experts, execution, fill)
 
 
 def named(*names: str) -> nnx.filterlib.Filter:

@@ -117,8 +117,8 @@ def test_a_tied_checkpoint_may_hold_a_head_but_an_untied_one_must(tmp_path):
     ("change", "named"),
     [
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel"),
-        ({"use_sliding_window": True}, "sliding-window"),
-        ({"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+        ({"final_logit_softcapping": 30.0}, "soft-capped"),
+        ({"rope_scaling": {"rope_type": "dynamic"}}, "dynamic"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(tmp_path, change, named):

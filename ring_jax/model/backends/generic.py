@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model.config import Execution
+from ring_jax.model.config import Activation, Execution
 from ring_jax.model.expert_parallel import GroupedMLP, apply_experts, apply_to_chosen, ragged_mlp
-from ring_jax.model.layers import Hidden, swiglu
+from ring_jax.model.layers import Hidden, gated_mlp
 
 T = TypeVar("T")
 Weights = tuple[nnx.Param, nnx.Param, nnx.Param]
@@ -28,8 +28,8 @@ class Backend:
     gathers_cheaply = False
     """Whether tokens can be moved between rows, and rows taken from the head, for less than a pass over logits."""
 
-    def __init__(self, execution: Execution) -> None:
-        self.execution, self.mesh = execution, execution.mesh
+    def __init__(self, execution: Execution, activation: Activation) -> None:
+        self.execution, self.mesh, self.activation = execution, execution.mesh, activation
 
     @property
     def cache_dtype(self) -> jax.typing.DTypeLike:
@@ -70,10 +70,13 @@ class Backend:
 
         return jax.lax.platform_dependent(*arrays, cpu=unfused, default=write)
 
+    def mlp(self, x: Float[Array, "*tokens embed"], *weights: nnx.Param) -> Float[Array, "*tokens embed"]:
+        return gated_mlp(x, *weights, activation=self.activation)
+
     def one_expert(self, x: Hidden, chosen: Bool[Array, "batch length"], weights: Weights) -> Hidden:
         """Its output for the tokens that chose it, and zeros for the rest."""
         if x.shape[1] == 1:  # Reading the weights is the whole cost, so sorting the tokens gains nothing.
-            return jnp.where(chosen[..., None], swiglu(x, *weights), 0)
+            return jnp.where(chosen[..., None], self.mlp(x, *weights), 0)
         gate, up, down = (weight[...].reshape(1, *weight.shape[-2:]).astype(x.dtype) for weight in weights)
         return apply_to_chosen(x, chosen, gate, up, down, self.mesh, self.grouped_mlp)
 
@@ -89,7 +92,7 @@ class Backend:
         self, x: Float[Array, "tokens embed"], expert: Int[Array, " tokens"], *weights: Any
     ) -> Float[Array, "tokens embed"]:
         """A `GroupedMLP`."""
-        return ragged_mlp(x, expert, *weights)
+        return ragged_mlp(x, expert, *weights, activation=self.activation)
 
     def _across_devices(self, x: Hidden, choice: Choice, weights: Weights, mlp: GroupedMLP) -> Hidden:
         stacks = (weight[...].astype(x.dtype) for weight in weights)

@@ -81,7 +81,7 @@ class GPU(Backend):
             matrices = stack.reshape(-1, *stack.shape[-2:])
             return grouped_product(x, matrices, groups, interpret=self.execution.interprets)
 
-        return times(jax.nn.silu(times(x, gate)) * times(x, up), down)
+        return times(self.activation(times(x, gate)) * times(x, up), down)
 
 
 def _in_stacks(weights: Weights) -> bool:
