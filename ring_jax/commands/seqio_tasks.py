@@ -17,6 +17,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.examples import Example
 from ring_jax.data.streams import Stream, Streams
 from ring_jax.model.base import Base
+from ring_jax.run.base_model import as_trained
 from ring_jax.run.corpora import stores
 from ring_jax.run.folder import RunFolder
 from ring_jax.training import stages
@@ -30,7 +31,7 @@ def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]
     """
     folder = stores(root := RunFolder.at(run), root.manifest)[0].folder
     settings, stored = Settings.from_stored(folder.manifest.settings), folder.manifest.base
-    base = Base.find(stored["name"], stored["revision"], weights=False)
+    base = as_trained(Base.find(stored["name"], stored["revision"], weights=False), stored)
     chat = Chat(base)
     streams = Streams(Prepared(folder.prepared), chat, folder.unit_shape, settings.experts.count, settings.seed)
     answered = folder.data / "general"

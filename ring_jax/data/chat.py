@@ -1,25 +1,19 @@
 """A model's tokenizer and chat template. Training and asking both go through this one class."""
 
-import datetime
 import functools
 import itertools
 import json
-import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-import jinja2
-import jinja2.sandbox
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from ring_jax.data.encoding import by_words
+from ring_jax.data.encoding import by_words, without_first_space
+from ring_jax.data.template import END_THINK, THINK, Template, marker_pattern
 from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 
-_USER, _ASSISTANT = "\ue000user\ue000", "\ue000assistant\ue000"
-_DATE = datetime.date(2024, 7, 26)  # Fixed, so that the prompt a run was trained on is the prompt it is asked with.
-_NO_TEMPLATE = "{{ bos_token }}Question: {{ messages[0].content }}\nResponse:\n"
 _MOST_TURNS = 32
 
 
@@ -33,61 +27,82 @@ History = tuple[Turn, ...]
 """The turns before a request, the oldest first."""
 
 
+class _Frame(NamedTuple):
+    """A prompt of one turn. Tokenizers split at markers, so only the text between the two nearest ones changes."""
+
+    opening: list[int]
+    before: str
+    after: str
+    closing: list[int]
+
+
 class Chat:
     """Turns text into tokens. Only the template can produce a marker: in a user's text, a marker is plain text."""
 
     def __init__(self, base: Base) -> None:
-        spec, config = base.json("tokenizer.json"), base.json("tokenizer_config.json")
+        spec = base.json("tokenizer.json")
         require(spec, f"The base model {base.name} has no tokenizer.json. Save its fast tokenizer beside the weights.")
+        added = spec["added_tokens"]
+        for token in added:
+            token["special"] &= token["content"] not in (THINK, END_THINK)  # Or `decode` would hide them from `reply`.
         spec |= {"truncation": None, "padding": None}
-        self._marked = Tokenizer.from_str(json.dumps(spec))
-        self._plain = Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
-        self._base, self._encode = base, by_words(self._plain, spec)
-        markers = {token["content"]: token["id"] for token in spec["added_tokens"]}
-        marker = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))) or r"\b\B")
-        self._markers, self._marker = markers, re.compile(f"({marker.pattern})")
+        self._base, self._marked = base, Tokenizer.from_str(json.dumps(spec))
+        spec |= {"added_tokens": []}
+        self._plain = Tokenizer.from_str(json.dumps(spec))
+        self._encode = by_words(self._plain, spec)
+        unspaced, self._spaces_after_markers = (None, True) if base.unmended else without_first_space(spec)
+        self._unspaced = unspaced and Tokenizer.from_str(json.dumps(unspaced))
 
-        @functools.lru_cache(4 * _MOST_TURNS)
-        def around(*roles: str) -> list[str]:
-            turns = [{"role": role, "content": _USER} for role in roles]
-            return _render(base, config, turns, add_generation_prompt=True).split(_USER)
-
-        self._around_turns = around
-        question = {"role": "user", "content": _USER}
-        before, _, after = _render(base, config, [question], add_generation_prompt=True).partition(_USER)
-        # Tokenizers split at markers, so text between the two nearest ones tokenises as it would in the whole prompt.
-        cut = max((match.end() for match in marker.finditer(before)), default=0)
-        resume = min((match.start() for match in marker.finditer(after)), default=len(after))
-        self._around = before[cut:], after[:resume]
-        self._closing = self._marked.encode(after[resume:], add_special_tokens=False).ids
-        self.opening: list[int] = self._marked.encode(before[:cut], add_special_tokens=False).ids
+        self._markers = {token["content"]: token["id"] for token in added}
+        self._marker = marker_pattern([*self._markers])
+        self._swallows = {
+            side: {token["id"] for token in added if token[side] and not base.unmended} for side in ("lstrip", "rstrip")
+        }
+        self.template = Template.of(base, self._markers)
+        self._around = functools.lru_cache(4 * _MOST_TURNS)(self.template.around)
+        self._trained, self._answered = self._frame(self.template.as_trained), self._frame(self.template)
+        self.opening: list[int] = self._trained.opening
         """The tokens that every prompt starts with."""
-
-        turn = _render(base, config, [question, {"role": "assistant", "content": _ASSISTANT}])
-        ends = [markers[text] for text in marker.findall(turn.partition(_ASSISTANT)[2])[:1]]
-        ends.append(markers.get(_token_text(config.get("eos_token"))))
-        for name in ("generation_config.json", "config.json"):
-            ids = base.json(name).get("eos_token_id")
-            ends += ids if isinstance(ids, list) else [ids]
-        self.stop_ids: tuple[int, ...] = tuple(dict.fromkeys(end for end in ends if end is not None))
+        self.stop_ids: tuple[int, ...] = self.template.stop_ids
         """The tokens that end a response. Training uses the first."""
-        require(
-            self.stop_ids, f"The base model {base.name} names no end-of-text token. Set eos_token_id in its config."
-        )
+
+    def _frame(self, template: Template) -> _Frame:
+        parts = template.around(["user"])[0]
+        require(len(parts) > 1, f"The chat template of {self._base.name} has no place for a user's text.")
+        before, after = parts[0], parts[-1]
+        cut = max((match.end() for match in self._marker.finditer(before)), default=0)
+        resume = min((match.start() for match in self._marker.finditer(after)), default=len(after))
+        ends = (self._marked.encode(text, add_special_tokens=False).ids for text in (before[:cut], after[resume:]))
+        return _Frame(next(ends), before[cut:], after[:resume], next(ends))
 
     def prompt(self, text: str) -> list[int]:
         """One user turn, ready for the model's response."""
-        return self.opening + self.encode(self._around[0] + text.strip() + self._around[1]) + self._closing
+        return self._framed(self._trained, text)
+
+    def _framed(self, frame: _Frame, text: str) -> list[int]:
+        return self._joined(frame.opening, frame.before + text.strip() + frame.after, frame.closing)
+
+    def _joined(self, left: list[int], text: str, right: list[int]) -> list[int]:
+        """With the text as it is tokenised between the marker that ends `left` and the one that starts `right`."""
+        if left and left[-1] in self._swallows["rstrip"]:
+            text = text.lstrip()
+        if right and right[0] in self._swallows["lstrip"]:
+            text = text.rstrip()
+        if left and self._unspaced and not self._spaces_after_markers:
+            return left + self._unspaced.encode(text, add_special_tokens=False).ids + right
+        return left + self._encode(text) + right
 
     def conversation(self, history: History, text: str, room: int) -> list[int]:
-        """The same after earlier turns, of which the oldest are left out until it has at most `room` tokens."""
+        """A prompt for the base model. The oldest turns are left out until it has at most `room` tokens."""
         system = "\n\n".join(turn.content for turn in history if turn.role == "system")
         spoken = [turn for turn in history if turn.role != "system"][-_MOST_TURNS:]
-        prompt = self.prompt(text)
+        prompt = self._framed(self._answered, text)
         for start in reversed(range(len(spoken) + 1)):
-            kept = [*[Turn("system", system)] * bool(system), *spoken[start:], Turn("user", text)]
-            if len(kept) > 1 and kept[bool(system)].role == "user":
-                if not (longer := self._turns(kept)) or len(longer) > room:
+            kept = [*spoken[start:], Turn("user", text)]
+            if (system or len(kept) > 1) and kept[0].role == "user":
+                # A template with no system role has its text at the head of the first user turn.
+                ways = [[Turn(role, system), *kept] for role in ("system", "user")] if system else [kept]
+                if not (longer := next(filter(None, map(self._turns, ways)), None)) or len(longer) > room:
                     break
                 prompt = longer
         return prompt
@@ -99,27 +114,56 @@ class Chat:
             *((role, "\n\n".join(one.content.strip() for one in run)) for role, run in runs), strict=True
         )
         try:
-            around = self._around_turns(*roles)
+            around, order = self._around(roles)
         except RingError:
             return None
         tokens, plain = list[int](), ""
-        for template, text in zip(around, [*texts, ""], strict=False):
+        for template, text in zip(around, [*(texts[number] for number in order), ""], strict=True):
             first, *rest = self._marker.split(template)
             plain += first
             for marker, following in zip(rest[::2], rest[1::2], strict=True):
-                tokens, plain = [*tokens, *self.encode(plain), self._markers[marker]], following
+                tokens, plain = self._joined(tokens, plain, [self._markers[marker]]), following
             plain += text
-        return tokens + self.encode(plain) if len(around) == len(texts) + 1 else None
+        return self._joined(tokens, plain, []) if len(set(order)) == len(texts) else None
+
+    def has_ended(self, tokens: Sequence[int]) -> bool:
+        """Whether a response came to its own end."""
+        return tokens[-1] in self.stop_ids or any(stop in self.decode(tokens) for stop in self.template.stop_texts)
+
+    def left_thinking(self, tokens: Sequence[int]) -> bool:
+        """Whether a response to `prompt` was cut off inside a think block that an unmended template had opened."""
+        return self._trained != self._answered and not self.has_ended(tokens) and END_THINK not in self.decode(tokens)
+
+    def reply(self, tokens: Sequence[int], *, finished: bool = True) -> str:
+        """What a user is shown of a response. Until it is `finished`, only what no later token can take back."""
+        text = self.decode(tokens)
+        for stop in self.template.stop_texts:
+            text = text.partition(stop)[0]
+            if not finished and stop.startswith(last := text[text.rfind("\n") :]):
+                text = text.removesuffix(last)
+        text = text.strip()
+        # A model that always reasons may do so after its block was closed, and then close it again.
+        if not finished and (self.template.ending or THINK.startswith(text)):
+            return ""
+        if text.startswith(THINK) or (self.template.ending and END_THINK in text):
+            return text.partition(END_THINK)[2].strip()
+        return text
 
     def encode(self, text: str) -> list[int]:
+        """SentencePiece puts a space before a text. Here one that starts with white space gets no more."""
+        if self._unspaced:
+            return self.encode_with_offsets(text)[0]
         return self._encode(text)
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Also the characters that each token covers. Tokens that share a character each cover all of it."""
-        encoding = self._plain.encode(text, add_special_tokens=False)
+        tokenizer = self._unspaced if self._unspaced and text[:1].isspace() else self._plain
+        encoding = tokenizer.encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
 
     def encode_all(self, texts: list[str]) -> list[list[int]]:
+        if self._unspaced:
+            return [*map(self.encode, texts)]
         return [encoding.ids for encoding in self._plain.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -143,44 +187,6 @@ class Chat:
         return Chat, (self._base,)
 
 
-def _template(base: Base) -> str:
-    file = base.folder / "chat_template.jinja"
-    stored = (
-        file.read_text(encoding="utf-8") if file.exists() else base.json("tokenizer_config.json").get("chat_template")
-    )
-    if isinstance(stored, list):
-        return {entry["name"]: entry["template"] for entry in stored}["default"]
-    return stored or _NO_TEMPLATE
-
-
 def portable_template(base: Base) -> str:
-    """The template, with what `_render` fixes written into it."""
-    fixed = f'{{% set enable_thinking = false %}}{{% set date_string = "{_DATE:%d %b %Y}" %}}'
-    return f"{fixed}\n{_template(base)}"
-
-
-def _render(base: Base, config: dict[str, Any], messages: list[dict[str, str]], **options: bool) -> str:
-    template = _template(base)
-
-    def fail(message: str) -> NoReturn:
-        raise jinja2.TemplateError(message)
-
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    try:
-        # `generation` blocks only mark a response for transformers; masks here come from lengths.
-        return environment.from_string(re.sub(r"(\{%-?\s*(?:end)?)generation\b", r"\1with", template)).render(
-            messages=messages,
-            enable_thinking=False,
-            raise_exception=fail,
-            strftime_now=_DATE.strftime,
-            **{key: _token_text(value) for key, value in config.items() if key.endswith("_token")},
-            **options,
-        )
-    except Exception as error:  # A template can raise whatever its expressions do.
-        raise RingError(f"The chat template of {base.name} cannot be rendered: {error}") from None
-
-
-def _token_text(token: Any) -> str:
-    return token["content"] if isinstance(token, dict) else token or ""
+    """The template that gives other programs the prompts that the run was trained on."""
+    return Chat(base).template.as_trained.portable

@@ -1,5 +1,6 @@
-"""Tokenises text a word at a time, from a table, which gives the same tokens several times as quickly."""
+"""Variants of a tokenizer. One looks words up in a table, which gives the same tokens several times as quickly."""
 
+import copy
 import itertools
 import re
 from collections.abc import Callable, Mapping
@@ -33,6 +34,22 @@ def by_words(tokenizer: Tokenizer, spec: Mapping[str, Any]) -> Encode:
         return [*opening[first], *itertools.chain.from_iterable(map(following.__getitem__, rest))]
 
     return looked_up
+
+
+def without_first_space(spec: Mapping[str, Any]) -> tuple[dict[str, Any] | None, bool]:
+    """For a tokenizer that puts a space before a text: one that does not, and whether it does so after a marker."""
+    spec = dict(spec) | copy.deepcopy({key: spec[key] for key in ("normalizer", "pre_tokenizer")})
+    steps = (spec["normalizer"] or {}).get("normalizers", [])
+    if prepends := [step for step in steps if step["type"] == "Prepend"]:
+        steps.remove(prepends[0])
+        return spec, True
+    whole = spec["pre_tokenizer"] or {"type": None}
+    for step in whole.get("pretokenizers", [whole]):
+        if step["type"] == "Metaspace" and (scheme := step.get("prepend_scheme", "always")) != "never":
+            step.pop("add_prefix_space", None)
+            step["prepend_scheme"] = "never"
+            return spec, scheme == "always"
+    return None, True
 
 
 def _keeps_words_apart(spec: Mapping[str, Any]) -> bool:

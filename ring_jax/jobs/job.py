@@ -64,6 +64,12 @@ class Job:
         with hosts.together():
             chat = Chat(experiment.base)
             judge = evaluate.model_judge(experiment.settings, experiment.folder.logs / "judge") or match_judge
+        if marker := chat.template.unlearned:
+            say(
+                f"{experiment.base.name} does not stop at its template's {marker}, so it is taken for a model that was "
+                "not trained to chat, and asked in plain text. If it was, add that token to eos_token_id in its "
+                "generation_config.json."
+            )
         settings = recipe.resolved(experiment.settings)
         if not settings.addressing.enabled and experiment.settings.addressing.enabled is None:
             bound = ", ".join(recipe.bound_for_the_paper(experiment.settings)[:3])

@@ -27,6 +27,8 @@ class Base:
     """A Hub name, or an absolute path."""
     revision: str | None
     folder: pathlib.Path
+    unmended: bool = False
+    """Runs of formats 1 and 2 were trained on its template and its spaces as they came, and must be asked so."""
 
     @classmethod
     def find(cls, name: epath.PathLike, revision: str | None = None, *, weights: bool = True) -> Self:

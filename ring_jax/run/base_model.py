@@ -20,7 +20,13 @@ _SAMPLE = "Where's  the Café's 1,024th\tdoor?\n北京 🙂"
 
 
 def described(base: Base) -> dict[str, Any]:
-    return {"name": base.name, "revision": base.revision, "checksum": base.checksum, "traits": _traits(base)}
+    found = {"name": base.name, "revision": base.revision, "checksum": base.checksum, "traits": _traits(base)}
+    return found | ({"unmended": True} if base.unmended else {})
+
+
+def as_trained(base: Base, stored: dict[str, Any]) -> Base:
+    """Formats 1 and 2 have no traits. A branch of such a run has them, and says that it is one."""
+    return dataclasses.replace(base, unmended=stored.get("unmended", "traits" not in stored))
 
 
 def _traits(base: Base) -> dict[str, Any]:
@@ -62,7 +68,7 @@ def _checked(folder: RunFolder, stored: dict[str, Any], name: str) -> Base:
         not name.startswith("/") or epath.Path(name).exists(),
         f"The run's base model is no longer at {name}. Say where it is with --base.",
     )
-    base = Base.find(name, stored["revision"] if name == stored["name"] else None)
+    base = as_trained(Base.find(name, stored["revision"] if name == stored["name"] else None), stored)
     if base.revision is not None and base.revision == stored["revision"]:  # Spares hashing gigabytes.
         return base
     require(

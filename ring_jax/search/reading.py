@@ -1,6 +1,7 @@
 """Plain generation by the Basic Expert, which is the base model: reading a passage, or answering a general request."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -10,6 +11,7 @@ from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.overlap import key_sentence
 from ring_jax.data.chat import Chat, History
 from ring_jax.decode.sampler import Rules, generate
+from ring_jax.decode.stops import Endings
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer
@@ -70,6 +72,12 @@ class Request:
         return {token: self.copy_bonus for token in new if chat.decode([token]).strip().isalpha()}
 
 
+@functools.lru_cache(maxsize=8)
+def _endings(chat: Chat, vocab: int) -> Endings | None:
+    texts = chat.template.stop_texts
+    return Endings.of(chat.spellings(vocab), dict.fromkeys(texts, 0)) if texts else None
+
+
 def write(
     model: Decoder,
     chat: Chat,
@@ -82,13 +90,13 @@ def write(
 
     def show(outputs: list[list[int]]) -> None:
         if watch:
-            watch([chat.decode(tokens).strip() for tokens in outputs])
+            watch([chat.reply(tokens, finished=False) for tokens in outputs])
 
     return generate(
         model,
         [request.prompt(chat) for request in requests],
         max_tokens,
-        Rules.of(chat.stop_ids, routing=Routing.BASIC, mixture=mixture),
+        Rules.of(chat.stop_ids, routing=Routing.BASIC, mixture=mixture, endings=_endings(chat, model.arch.vocab)),
         bonuses=[request.bonuses(chat) for request in requests],
         watch=show if watch else None,
     )
@@ -99,4 +107,4 @@ def respond(
 ) -> list[tuple[str, bool]]:
     """The same as text, and whether each response came to its end."""
     outputs = write(model, chat, requests, max_tokens, watch)
-    return [(chat.decode(tokens).strip(), tokens[-1] in chat.stop_ids) for tokens in outputs]
+    return [(chat.reply(tokens), chat.has_ended(tokens)) for tokens in outputs]

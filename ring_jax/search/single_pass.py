@@ -1,6 +1,7 @@
 """The paper's way of answering: one greedy response that recalls a unit and then answers."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from ring_jax.corpus.records import Unit
@@ -51,10 +52,13 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
     chat, as_it_comes = memory.chat, dataclasses.replace(search, drop_unrelated=False)
     withholds = memory.catalog.withholds
 
-    def read(question: str, tokens: list[int]) -> Answer:
+    def read(question: str, tokens: list[int], finished: bool = True) -> Answer:
         response = markup.parse(chat.decode(tokens))
         if not response.searched:
-            return unsearched(question, chat.decode(tokens[: search.max_general_tokens]).strip(), search)
+            tokens = tokens[: search.max_general_tokens]
+            return unsearched(
+                question, chat.reply(tokens, finished=finished and not chat.left_thinking(tokens)), search
+            )
         found = {}
         if unit := response.evidence:
             source, location = memory.catalog.source(unit), memory.catalog.location(unit)
@@ -66,7 +70,7 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
         return answer if answer.declined else dataclasses.replace(answer, answer=text)
 
     def show(outputs: list[list[int]]) -> None:
-        for answer in map(read, questions, outputs):
+        for answer in map(functools.partial(read, finished=False), questions, outputs):
             # Until the block opens, the lead-in would pass for a general response.
             opening = f"{markup.LEAD_IN} {markup.RETRIEVAL_START}".startswith(answer.answer) and not answer.searched
             if watch and not opening:

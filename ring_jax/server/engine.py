@@ -176,9 +176,10 @@ class Engine:
         chat, rows = self.current.ring.memory.chat, self._slots.step(_TOKENS_A_STEP)
         for slot, (ticket, answer) in [*self._writing.items()]:
             tokens, ended = rows[slot]
+            ended |= (stopped := chat.has_ended(tokens))
             if ended or ticket.withdrawn:
                 self._slots.leave(slot)
                 del self._writing[slot]
-            finish = ("stop" if tokens[-1] in chat.stop_ids else "length") if ended else None
+            finish = ("stop" if stopped else "length") if ended else None
             if ended or not answer.evidence:  # What is read from a passage may yet lose its start.
-                ticket.deliver(Progress(filled(answer, chat.decode(tokens).strip()), len(tokens), finish))
+                ticket.deliver(Progress(filled(answer, chat.reply(tokens, finished=ended)), len(tokens), finish))

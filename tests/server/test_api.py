@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import json
 import re
 import shutil
@@ -15,6 +16,7 @@ import pytest
 
 import ring_jax
 from ring_jax.cli.main import main
+from ring_jax.search import reading
 from ring_jax.search.records import Answer, Evidence
 from ring_jax.server import engine as engine_module
 from ring_jax.server.access import Access
@@ -101,6 +103,27 @@ def test_max_tokens_and_stop_end_a_reply(served, monkeypatch):
     stop = text[len(text) // 2 :][:3]
     pieces = [chunk.choices[0].delta.content or "" for chunk in ask(served, GENERAL, stop=[stop], stream=True)]
     assert "".join(pieces) == about(ask(served, GENERAL, stop=stop))["answer"] == text.partition(stop)[0]
+
+
+@pytest.mark.parametrize("reasons", [True, False])
+def test_no_reply_has_reasoning_or_runs_on_into_a_question(served, monkeypatch, reasons):
+    """Some of what the tiny model writes stands for the end of a think block, or for the start of a question."""
+    text = about(ask(served, GENERAL))["answer"]
+    before, middle, after = text.partition(re.findall("[a-z]{2}", text[len(text) // 3 :])[0])
+    changes = {"ending": "closed"} if reasons else {"stop_texts": (middle,)}
+    for chat in (served.ring.memory.chat, served.engine.current.ring.memory.chat):
+        monkeypatch.setattr(chat, "template", dataclasses.replace(chat.template, **changes))
+    monkeypatch.setattr("ring_jax.data.chat.END_THINK", middle)
+    monkeypatch.setattr(reading, "_endings", reading._endings.__wrapped__)
+    whole, expected = ask(served, GENERAL), (after if reasons else before).strip()
+    assert about(whole)["answer"] == served.ring.ask(GENERAL).answer == expected != ""
+    if reasons:
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(served, GENERAL, stream=True)) == expected
+    else:
+        memory = served.ring.memory
+        [tokens] = reading.write(memory.base, memory.chat, [reading.Request(GENERAL)], 24)
+        assert memory.chat.has_ended(tokens) and not memory.chat.has_ended(tokens[:-1])
+        assert whole.choices[0].finish_reason == "stop" and whole.usage.completion_tokens < 24
 
 
 def test_a_reply_does_not_depend_on_its_neighbours_and_nothing_compiles(served, monkeypatch):

@@ -75,7 +75,7 @@ class Marginalising:
         mixture = np.equal.outer(owners, owners) * np.exp(log_priors)
         watch = (lambda texts: show([texts[row] for row in firsts])) if show else None
         outputs = write(reader.model, reader.chat, requests, reader.limit, watch, mixture)
-        return [reader.chat.decode(outputs[row]).strip() for row in firsts]
+        return [reader.chat.reply(outputs[row]) for row in firsts]
 
     def _by_sequence(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool) -> list[str]:
         """Of a question's outputs y, the one with the highest Σ p(z|x) p(y|x,z). The copy bonus is part of p(y|x,z)."""
@@ -98,7 +98,7 @@ class Marginalising:
                 own = totals[owners[row]]
                 for output, score in zip(some, scores, strict=True):
                     own[output] = np.logaddexp(own[output], log_priors[row] + score)
-        return [reader.chat.decode(max(own, key=own.__getitem__)).strip() for own in totals]
+        return [reader.chat.reply(max(own, key=own.__getitem__)) for own in totals]
 
     def _log_likelihoods(
         self, requests: Sequence[Request], candidates: Sequence[Sequence[tuple[int, ...]]]

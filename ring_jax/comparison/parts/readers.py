@@ -108,7 +108,7 @@ class Prompted:
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         if watch:
             return in_batches(self.texts, questions, found, self.batch, watch)
-        texts = (self.chat.decode(tokens).strip() for tokens in self.outputs([*map(self.request, questions, found)]))
+        texts = (self.chat.reply(tokens) for tokens in self.outputs([*map(self.request, questions, found)]))
         return [*map(answered, questions, texts, found)]
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
