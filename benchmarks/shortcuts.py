@@ -9,7 +9,7 @@ from ring_jax.data.chat import Chat
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.reader import Sight
 from ring_jax.ring import Ring
-from ring_jax.search import quoting
+from ring_jax.search import library
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.sights import Page, Pair, sights
 
@@ -28,4 +28,4 @@ def share_sights() -> None:
         seen.update(sights(model, chat, (pair for pair in pairs if pair not in seen)))
         return seen
 
-    mock.patch.object(quoting, "sights", remembered).start()
+    mock.patch.object(library, "sights", remembered).start()

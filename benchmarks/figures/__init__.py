@@ -48,10 +48,10 @@ class Figure:
 
     def markdown(self) -> str:
         commands = "\n".join(self.commands)
-        return "\n".join([f"```sh\n{commands}\n```\n", f"On {self.hardware}:\n", *map(_markdown, self.tables)])
+        return "\n".join([f"```sh\n{commands}\n```\n", f"On {self.hardware}:\n", *map(markdown, self.tables)])
 
 
-def _markdown(table: Table) -> str:
+def markdown(table: Table) -> str:
     header, *rows = table
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
@@ -61,7 +61,7 @@ def filled(page: str) -> str:
 
     def block(place: re.Match[str]) -> str:
         figure = Figure.load(place["name"])
-        text = _markdown(figure.tables[int(place["table"]) - 1]) if place["table"] else figure.markdown()
+        text = markdown(figure.tables[int(place["table"]) - 1]) if place["table"] else figure.markdown()
         return f"{place[1]}\n{text}\n{place[4]}"
 
     return _PLACE.sub(block, page)

@@ -189,7 +189,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--out", required=True, metavar="DIR", help="gets report.html, results.json and answers.jsonl")
     compare.add_argument("--train-questions", metavar="PATH", help="for the rivals that train (default: probes alone)")
     compare.add_argument(
-        "--methods", metavar="LIST", help=f"all, default (those that need no training), or some of {', '.join(METHODS)}"
+        "--methods", metavar="LIST", help=f"all, default (quick, with no training), or some of {', '.join(METHODS)}"
     )
     compare.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
 

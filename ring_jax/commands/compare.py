@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pathlib
+import time
 import traceback
 from collections.abc import Callable, Sequence
 
@@ -44,8 +45,9 @@ def compare(
     result's `failed`, and the others go on.
 
     Args:
-        methods: names, "all", or "default" for those that need no training.
+        methods: names, "all", or "default" for those that need no training and are not slow.
     """
+    began = time.perf_counter()
     methods_named(methods)  # A wrong name is refused before the run is loaded.
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
@@ -54,10 +56,10 @@ def compare(
     if wanted and ring.folder.manifest.inputs.get("questions") and not train_questions:
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
     with request.writing():
-        return _compared(ring, rivals_of(ring, request, base), names, request)
+        return _compared(ring, rivals_of(ring, request, base), names, request, began)
 
 
-def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request) -> Results:
+def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request, began: float) -> Results:
     judge, trials = model_judge(ring.settings, epath.Path(rivals.store / "judge")), Trials(rivals)
     hardware = str(place(ring.settings.hardware, ring.settings.experts))
     about = {
@@ -69,19 +71,22 @@ def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request
     }
     finished: dict[str, Scored] = {}
     failed: dict[str, str] = {}
-    results = Results(request.gold, finished, failed, about)
+    results, earlier = Results(request.gold, finished, failed, about), 0.0
     common = request.gold, ring.settings.search, request.comparison.measures, hardware
     for number, name in enumerate(names, 1):
         say(f"{name} ({number} of {len(names)})")
         try:
             key = digest(common, rivals.inputs_of(name), METHODS[name].uses_run and _weights(ring))
-            trial = _kept(rivals.store / f"{name}-{key}.json", lambda: trials(rivals[name]))  # noqa: B023
+            was_kept = (file := rivals.store / f"{name}-{key}.json").exists()
+            trial = _kept(file, lambda: trials(rivals[name]))  # noqa: B023
+            earlier += was_kept * trial.seconds
             finished[name] = scored(trial, request.gold, ring.memory.catalog, judge)
         except Exception as error:
             if not isinstance(error, RingError):
                 say(traceback.format_exc())
             failed[name] = str(error) or repr(error)
             warn(f"{name} failed: {failed[name]}")
+        results = dataclasses.replace(results, seconds=earlier + time.perf_counter() - began)
         _write(results, request.out)
     return results
 
@@ -95,7 +100,9 @@ def _weights(ring: Ring) -> object:
 
 def _kept(file: pathlib.Path, run: Callable[[], Trial]) -> Trial:
     if not file.exists():
-        write_atomically(epath.Path(file), json.dumps(dataclasses.asdict(run())))
+        began, trial = time.perf_counter(), run()
+        trial = dataclasses.replace(trial, seconds=time.perf_counter() - began)
+        write_atomically(epath.Path(file), json.dumps(dataclasses.asdict(trial)))
     return Trial.from_json(json.loads(file.read_text()))
 
 

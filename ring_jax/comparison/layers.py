@@ -17,6 +17,9 @@ from ring_jax.platform.sharding import put_rows
 RESPONSE_TOKENS = 32
 """Each token costs two passes over the vocabulary in every layer, so a longer response is cut."""
 
+Known = dict[tuple[tuple[int, ...], tuple[int, ...]], np.ndarray]
+"""By prompt and response."""
+
 
 def jensen_shannon(logits: Float[Array, "2 *tokens vocab"]) -> Float[Array, "*tokens"]:
     log_probs = jax.nn.log_softmax(logits)
@@ -46,7 +49,17 @@ def _of_tokens(trace: Trace, opening: int) -> Float[np.ndarray, "layer token"]:
     return np.asarray(scores)[:, : len(response)]
 
 
-def knowledge_scores(traces: Sequence[Trace], opening: int) -> list[float]:
-    """For each layer, the mean over response tokens. `opening` is the length of the chat template's."""
-    scores = [_of_tokens(trace, opening) for trace in traces if trace.response]
+def knowledge_scores(traces: Sequence[Trace], opening: int, known: Known | None = None) -> list[float]:
+    """For each layer, the mean over response tokens. `opening` is the length of the chat template's.
+
+    `known` keeps the scores of the Basic Expert's responses. It must be given with one model only.
+    """
+
+    def of_tokens(trace: Trace) -> np.ndarray:
+        kept = known if known is not None and trace.routing is Routing.BASIC else {}
+        if (key := (tuple(trace.prompt), tuple(trace.response))) not in kept:
+            kept[key] = _of_tokens(trace, opening)
+        return kept[key]
+
+    scores = [of_tokens(trace) for trace in traces if trace.response]
     return np.concatenate(scores, axis=1).mean(1).tolist() if scores else []

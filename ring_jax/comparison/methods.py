@@ -25,6 +25,12 @@ class Rival:
     needs_reader: bool = False
     trains: bool = False
     takes_questions: bool = False
+    slow: bool = False
+    """It reads each of several passages apart, so `default` leaves it out, as it does what trains."""
+
+    @property
+    def embeds(self) -> bool:
+        return self.depends_on in (_dense, _reranked, _marginal)
 
 
 def _bm25(r: "Rivals") -> Any:
@@ -33,6 +39,10 @@ def _bm25(r: "Rivals") -> Any:
 
 def _dense(r: "Rivals") -> Any:
     return r.retrieval_inputs(without=_OF_RERANKER)
+
+
+def _reranked(r: "Rivals") -> Any:
+    return r.retrieval_inputs()
 
 
 def _marginal(r: "Rivals") -> Any:
@@ -65,10 +75,12 @@ METHODS = {
         uses_run=True,
         needs_reader=True,
     ),
-    "rag-dense": Rival("a dense retriever's passages in the prompt", lambda r: r.dense(), _dense),
-    "rag-rerank": Rival(
-        "dense retrieval, and then a cross-encoder", lambda r: r.reranked(), lambda r: r.retrieval_inputs()
+    "rag-pick": Rival(
+        "BM25's candidates, with the run's own pick and reader", lambda r: r.picking(), uses_run=True, needs_reader=True
     ),
+    "rag-dense": Rival("a dense retriever's passages in the prompt", lambda r: r.dense(), _dense),
+    "rag-hybrid": Rival("BM25's and the dense retriever's rankings, fused", lambda r: r.hybrid(), _dense),
+    "rag-rerank": Rival("dense retrieval, and then a cross-encoder", lambda r: r.reranked(), _reranked),
     "rag-hyde": Rival("dense retrieval for a likely answer that the base model writes", lambda r: r.hyde(), _dense),
     "rag-rewrite": Rival(
         "dense retrieval for the base model's rewording of the question", lambda r: r.rewriting(), _dense
@@ -77,8 +89,11 @@ METHODS = {
         "an answer for each passage, and the likeliest under all of them",
         lambda r: r.marginal(by_token=False),
         _marginal,
+        slow=True,
     ),
-    "rag-token": Rival("the passages' next-token distributions, mixed", lambda r: r.marginal(by_token=True), _marginal),
+    "rag-token": Rival(
+        "the passages' next-token distributions, mixed", lambda r: r.marginal(by_token=True), _marginal, slow=True
+    ),
     "full": Rival(
         "all weights tuned on the corpus, and then on questions",
         lambda r: r.tuned(low_rank=False),
@@ -120,7 +135,8 @@ METHODS = {
 def methods_named(names: Sequence[str] | str | None, *, reader: bool = True) -> list[str]:
     """With no `reader`, a group leaves out the methods that need one."""
     possible = [name for name, rival in METHODS.items() if reader or not rival.needs_reader]
-    groups = {"default": [name for name in possible if not METHODS[name].trains], "all": possible}
+    quick = [name for name in possible if not (METHODS[name].trains or METHODS[name].slow)]
+    groups = {"default": quick, "all": possible}
     words = ["default"] if names is None else names.split(",") if isinstance(names, str) else names
     wanted = [name for word in words if (key := word.strip().lower()) for name in groups.get(key, [key])]
     for name in wanted or [""]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ring_jax.comparison.advice import advice
 from ring_jax.comparison.trials import Trial
 from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.catalogs import Catalogs
@@ -44,6 +45,7 @@ TABLES = {
         "adapter_cosine": "cosine between adapters",
     },
 }
+_PAIRED = {"has_answer": "difference", "f1": "f1_difference", "evidence_recall": "evidence_recall_difference"}
 
 
 def distinct(responses: Sequence[str], n: int) -> float:
@@ -90,6 +92,8 @@ class Results:
     failed: Mapping[str, str]
     """The cause, for each method that did not finish."""
     about: Mapping[str, Any]
+    seconds: float = 0.0
+    """What the comparison took, with the time of the methods that an earlier command had finished."""
 
     @property
     def reference(self) -> str:
@@ -97,14 +101,28 @@ class Results:
         return "ring" if "ring" in self.methods else next(iter(self.methods), "")
 
     def estimates(self, name: str) -> dict[str, Estimate]:
-        own = self.methods[name]
-        if name == self.reference:
-            return own.estimates
-        return own.estimates | {"difference": paired_difference(own.right, self.methods[self.reference].right)}
+        own, other = self.methods[name], self.methods[self.reference]
+        return own.estimates | {
+            paired: paired_difference([row[key] for row in own.rows], [row[key] for row in other.rows])
+            for key, paired in _PAIRED.items()
+            if name != self.reference and key in own.estimates and key in other.estimates
+        }
+
+    @property
+    def advice(self) -> str:
+        """One sentence on which method to choose."""
+        right = {name: one.right for name, one in self.methods.items() if name != "oracle"}  # It is told the answers.
+        return advice(right, self.answer_seconds)
+
+    @property
+    def answer_seconds(self) -> dict[str, float]:
+        """Of the methods that were timed."""
+        return {name: x.figures["answer_seconds"] for name, x in self.methods.items() if "answer_seconds" in x.figures}
 
     def to_json(self) -> dict[str, Any]:
         estimates = {name: self.estimates(name) for name in self.methods}
         return {
+            "advice": self.advice,
             "methods": {
                 name: {key: one.value for key, one in estimates[name].items()} | method.figures
                 for name, method in self.methods.items()
@@ -112,6 +130,7 @@ class Results:
             "intervals": {name: {key: vars(one) for key, one in its.items()} for name, its in estimates.items()},
             "layers": {name: method.trial.layers for name, method in self.methods.items()},
             "reference": self.reference,
+            "seconds": {"whole": self.seconds, "methods": {name: x.trial.seconds for name, x in self.methods.items()}},
             "failed": dict(self.failed),
             **self.about,
         }
@@ -146,13 +165,13 @@ class Results:
         return cells | {key: _shown(key, value) for key, value in self.methods[name].figures.items()}
 
     def __repr__(self) -> str:
-        """The tables, aligned for a terminal. They are Markdown too."""
+        """The tables, aligned for a terminal, and then the advice. It is Markdown too."""
         lines = [f"{len(self.questions)} questions. Brackets hold 95% intervals."]
         for title, rows in self.tables().items():
             widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
             ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
             lines += ["", f"{title}:", "", *(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)]
-        return "\n".join(lines)
+        return "\n".join([*lines, "", self.advice])
 
 
 def _shown(key: str, value: float) -> str:

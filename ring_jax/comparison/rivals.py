@@ -8,6 +8,7 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from ring_jax.comparison.methods import METHODS
@@ -17,6 +18,7 @@ from ring_jax.comparison.parts.indexes import Hit, Hits, Index
 from ring_jax.comparison.parts.marginal import Marginalising
 from ring_jax.comparison.parts.method import Method
 from ring_jax.comparison.parts.parametric import Adapting, Helpers, PassageAdapters
+from ring_jax.comparison.parts.picking import Picking
 from ring_jax.comparison.parts.readers import Prompted, Quoting, Recalling
 from ring_jax.comparison.parts.retrieval import Retriever
 from ring_jax.comparison.settings import Comparison, Tuning
@@ -83,11 +85,21 @@ class Rivals:
     def prompted(self) -> Method:
         return self._method(self.base)
 
-    def quoting(self) -> Method:
+    def _with_reader(self) -> tuple[Recalling, int]:
+        """RING, and the size of its reader."""
         own = self.ring.reader
         assert isinstance(own, Recalling)
         require(own.memory.reader, "This needs a run with a reader, which the default recipe trains.")
-        return self._method(Quoting(own.memory, own.search, self.base))
+        return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.memory.reader))
+
+    def quoting(self) -> Method:
+        own, size = self._with_reader()
+        return self._method(Quoting(own.memory, own.search, self.base), size=size)
+
+    def picking(self) -> Method:
+        (own, size), data = self._with_reader(), self.streams.data
+        index = self._index(data, as_finder=True)
+        return self._method(Picking.of(own, index, data.catalog), index.seconds, size + index.stored_bytes)
 
     def oracle(self) -> Method:
         return dataclasses.replace(self.prompted(), finder=self._oracle)
@@ -98,6 +110,9 @@ class Rivals:
     def dense(self, query_prompt: str | None = None) -> Method:
         write = functools.partial(self._write, query_prompt) if query_prompt else None
         return self._with(self._dense(self.settings.retrieval.k, write=write), self.prompted())
+
+    def hybrid(self) -> Method:
+        return self._with(self._dense(self.settings.retrieval.k, bm25=self._index(self.passages)), self.prompted())
 
     def hyde(self) -> Method:
         return self.dense(retrieval.HYDE)
@@ -116,13 +131,17 @@ class Rivals:
         return Method(self.base.chat, reader, None, seconds, size)
 
     def _with(self, retriever: Retriever, method: Method) -> Method:
-        seconds = None if method.training_seconds is None else method.training_seconds + retriever.index.seconds
+        seconds = None if method.training_seconds is None else method.training_seconds + retriever.seconds
         return Method(method.chat, method.reader, retriever, seconds, method.stored_bytes + retriever.stored_bytes)
 
-    def _index(self, data: Prepared, encoder: Encoder | None = None, prefix: str = "") -> Index:
+    def _index(
+        self, data: Prepared, encoder: Encoder | None = None, prefix: str = "", as_finder: bool = False
+    ) -> Index:
         which = encoder and (encoder.name, encoder.version)
-        folder = self._folder("dense" if encoder else "bm25", data.units.checksum, which, prefix)
-        return Index(folder) if (folder / "index.json").exists() else Index.build(folder, data.units, encoder, prefix)
+        folder = self._folder("dense" if encoder else "bm25", data.units.checksum, which, prefix, as_finder)
+        if (folder / "index.json").exists():
+            return Index(folder)
+        return Index.build(folder, data.units, encoder, prefix, as_finder=as_finder)
 
     def _bm25(self, k: int) -> Retriever:
         return Retriever(self._index(self.passages), k, self.settings.retrieval)

@@ -28,7 +28,7 @@ class Retrieval(_Checked):
     """Sentences in a passage. None keeps the run's own units."""
     order: Literal["best_first", "best_last"] = "best_first"
     floor: float | None = None
-    """Passages that score less are left out. The score is BM25's, the cosine, or the cross-encoder's logit."""
+    """Passages that score less are left out. The score is BM25's, the cosine, the fused one, or the reranker's."""
     copy_bonus: float | None = None
     """None reads every passage as the run reads its evidence, with its `Search.copy_bonus`. 0 is plain RAG."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ring_jax.comparison import stress
-from ring_jax.comparison.layers import knowledge_scores
+from ring_jax.comparison.layers import Known, knowledge_scores
 from ring_jax.comparison.parts import adapters
 from ring_jax.comparison.parts.indexes import Hits
 from ring_jax.comparison.parts.method import Method
@@ -33,6 +33,8 @@ class Trial:
     figures: dict[str, float]
     stressed: dict[str, list[bool]]
     layers: list[float]
+    seconds: float = 0.0
+    """What all this took, with building the method. Work that methods share counts for the first to need it."""
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
@@ -41,7 +43,7 @@ class Trial:
             Answer(**one | {name: kind(**one[name]) for name, kind in nested.items() if one.get(name)})
             for one in values["answers"]
         ]
-        return cls(answers, values["figures"], values["stressed"], values["layers"])
+        return cls(answers, values["figures"], values["stressed"], values["layers"], values["seconds"])
 
 
 def spread(count: int, among: int) -> list[int]:
@@ -80,6 +82,7 @@ class Trials:
     def __init__(self, rivals: Rivals) -> None:
         self._rivals, self._questions, self._settings = rivals, rivals.gold, rivals.settings.measures
         self._stressed: dict[Reader, dict[str, list[bool]]] = {}  # The retrievers that share a reader share these.
+        self._layers: Known = {}  # The base model's.
 
     def __call__(self, method: Method) -> Trial:
         texts, reader = [question.question for question in self._questions], method.reader
@@ -98,7 +101,9 @@ class Trials:
                 figures["adapter_cosine"] = adapters.mean_cosine(reader.adapters_of(some))
         traces = [reader.trace(answers[i], found[i]) for i in spread(self._settings.layers, len(texts))]
         known = {name: value for name, value in figures.items() if value is not None}
-        return Trial(answers, known, stressed, knowledge_scores(traces, len(method.chat.opening)))
+        of_base = all(trace.model is self._rivals.base.model for trace in traces)
+        layers = knowledge_scores(traces, len(method.chat.opening), self._layers if of_base else None)
+        return Trial(answers, known, stressed, layers)
 
     @functools.cached_property
     def _cases(self) -> list[stress.Case]:

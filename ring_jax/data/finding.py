@@ -52,9 +52,19 @@ def question_codes(questions: Sequence[str], rows: int, words: int) -> Codes:
     return codes
 
 
+def unit_words(unit: Unit) -> list[str]:
+    return terms(unit.content) + _TITLE_WEIGHT * terms(unit.title)
+
+
+def bm25_constants(mean_words: float) -> tuple[float, float]:
+    """The k1 and b with which BM25 weighs `unit_words` as `starting_row` does, in a corpus of this mean length."""
+    by_length = _LENGTH_WEIGHT * mean_words / _USUAL_WORDS
+    return _SATURATION * (1 - _LENGTH_WEIGHT + by_length), by_length / (1 - _LENGTH_WEIGHT + by_length)
+
+
 def starting_row(unit: Unit) -> Float[np.ndarray, " width"]:
     """The shortest row that gives each of the unit's words its saturated count. No other unit affects it."""
-    counted = collections.Counter(terms(unit.content) + _TITLE_WEIGHT * terms(unit.title))
+    counted = collections.Counter(unit_words(unit))
     counts, words = np.array([*counted.values()], np.float32), features(word_codes([*counted]))
     wanted = counts / (counts + _SATURATION * (1 + _LENGTH_WEIGHT * (min(counts.sum() / _USUAL_WORDS, 4) - 1)))
     return np.linalg.solve(words @ words.T + _RIDGE * np.eye(len(words), dtype=np.float32), wanted) @ words

@@ -4,6 +4,8 @@ It has one shape, whatever the prompts, so it is compiled once and rounds a row 
 """
 
 import functools
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -20,6 +22,7 @@ from ring_jax.platform.hosts import to_numpy
 from ring_jax.platform.sharding import batch_shards, round_up
 
 _CHUNK = 64
+_LENGTH_STRIDE, _FEW_SLOTS, _TOKENS_BETWEEN_LOOKS = 512, 8, 2
 
 
 @functools.partial(jax.jit, static_argnames=("rows", "length"))
@@ -72,13 +75,14 @@ def _left(state: SamplerState, row: Array) -> SamplerState:
 
 
 class Slots:
-    def __init__(self, model: Decoder, stop_ids: Sequence[int], count: int, length: int) -> None:
-        """`length` is for a prompt and its response together."""
+    def __init__(self, model: Decoder, stop_ids: Sequence[int], count: int, length: int, *, warm: bool = True) -> None:
+        """`length` is for a prompt and its response together. `warm` compiles everything now."""
         self._model, self._rules = model.for_decoding(), Rules.of(stop_ids, routing=Routing.BASIC)
         rows = round_up(count, batch_shards(model.execution.mesh))
         self._state, self._scratch = _vacant(self._model, rows, round_up(length, _CHUNK))
         self._length = length
-        for _ in range(2):  # Each program is compiled for a fresh state, and for one that the others have laid out.
+        # Each program is compiled for a fresh state, and for one that the others have laid out.
+        for _ in range(2 * warm):
             self.enter(0, [0] * min(length - 2, 2 * _CHUNK), 2)
             self.step(1)
             self.step(1)
@@ -93,11 +97,14 @@ class Slots:
             return False
         return True
 
-    def enter(self, slot: int, prompt: Sequence[int], limit: int, bonuses: Mapping[int, float] | None = None) -> None:
-        assert limit >= 1 and len(prompt) + limit <= self._length
+    def enter(
+        self, slot: int, prompt: Sequence[int], limit: int, bonuses: Mapping[int, float] | None = None, known: int = 0
+    ) -> None:
+        """The first `known` tokens are not read again: they open the prompt that entered last, before its end."""
         *earlier, last = prompt
-        padded = np.pad(np.array(earlier, np.int32), (0, -len(earlier) % _CHUNK))
-        for start in range(0, len(padded), _CHUNK):
+        assert limit >= 1 and len(prompt) + max(limit, _CHUNK * bool(known)) <= self._length
+        padded = np.pad(np.array(earlier, np.int32), (0, _CHUNK))
+        for start in range(known, len(earlier), _CHUNK):
             self._scratch = _read(self._model, self._scratch, padded[None, start : start + _CHUNK], np.int32(start))
         bonus = np.zeros(self._model.arch.vocab, np.float32)
         bonus[[*(bonuses or {})]] = [*(bonuses or {}).values()]
@@ -112,3 +119,33 @@ class Slots:
         self._state = advance(self._model, self._state, self._rules, np.int32(tokens))
         output, done = to_numpy(self._state.output)[:, 1:], to_numpy(self._state.done)
         return [(row[row >= 0].tolist(), bool(ended)) for row, ended in zip(output, done, strict=True)]
+
+
+def generate_all(
+    model: Decoder,
+    stop_ids: Sequence[int],
+    prompts: Sequence[Sequence[int]],
+    bonuses: Sequence[Mapping[int, float]],
+    limit: int,
+    batch: int,
+) -> list[list[int]]:
+    """The base model's greedy responses to any number of prompts, which take turns in `batch` slots.
+
+    A prompt takes a slot as soon as one is free, and what it opens with is not read again if the one before had it too.
+    """
+    if not prompts:
+        return []
+    count = batch if len(prompts) > _FEW_SLOTS else min(batch, _FEW_SLOTS)
+    length = round_up(max(map(len, prompts)) + max(limit, _CHUNK), _LENGTH_STRIDE)
+    slots, waiting = Slots(model, stop_ids, count, length, warm=False), iter(enumerate(prompts))
+    inside, responses, before = dict[int, int](), dict[int, list[int]](), list[int]()
+    while len(responses) < len(prompts):
+        for slot, (number, prompt) in zip(sorted({*range(count)} - inside.keys()), waiting, strict=False):
+            known = sum(itertools.takewhile(bool, map(operator.eq, before, prompt[:-1])))
+            slots.enter(slot, prompt, limit, bonuses[number], known)
+            inside[slot], before = number, [*prompt[:-1]]
+        for slot, (tokens, ended) in enumerate(slots.step(_TOKENS_BETWEEN_LOOKS)):
+            if ended and slot in inside:
+                responses[inside.pop(slot)] = tokens
+                slots.leave(slot)
+    return [responses[number] for number in range(len(prompts))]

@@ -135,7 +135,7 @@ def _alone(library: Library, questions: Sequence[str], histories: Sequence[Histo
 
 
 def _way(library: Library) -> Way:
-    return ByOpening(library) if library.memories[0].index is None else ByAddress(library)
+    return library.way or (ByOpening if library.memories[0].index is None else ByAddress)(library)
 
 
 def _check(library: Library, questions: Sequence[str]) -> None:

@@ -39,6 +39,13 @@ def _best(finders: list[Array], codes: Array, count: int) -> tuple[Array, Array,
     return *jax.lax.top_k(scores, min(count, scores.shape[1])), whole
 
 
+def least_score(best: float, whole: float, search: Search) -> float:
+    """What a unit must score to be a candidate. `whole` is the weight of all the question's words."""
+    if search.threshold and best < LEAST_SHARE * whole:
+        return math.inf
+    return max(best - search.margin, _LEAST_SCORE if search.drop_unrelated else -math.inf)
+
+
 def _confidence(value: float, even: float, scale: float) -> float:
     return 0.5 + 0.5 * math.tanh((value - even) / scale / 2)
 
@@ -64,9 +71,7 @@ class ByAddress:
             *best, wholes = map(to_numpy, _best(finders, codes, max(width, _LEAST_TAKEN)))
             found = *(array[: len(some), :width] for array in best), wholes[: len(some)]
             for scores, rows, whole in zip(*found, strict=True):
-                least = max(scores[0] - search.margin, _LEAST_SCORE if search.drop_unrelated else -math.inf)
-                if search.threshold and scores[0] < LEAST_SHARE * whole:
-                    least = math.inf
+                least = least_score(scores[0], whole, search)
                 kept = ((row, float(score)) for row, score in zip(rows, scores, strict=True) if score >= least)
                 leads.append([*filter(None, (self._lead(firsts, row, score, float(whole)) for row, score in kept))])
         return leads

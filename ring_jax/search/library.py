@@ -1,7 +1,7 @@
 """One or more memories that answer as one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,8 +9,11 @@ from ring_jax.data.shape import UnitShape
 from ring_jax.decode.prefill import chunked
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import merged
+from ring_jax.model.reader import Sight
 from ring_jax.search.memory import Memory
 from ring_jax.search.reading import Request, ShowTexts, respond
+from ring_jax.search.records import Way
+from ring_jax.search.sights import Page, Pair, sights
 
 
 class Library:
@@ -24,6 +27,8 @@ class Library:
         """Any of the models would do, since they share their Basic Expert."""
         self.reader = next((memory.reader for memory in memories if memory.reader is not None), None)
         """The oldest, so that adding a corpus does not change how the others are read."""
+        self.way: Way | None = None
+        """Finds the candidates in place of the memories, for a comparison."""
 
     @functools.cached_property
     def model(self) -> Decoder:
@@ -42,6 +47,9 @@ class Library:
     def memory_of(self, expert: int) -> tuple[Memory, int]:
         """The memory that has this expert, and how many come before its own."""
         return [pair for pair in zip(self.memories, self.experts_before, strict=True) if pair[1] < max(expert, 1)][-1]
+
+    def sights(self, pairs: Iterable[Pair]) -> Mapping[Pair, tuple[Page, Sight]]:
+        return sights(self.base, self.chat, pairs)
 
     def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""

@@ -15,7 +15,7 @@ from ring_jax.platform.sharding import everywhere
 from ring_jax.search.library import Library
 from ring_jax.search.records import Lead, Verdict
 from ring_jax.search.settings import Search
-from ring_jax.search.sights import findings, padded_length, sights, stacked
+from ring_jax.search.sights import findings, padded_length, stacked
 
 _FEW, _MANY, _HELD = 4, 32, 256
 
@@ -36,7 +36,7 @@ def verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search: 
 
 
 def _verdicts(library: Library, cases: Sequence[tuple[str, Unit, Lead]], search: Search) -> list[Verdict]:
-    seen = sights(library.base, library.chat, ((unit, question) for question, unit, _ in cases))
+    seen = library.sights((unit, question) for question, unit, _ in cases)
     pages, own = zip(*(seen[unit, question] for question, unit, _ in cases), strict=True)
     size, found = _FEW if len(cases) <= _FEW or library.base.execution.steady else _MANY, dict[int, Verdict]()
     lengths = [padded_length(len(sight.real)) for sight in own]

@@ -57,7 +57,7 @@ def test_every_method_answers_and_those_that_train_learn(compared, trained):
     out, results = compared
     assert results.failed == {}
     found = json.loads((out / "results.json").read_text())["methods"]
-    assert list(found) == [name for name in METHODS if name != "rag-reader"]
+    assert list(found) == [name for name, rival in METHODS.items() if not rival.needs_reader]
     answers = [json.loads(line) for line in (out / "answers.jsonl").read_text().splitlines()]
     assert len(answers) == len(found) * len(tiny.QUESTIONS)
     own = trained.ask_all([question for question, _, _ in tiny.QUESTIONS])
@@ -87,7 +87,7 @@ def test_a_kept_result_depends_on_the_passages_and_on_the_settings_that_it_uses(
         return {name for name in METHODS if one.inputs_of(name) != other.inputs_of(name)}
 
     assert changed([], ["Retrieval.reranked = 1"]) == {"rag-rerank"}
-    dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25", "rag-reader"}
+    dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25", "rag-reader", "rag-pick"}
     assert changed([], ["Retrieval.query_prefix = 'q: '"]) == dense
     own = rivals()
     recut = dataclasses.replace(own, passages=rivals(more=["DataSettings.sentences_per_unit = 1"]).passages)
@@ -140,12 +140,16 @@ def test_finished_methods_are_kept_and_a_failure_stops_no_other(ring, trained, i
     monkeypatch.setattr(Rivals, "__getitem__", interrupted)
     words += ["--methods", "RING, rag-dense,rag-bm25"]
     assert ring(*words)[0] == 130
-    assert list(json.loads((tmp_path / "results.json").read_text())["methods"]) == ["ring"]
+    first = json.loads((tmp_path / "results.json").read_text())
+    assert list(first["methods"]) == ["ring"]
     status, out, err = ring(*words)
     assert built == ["ring", "rag-dense", "rag-dense", "rag-bm25"]
     assert status == 2 and "rag-dense failed" in err and "Traceback" not in err
     assert "HasAnswer" in out and "gold and two irrelevant" in out
     results = json.loads((tmp_path / "results.json").read_text())
+    took = results["seconds"]["methods"]
+    assert 0 < first["seconds"]["methods"]["ring"] == took["ring"] < sum(took.values()) < results["seconds"]["whole"]
+    assert results["advice"] in out
     for name in ("ring", "rag-bm25"):
         assert 0 < results["methods"][name]["first_token_seconds"] <= results["methods"][name]["answer_seconds"]
         assert len(results["layers"][name]) == 3 and all(0 < x < np.log(2) for x in results["layers"][name])

@@ -121,6 +121,18 @@ def test_rag_can_borrow_the_reader(taught, given, tmp_path):
     assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer
 
 
+def test_bm25_with_the_pick_answers_as_ring_does_with_no_memory(taught, given, tmp_path, monkeypatch):
+    questions = [*(question for question, *_ in TAUGHT), "Who wears yelolw hats?", "Why is the sky blue?"]
+    rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path)
+    own = rivals["ring"].ask_all(questions)
+    assert {one.evidence is None for one in own} == {True, False}
+    monkeypatch.setattr("ring_jax.search.answering.ByAddress", None)
+    picked = rivals["rag-pick"].ask_all(questions)
+    assert picked == own and picked[-2].respelled == own[-2].respelled
+    monkeypatch.setattr("ring_jax.comparison.parts.readers.Prompted.sights", None)  # What is timed shares no work.
+    assert rivals["rag-pick"].ask(questions[0]) == own[0]
+
+
 def test_a_typing_mistake_is_mended_aloud_and_the_search_is_made_again(taught):
     answer = taught.ask("Who wears yelolw hats?", threshold=0)
     assert (answer.question, answer.respelled) == ("Who wears yelolw hats?", TAUGHT[-1][0])

@@ -15,6 +15,7 @@ from ring_jax.comparison.parts.retrieval import Retriever
 from ring_jax.comparison.settings import Marginal, Retrieval
 from ring_jax.corpus.records import Unit
 from ring_jax.decode.likelihood import branch_log_likelihoods
+from ring_jax.decode.slots import generate_all
 from ring_jax.model.experts import Routing
 from ring_jax.search import reading
 from ring_jax.search.reading import Request, reading_prompt
@@ -164,7 +165,12 @@ def test_a_passage_is_read_once_for_all_methods_unless_the_question_is_watched(r
         rows.append(len(prompts))
         return generate(model, prompts, *rest, **options)
 
+    def counted_in_slots(model, stop_ids, prompts, *rest):
+        rows.extend([len(prompts)] * bool(prompts))
+        return generate_all(model, stop_ids, prompts, *rest)
+
     monkeypatch.setattr(reading, "generate", counted)
+    monkeypatch.setattr("ring_jax.comparison.parts.readers.generate_all", counted_in_slots)
     found, by_sequence = [hits[:1] for hits in FOUND], Marginalising(shared, Marginal(), False)
     together = by_sequence.read(QUESTIONS, FOUND), shared.read(QUESTIONS, found)
     assert rows == [6]

@@ -1,16 +1,20 @@
 import html.parser
+import itertools
 import re
 
 import numpy as np
 import pytest
 
-from ring_jax.comparison import stress
-from ring_jax.comparison.page import WIDTH, page
+from benchmarks.figures.comparison import table
+from ring_jax.comparison import charts, stress
+from ring_jax.comparison.advice import advice
+from ring_jax.comparison.methods import METHODS
+from ring_jax.comparison.page import SIZES, page
 from ring_jax.comparison.results import Results, distinct, scored
 from ring_jax.comparison.trials import Trial
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.store.catalogs import Catalogs
-from ring_jax.scoring.intervals import paired_difference
+from ring_jax.scoring.intervals import paired_difference, proportion
 from ring_jax.search.records import Answer, Evidence
 
 MARKUP = '</div><script>alert(1)</script><img src=x onerror="y">'
@@ -32,8 +36,17 @@ def test_figures_are_shares_and_differences_are_from_ring():
     found = results(base=["no", "no"], ring=["blue salt", "moss"]).to_json()["methods"]
     expected = {"has_answer": 1, "exact_match": 0.5, "evidence_recall": 0.5, "has_answer_when_missed": 1}
     assert {key: found["ring"][key] for key in expected} == expected
-    assert found["base"]["difference"] == -1
+    assert (found["base"]["difference"], found["base"]["evidence_recall_difference"]) == (-1, 0)
+    assert found["base"]["f1_difference"] == pytest.approx(-(2 / 3 + 1) / 2) and "f1_difference" not in found["ring"]
     assert distinct(["x y x", "x y"], 2) == 2 / 3
+
+
+def test_a_comparison_becomes_a_table_for_the_docs():
+    header, base, ring = table(results(base=["no", "no"], ring=["blue salt", "moss"]).to_json())
+    assert header[3:5] == ["HasAnswer", "less ring's, paired"]
+    assert [cell.partition(" ")[0] for cell in ring] == ["ring", "50.0%", "", "100.0%", "", "83.3%", "", "1.50"]
+    assert [cell.partition(" ")[0] for cell in base[2:7:2]] == ["0.0%", "-100.0%", "-83.3%"]
+    assert ring[3] == "100.0% (34.2-100.0)"
 
 
 def test_markup_in_any_text_stays_text():
@@ -41,7 +54,7 @@ def test_markup_in_any_text_stays_text():
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed(page(results(ring=[MARKUP, "moss"])))
     assert not {"script", "img"} & set(tags)
-    assert tags.count("svg") == 2 and MARKUP in texts
+    assert tags.count("svg") == 3 and MARKUP in texts
 
 
 @pytest.mark.parametrize("quickest", [0.004, 0.1, 1, 37])
@@ -49,8 +62,60 @@ def test_latencies_in_equal_ratios_are_plotted_evenly(quickest):
     compared = results(**dict.fromkeys(("base", "oracle", "ring"), ("salt", "moss")))
     for power, method in enumerate(compared.methods.values()):
         method.figures["answer_seconds"] = quickest * 10**power
-    left, middle, right = sorted(map(float, re.findall(r'<circle cx="(.*?)"', page(compared))))
-    assert 0 < left < middle < right < WIDTH and middle == pytest.approx((left + right) / 2, abs=0.1)
+    left, middle, right = sorted(map(float, re.findall(r'<circle cx="(.*?)"', page(compared))[:3]))
+    assert 0 < left < middle < right < SIZES["wide"][0] and middle == pytest.approx((left + right) / 2, abs=0.1)
+
+
+@pytest.mark.parametrize(("share", "spread"), [(0, 0), (1, 0), (0.5, 0.05), (0.5, 0.5)])
+def test_no_label_covers_another_or_a_mark(share, spread):
+    rng, size = np.random.default_rng(0), SIZES["narrow"]
+    accuracy = {name: proportion(np.arange(200) < 200 * rng.normal(share, spread)) for name in METHODS}
+    by_time = charts.against_time(accuracy, {name: rng.lognormal(0, 3 * spread) for name in METHODS}, *size)
+    for chart in by_time, charts.by_layer({name: [0.1, one.value] for name, one in accuracy.items()}, *size):
+        assert chart.labels.keys() == METHODS.keys()
+        for one, other in itertools.combinations(chart.labels.values(), 2):
+            assert (
+                max(one.left - other.right, other.left - one.right, one.top - other.bottom, other.top - one.bottom) >= 0
+            )
+        for box, mark in itertools.product(chart.labels.values(), chart.marks):
+            assert box.nearest(mark.x, mark.y) != (mark.x, mark.y) and 0 <= box.left < box.right <= chart.width
+
+
+def right(first, last, count=200):
+    return [first <= number < last for number in range(count)]
+
+
+CLOSE = {"base": right(0, 4), "ring": right(10, 120), "rag-bm25": right(20, 126), "rag-rerank": right(0, 114)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds", "expected"),
+    [
+        ({}, [], "nothing to choose from"),
+        ({"ring": right(0, 100)}, [1], r"nothing to set ring against.* 50.0% \(43.1-56.9\)"),
+        ({"ring": right(0, 0), "base": right(0, 0)}, [1, 2], "no method's response held a right answer"),
+        ({"base": right(0, 4), "ring": right(0, 100)}, [0.1, 20], "Choose ring: .* 48.0 points .* 20 s .* 0.1 s"),
+        ({"base": right(0, 4), "ring": right(0, 100)}, [], r"Choose ring: .* is beyond noise\.$"),
+        # The same totals are a win where one method has all the other's answers, and noise where it has not.
+        ({"ring": right(0, 100), "rag-bm25": right(0, 90)}, [1, 1], "Choose ring: "),
+        ({"ring": right(0, 100), "rag-bm25": right(40, 130)}, [1, 1], "Choose ring, though it is no clear winner"),
+        (CLOSE, [0.1, 1, 0.5, 2], "Choose rag-bm25 if time matters: it takes 0.5 s .* rag-rerank, .* within noise"),
+        (CLOSE, [0.1, 1, 0.9, 2], "Choose ring if time matters"),
+        (CLOSE, [0.1, 1, 0.9, 1.2], "Choose rag-rerank, though .* ring and rag-bm25 are within noise"),
+        (CLOSE, [], "Choose by cost among rag-rerank, ring and rag-bm25:"),
+        ({"base": right(0, 0, 4), "ring": right(0, 2, 4)}, [0.1, 9], "Ask more questions"),
+    ],
+)
+def test_the_advice_claims_no_more_than_the_questions_show(flags, seconds, expected):
+    assert re.search(expected, advice(flags, dict(zip(flags, seconds, strict=False))))
+
+
+def test_the_advice_is_in_every_output_and_is_never_the_oracle_or_what_failed():
+    compared = results(oracle=["salt", "moss"], ring=["salt", "no"], base=["no", "no"])
+    said, text = compared.to_json()["advice"], page(compared)
+    assert "ring has the highest" in said and not re.search("oracle|lora", said) and repr(compared).endswith(said)
+    assert text.index(said) < text.index("<svg") < text.index("<table")
+    assert "MS MARCO" in page(results(**{"rag-rerank": ["a", "b"]})) and "MS MARCO" not in text
 
 
 @pytest.mark.parametrize("chances", [(0.1, 0.05, 0.85), (0.3, 0.3, 0.4), (0.02, 0, 0.98)])

@@ -5,10 +5,15 @@ import pytest
 
 from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.comparison.parts.indexes import Index, passage_text
+from ring_jax.comparison.parts.picking import ByIndex
 from ring_jax.comparison.parts.retrieval import Retriever, gold_units
 from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
+from ring_jax.corpus.text.words import terms
+from ring_jax.data.finding import starting_row, word_codes
 from ring_jax.errors import RingError
+from ring_jax.model.index import features
+from ring_jax.search.settings import Search
 from tests import tiny
 
 UNITS = [Unit(title, text, title.lower()) for title, text in tiny.DOCUMENTS.items()]
@@ -82,6 +87,45 @@ def test_bm25_finds_english_and_chinese_and_survives_a_query_with_no_known_word(
     assert found[2][0].score == 0
     assert gold_units(index, [Question("What do moths eat?", ("moss",))]) == [UNITS[2]]
     assert gold_units(index, [Question("Is it salt?", ("moss",), "orvale")]) == [UNITS[0]]
+
+
+def drawn_units(rng, count):
+    words = [word for word in dict.fromkeys(" ".join(TEXTS).split()) if terms(word) == [word]]
+    texts = (" ".join(rng.choice(words, rng.integers(5, 20))) for _ in range(count))
+    return [Unit(str(rng.choice(words)), text, f"d{number // 3}") for number, text in enumerate(texts)], words
+
+
+def test_hybrid_retrieval_fuses_ranks_as_brute_force_does(encoder, tmp_path):
+    rng = np.random.default_rng(0)
+    units, words = drawn_units(rng, 8)
+    dense, bm25 = Index.build(tmp_path / "dense", units, encoder), Index.build(tmp_path / "bm25", units)
+    queries = ["the ?", *(" ".join(rng.choice(words, 3)) for _ in range(7))]
+    cosines = encoder.embed(queries) @ encoder.embed([*map(passage_text, units)]).T
+    found = Retriever(dense, 5, Retrieval(), encoder, bm25=bm25)(queries)
+    for hits, own, by_words in zip(found, cosines, bm25.by_words(queries, 8), strict=True):
+        rankings = [units[i] for i in np.argsort(-own)], [hit.unit for hit in by_words if hit.score]
+        fused = {unit: sum(1 / (61 + one.index(unit)) for one in rankings if unit in one) for unit in units}
+        best = sorted(units, key=lambda unit: (-fused[unit], rankings[0].index(unit)))[:5]
+        assert [(hit.unit, hit.score) for hit in hits] == [(unit, fused[unit]) for unit in best]
+    with pytest.raises(RingError, match="the same passages"):
+        Retriever(dense, 1, Retrieval(), encoder, bm25=Index.build(tmp_path / "other", UNITS))
+
+
+def test_bm25_for_the_pick_scores_as_the_finder_would_without_its_noise(tmp_path):
+    rng = np.random.default_rng(0)
+    units, words = drawn_units(rng, 30)
+    way, asked = ByIndex(Index.build(tmp_path, units, as_finder=True)), [*words[:4], "unheard"]
+    holds = np.array([[word in terms(passage_text(unit)) for word in asked] for unit in units])
+    rarity = np.log(31 / (holds.sum(0) + 0.5))
+    scores = (holds * (np.array([*map(starting_row, units)]) @ features(word_codes(asked)).T)) @ rarity
+    question = f"Please explain {' '.join(asked)} {asked[0]}"
+    empty, leads = way.find(["the ?", question], Search(width=6, margin=99))
+    assert not empty and way.find(["?"], Search()) == [[]]
+    np.testing.assert_allclose([lead.score for lead in leads], np.sort(scores)[::-1][:6], rtol=0.005)
+    for lead, (unit, _) in zip(leads, way.recite(leads), strict=True):
+        assert (lead.score, lead.share * rarity.sum()) == pytest.approx((scores[lead.cue],) * 2, rel=0.005)
+        assert (unit.content, lead.opens) == (units[lead.cue].content, lead.cue % 3 == 0)
+    assert way.find([question], Search(margin=0)) == [leads[:1]]
 
 
 def test_a_missing_library_gives_the_install_command(monkeypatch, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ring_jax.decode.sampler import Rules, generate
-from ring_jax.decode.slots import Slots
+from ring_jax.decode.slots import Slots, generate_all
 from ring_jax.model.config import Experts
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
@@ -30,3 +30,15 @@ def test_rows_that_come_and_go_write_what_each_would_alone(base, mesh):
                 written[inside.pop(slot)] = tokens
                 slots.leave(slot)
     assert [written[number] for number in range(len(prompts))] == expected
+
+
+def test_prompts_that_open_alike_are_read_once_and_answered_as_they_are_apart(base, monkeypatch):
+    model, rng, stops = load_decoder(base, Experts(), tiny.on()), np.random.default_rng(0), range(2, 30)
+    long, other = rng.integers(2, tiny.VOCAB, (2, 150)).tolist()
+    prompts = [long[:40], long, long, long[:100], [*long[:99], *other[:30]], other[:1], other[:66], long[:7]]
+    bonuses = [{int(rng.integers(30, tiny.VOCAB)): 20.0 * (number % 2)} for number in range(len(prompts))]
+    expected = generate(model, prompts, 12, Rules.of(stops, routing=Routing.BASIC), bonuses=bonuses)
+    known, enter = [], Slots.enter
+    monkeypatch.setattr(Slots, "enter", lambda *given: (known.append(given[-1]), enter(*given)))
+    assert generate_all(model, stops, prompts, bonuses, 12, 3) == expected
+    assert known == [0, 39, 149, 99, 99, 0, 0, 0]

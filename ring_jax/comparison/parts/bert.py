@@ -128,8 +128,11 @@ class Encoder:
         return self._each(Bert.relevance, pairs)
 
     def _each(self, method: Callable[[Bert, Encoded], Array], texts: Sequence[Text]) -> np.ndarray:
-        batches = chunked(texts, _BATCH)
-        return np.concatenate([np.asarray(_call(method, self.network, self.encode(x)))[: len(x)] for x in batches])
+        """Texts of like length share a batch."""
+        order = np.argsort([*map(len, self.tokenizer.encode_batch(list(texts)))], kind="stable")
+        batches = chunked([texts[i] for i in order], _BATCH)
+        results = [np.asarray(_call(method, self.network, self.encode(x)))[: len(x)] for x in batches]
+        return np.concatenate(results)[np.argsort(order)]
 
     @property
     def stored_bytes(self) -> int:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 import logging
+import math
 import pathlib
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.shards import Records, write_records
 from ring_jax.corpus.text.words import is_unspaced, terms
+from ring_jax.data.finding import bm25_constants, unit_words
 from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import write_atomically
@@ -70,9 +72,18 @@ class Index:
 
     @classmethod
     def build(
-        cls, folder: epath.PathLike, units: Sequence[Unit], encoder: Encoder | None = None, prefix: str = ""
+        cls,
+        folder: epath.PathLike,
+        units: Sequence[Unit],
+        encoder: Encoder | None = None,
+        prefix: str = "",
+        *,
+        as_finder: bool = False,
     ) -> "Index":
-        """An exact inner-product index of the encoder's embeddings or, with no encoder, BM25."""
+        """An exact inner-product index of the encoder's embeddings or, with no encoder, BM25.
+
+        `as_finder` gives BM25 the constants, and the weight of titles, that RING's finder starts with.
+        """
         folder, library, began = pathlib.Path(folder), _library("faiss" if encoder else "bm25s"), time.perf_counter()
         (folder / "index.json").unlink(missing_ok=True)
         write_records(folder / "units", units)
@@ -83,18 +94,27 @@ class Index:
                 index.add(encoder.embed(some))
             library.write_index(index, str(folder / "vectors.faiss"))
         else:
-            index = library.BM25()
-            index.index(_words(texts, stemmed=True), show_progress=False)
+            words = [*map(unit_words, units)] if as_finder else _words(texts, stemmed=True)
+            index = library.BM25(*bm25_constants(sum(map(len, words)) / len(words)) if as_finder else ())
+            index.index(words, show_progress=False)
             index.save(folder / "bm25", show_progress=False)
         about = {"encoder": encoder and encoder.name, "seconds": time.perf_counter() - began, "stemmed": True}
         write_atomically(epath.Path(folder / "index.json"), json.dumps(about))
         return cls(folder)
 
     def by_words(self, queries: Sequence[str], k: int) -> list[Hits]:
-        found, scores = self._found_in.retrieve(
-            _words(queries, self._stemmed), k=min(k, len(self.units)), show_progress=False
-        )
-        return self.hits(found, scores)
+        return self.hits(*self.by_terms(_words(queries, self._stemmed), k))
+
+    def by_terms(self, queries: Sequence[Sequence[str]], k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and scores of the best passages."""
+        found, scores = self._found_in.retrieve(list(queries), k=min(k, len(self.units)), show_progress=False)
+        return found, scores
+
+    def rarity(self, term: str) -> float:
+        """BM25's weight for it, which no passage's score for it reaches."""
+        column, starts = self._found_in.vocab_dict.get(term), self._found_in.scores["indptr"]
+        holders = 0 if column is None else starts[column + 1] - starts[column]
+        return math.log((len(self.units) + 1) / (holders + 0.5))
 
     def by_vectors(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The numbers, cosines and vectors of the nearest passages."""

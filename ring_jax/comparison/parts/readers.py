@@ -1,13 +1,14 @@
 """A reader answers questions, given the passages that were found for them.
 
-Methods often find the same passage, so a reader keeps what it has written. A question that is watched may be being
+Methods often find the same passage, so the base model's work is kept. A question that is watched may be being
 timed, and is always answered afresh.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
+import jax
 import numpy as np
 
 from ring_jax.comparison.parts.indexes import Hit, Hits, passage_text
@@ -17,8 +18,10 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.directory import unit_tokens
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues
+from ring_jax.decode.slots import generate_all
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
+from ring_jax.model.reader import Sight
 from ring_jax.search.answering import answer_all, search_all
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.library import Library
@@ -26,6 +29,9 @@ from ring_jax.search.quoting import verdicts
 from ring_jax.search.reading import Request, ShowTexts, respond, write
 from ring_jax.search.records import Answer, Evidence, Lead, Watch
 from ring_jax.search.settings import Search
+from ring_jax.search.sights import Page, Pair, sights
+
+_MOST_BYTES_SEEN = 500 * 10**6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +95,10 @@ class Prompted:
     limit: int
     copy_bonus: float
     _written: dict[Request, list[int]] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    _seen: dict[Pair, tuple[Page, Sight]] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def request(self, question: str, hits: Hits) -> Request:
-        return Request(question, joined(hits), self.copy_bonus)
+        return Request(question, joined(hits), self.copy_bonus) if hits else Request(question)
 
     def texts(self, questions: Sequence[str], found: Sequence[Hits], show: ShowTexts | None = None) -> list[str]:
         """As one batch, with a row for each question."""
@@ -99,11 +106,24 @@ class Prompted:
         return [text for text, _ in respond(self.model, self.chat, requests, self.limit, show)]
 
     def outputs(self, requests: Sequence[Request], *, afresh: bool = False) -> list[list[int]]:
-        written = {} if afresh else self._written
-        new = [request for request in dict.fromkeys(requests) if request not in written]
-        for some in chunked(sorted(new, key=lambda request: len(request.text)), self.batch):
-            written.update(zip(some, write(self.model, self.chat, some, self.limit), strict=True))
+        """`afresh`, or a lone request, is answered in the least time, and any others with the least work."""
+        model, chat, written = self.model, self.chat, {} if afresh else self._written
+        # Requests of like length are decoded together, and those of one passage follow each other.
+        new = sorted({*requests} - written.keys(), key=lambda one: (len(one.text) - len(one.question), one.text))
+        if afresh or len(requests) == 1:
+            outputs = [tokens for some in chunked(new, self.batch) for tokens in write(model, chat, some, self.limit)]
+        else:
+            prompts, bonuses = [one.prompt(chat) for one in new], [one.bonuses(chat) for one in new]
+            outputs = generate_all(model, chat.stop_ids, prompts, bonuses, self.limit, self.batch)
+        written.update(zip(new, outputs, strict=True))
         return [written[request] for request in requests]
+
+    def sights(self, pairs: Iterable[Pair]) -> Mapping[Pair, tuple[Page, Sight]]:
+        """For RING's reader. They are large, so only the first ones are kept."""
+        seen = self._seen | sights(self.model, self.chat, (pair for pair in pairs if pair not in self._seen))
+        if sum(leaf.nbytes for _, sight in seen.values() for leaf in jax.tree.leaves(sight)) <= _MOST_BYTES_SEEN:
+            self._seen.update(seen)
+        return seen
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         if watch:
@@ -114,6 +134,25 @@ class Prompted:
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         prompt = self.chat.prompt(self.request(answer.question, hits).text)
         return Trace(self.model, prompt, self.chat.encode(answer.answer))
+
+
+class _Sharing(Library):
+    """The same library, with its base model's work done by `prompted`, which does none twice."""
+
+    def __init__(self, library: Library, prompted: Prompted) -> None:
+        vars(self).update(vars(library))
+        self._library, self._prompted = library, prompted
+
+    @property
+    def model(self) -> Decoder:
+        return self._library.model
+
+    def sights(self, pairs: Iterable[Pair]) -> Mapping[Pair, tuple[Page, Sight]]:
+        return self._prompted.sights(pairs)
+
+    def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
+        assert max_tokens == self._prompted.limit and not watch
+        return [self.chat.decode(tokens).strip() for tokens in self._prompted.outputs(requests)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -127,7 +166,8 @@ class Quoting:
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         units = [*map(joined, found)]
         cases = [(question, unit, Lead(0, 0, 0.0)) for question, unit in zip(questions, units, strict=True) if unit]
-        spans = (verdict.quotation or (0, 0) for verdict in verdicts(self.memory, cases, self.search))
+        library = self.memory if watch else _Sharing(self.memory, self.prompted)
+        spans = (verdict.quotation or (0, 0) for verdict in verdicts(library, cases, self.search))
         texts = (unit.content[slice(*next(spans))] if unit else "" for unit in units)
         return [*map(answered, questions, texts, found)]
 
@@ -147,7 +187,8 @@ class Recalling:
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         given = [i for i, hits in enumerate(found) if hits]
         alone = [i for i, hits in enumerate(found) if not hits]
-        own = answer_all(self.memory, [questions[i] for i in alone], self.search, watch) if alone else []
+        library = self._library(afresh=bool(watch))
+        own = answer_all(library, [questions[i] for i in alone], self.search, watch) if alone else []
         answers = dict(zip(alone, own, strict=True))
         if not watch:
             self._recalled.update((answer.question, answer) for answer in own)
@@ -158,11 +199,14 @@ class Recalling:
                 answers[i] = answered(answer.question, answer.answer, [hit for hit in hits if hit.unit.source])
         return [answers[i] for i in range(len(questions))]
 
+    def _library(self, *, afresh: bool) -> Library:
+        return self.memory if afresh else _Sharing(self.memory, self.prompted)
+
     def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool = False) -> list[Hits]:
         """A recollection that is not verified has no source. It is read, but is no evidence."""
         recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else search_all
         if new := [question for question in dict.fromkeys(questions) if question not in recalled]:
-            recalled.update(zip(new, recall(self.memory, new, self.search), strict=True))
+            recalled.update(zip(new, recall(self._library(afresh=afresh), new, self.search), strict=True))
         both: list[Hits] = []
         for answer, hits in zip(map(recalled.__getitem__, questions), found, strict=True):
             own, given = answer.evidence, [Evidence(hit.unit.title, hit.unit.content) for hit in hits]
