@@ -14,9 +14,11 @@ from ring_jax.console import warn
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.errors import RingError, require
+from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of, on_same_base, start_the_rest
 from ring_jax.model.weights import load_decoder
+from ring_jax.placement.devices import Placement
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster, hosts
 from ring_jax.ring import Ring
@@ -119,6 +121,14 @@ def _require_saved(folder: RunFolder, stage: str | None) -> None:
         stage in (None, BASE_STAGE, *saved),
         f"{folder.root} has no stage {stage!r}. It has: {', '.join([BASE_STAGE, *saved])}.",
     )
+
+
+def memory_of(folder: RunFolder, store: Store, base: Base, chat: Chat, placement: Placement) -> Memory:
+    """One store's experts, over base weights that are loaded for them."""
+    experts = Settings.from_stored(store.folder.manifest.settings).experts
+    bare = load_decoder(base, experts, placement.execution, untrained=False)
+    [(_, memory)] = memories_of(folder, folder.manifest, [store], bare, chat, placement.decode_batch)
+    return memory
 
 
 def memories_of(

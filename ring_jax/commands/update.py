@@ -26,9 +26,8 @@ from ring_jax.jobs.adding import Addition, require_nothing_pending
 from ring_jax.jobs.revising import Changes
 from ring_jax.jobs.updating import Tutor
 from ring_jax.jobs.writing import writing
-from ring_jax.loading import memories_of
+from ring_jax.loading import memory_of
 from ring_jax.model.base import Base
-from ring_jax.model.weights import load_decoder
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster, hosts
 from ring_jax.platform.storage import explaining_a_full_disk
@@ -170,9 +169,7 @@ def _revise(
         settings = dataclasses.replace(recipe.resolved(settings), experts=trained.experts)
         placement = start(settings, base.architecture)
         doing("loading the run")
-        bare = load_decoder(base, settings.experts, placement.execution, untrained=False)
-        [(_, memory)] = memories_of(folder, manifest, [store], bare, chat, placement.decode_batch)
-        more = Tutor(memory, settings, placement, scratch).learn(units)
+        more = Tutor(memory_of(folder, store, base, chat, placement), settings, placement, scratch).learn(units)
         shape = UnitShape.covering([shape, UnitShape.measure(chat, units, by_openings=False)])
     hosts.on_primary(
         lambda: corpora.commit(folder, revising.revised(folder, manifest, name, catalog, more, shape=vars(shape)))

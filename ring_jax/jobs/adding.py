@@ -20,8 +20,7 @@ from ring_jax.errors import require
 from ring_jax.jobs import carrying, preparing
 from ring_jax.jobs.experiment import Experiment
 from ring_jax.jobs.job import Job
-from ring_jax.loading import memories_of
-from ring_jax.model.weights import load_decoder
+from ring_jax.loading import memories_of, memory_of
 from ring_jax.platform import hosts
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.ring import Ring
@@ -157,9 +156,7 @@ def require_nothing_pending(folder: RunFolder, manifest: Manifest, command: str,
 
 
 def _memory(job: Job, folder: RunFolder, store: Store) -> Memory:
-    bare = load_decoder(job.experiment.base, job.settings.experts, job.placement.execution, untrained=False)
-    [(_, memory)] = memories_of(folder, folder.manifest, [store], bare, job.chat, job.placement.decode_batch)
-    return memory
+    return memory_of(folder, store, job.experiment.base, job.chat, job.placement)
 
 
 def _router_rows(trained: Ring, job: Job, folder: RunFolder, others: Sequence[Store]) -> np.ndarray:
