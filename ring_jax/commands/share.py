@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from etils import epath
 
 from ring_jax.console import warn
-from ring_jax.corpus.store.shards import copy_file
 from ring_jax.jobs.revising import require_finished
 from ring_jax.platform.new_folder import new_folder, require_empty
-from ring_jax.platform.storage import explaining_a_full_disk, files_in
+from ring_jax.platform.storage import copy_file, explaining_a_full_disk, files_in
 from ring_jax.run import corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest

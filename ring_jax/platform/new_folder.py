@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from etils import epath
 
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import explaining_a_full_disk, is_remote, shared
+from ring_jax.platform.storage import copy_file, explaining_a_full_disk, is_remote, shared
 
 _PARTIAL = ".partial"
 _OF_A_MOUNT = ("lost+found", _PARTIAL)
@@ -38,8 +38,7 @@ def _in_a_bucket(target: epath.Path, last: str) -> Iterator[pathlib.Path]:
     with tempfile.TemporaryDirectory(prefix="ring-") as name:
         yield (scratch := pathlib.Path(name))
         for file in sorted(filter(pathlib.Path.is_file, scratch.rglob("*")), key=lambda file: file == scratch / last):
-            with file.open("rb") as reader, (target / file.relative_to(scratch)).open("wb") as writer:
-                shutil.copyfileobj(reader, writer, 1 << 24)
+            copy_file(epath.Path(file), target / file.relative_to(scratch))
 
 
 def _on_a_disk(target: epath.Path, last: str) -> Iterator[pathlib.Path]:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import glob
 import os
+import shutil
 from collections.abc import Iterator
 from typing import Self
 
@@ -74,6 +75,12 @@ def move_folder(source: epath.Path, target: epath.Path) -> None:
         epath.backend.fsspec_backend.fs(source).mv(os.fspath(source), os.fspath(target), recursive=True)
     else:
         source.rename(target)
+
+
+def copy_file(source: epath.Path, target: epath.Path) -> None:
+    """Streams the bytes, which works between any two file systems."""
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, 1 << 24)
 
 
 def write_atomically(path: epath.Path, text: str) -> None:

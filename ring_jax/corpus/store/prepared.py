@@ -20,9 +20,9 @@ from ring_jax.console import printable
 from ring_jax.corpus.readers.folders import UNKNOWN_FORMAT
 from ring_jax.corpus.records import Document, Triple, Unit
 from ring_jax.corpus.store.catalog import Catalog
-from ring_jax.corpus.store.shards import DamagedFile, Records, copy_file
+from ring_jax.corpus.store.shards import DamagedFile, Records
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import LiteralPath, is_remote, require_safe_name
+from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, require_safe_name
 
 FORMAT_VERSION = 1
 STORES = ("documents", "units", "train", "validation")

@@ -18,7 +18,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from ring_jax.errors import RingError
-from ring_jax.platform.storage import LiteralPath, is_remote, write_atomically
+from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, write_atomically
 
 T = TypeVar("T")
 
@@ -35,12 +35,6 @@ class DamagedFile(RingError):
 
 def is_written(path: epath.PathLike) -> bool:
     return (epath.Path(path) / _INDEX).exists()
-
-
-def copy_file(source: epath.Path, target: epath.Path) -> None:
-    """Streams the bytes, which works between any two file systems."""
-    with source.open("rb") as reader, target.open("wb") as writer:
-        shutil.copyfileobj(reader, writer, 1 << 24)
 
 
 def write_records(path: epath.PathLike, records: Iterable[Any]) -> int:
