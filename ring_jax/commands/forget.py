@@ -95,10 +95,11 @@ def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool, documents: 
 
 
 def _without(folder: RunFolder, manifest: Manifest, documents: Sequence[str]) -> Manifest:
-    catalogs = corpora.catalogs(folder, manifest).by_name
+    catalogs = dict(corpora.catalogs(folder, manifest).by_name)
     found = [*filter(None, (_found(folder, manifest, catalogs, document) for document in documents))]
     for name in dict(found):
-        revising.require_finished(folder, corpora.store_of(folder, manifest, name))
+        store = corpora.store_of(folder, manifest, name)
+        revising.require_finished(folder, store)
         ids, old = {own for corpus, own in found if corpus == name}, catalogs[name]
         require(ids != set(old.ids), f"That would leave {name} with no document. Forget the whole corpus instead.")
         catalog = old.keeping(np.array([own not in ids for own in old.ids]))
@@ -107,7 +108,8 @@ def _without(folder: RunFolder, manifest: Manifest, documents: Sequence[str]) ->
             warn(f"Other documents have {shared:,} of the same passages, and those can still be recalled.")
         say(f"Forgetting {len(ids):,} document(s) of {name}, and {dropped:,} unit(s).")
         marks = {*manifest.corpora[name].get("forgotten", ()), *(id_fingerprint(own).hex() for own in ids)}
-        manifest = revising.revised(folder, manifest, name, catalog, forgotten=sorted(marks))
+        manifest = revising.revised(folder, manifest, store, catalogs, name, catalog, forgotten=sorted(marks))
+        catalogs[name] = catalog
     return manifest
 
 

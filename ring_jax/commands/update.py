@@ -77,7 +77,8 @@ def update(
             store = corpora.store_of(folder, manifest, name)
             revising.require_finished(folder, store)
             settings, found = revising.settings_of(store, bindings.changes), stored_base(folder, base)
-            old = corpora.catalogs(folder, manifest).by_name[name]
+            before = corpora.catalogs(folder, manifest).by_name
+            old = before[name]
             doing("comparing the documents with the run")
             catalog, units = _compared(corpus, store, settings, found, old)
         changes, entry = Changes.between(old, catalog), manifest.corpora[name]
@@ -106,7 +107,17 @@ def update(
             Addition("update", folder, name, settings, bindings.text, inputs, base, corpus, replace=name).run()
         else:
             require_nothing_pending(folder, manifest, "update", name)
-            _revise(folder, dataclasses.replace(manifest, pending=None), name, catalog, units, settings, found)
+            _revise(
+                folder,
+                dataclasses.replace(manifest, pending=None),
+                store,
+                before,
+                name,
+                catalog,
+                units,
+                settings,
+                found,
+            )
     return changes
 
 
@@ -152,14 +163,15 @@ def _compared(
 def _revise(
     folder: RunFolder,
     manifest: Manifest,
+    store: Store,
+    before: Mapping[str, Catalog],
     name: str,
     catalog: Catalog,
     units: Sequence[Unit],
     settings: Settings,
     base: Base,
 ) -> None:
-    store, more = corpora.store_of(folder, manifest, name), None
-    shape = UnitShape(**manifest.corpora[name]["shape"])
+    more, shape = None, UnitShape(**manifest.corpora[name]["shape"])
     # The work's folder is named after all that it depends on, so that only the same update resumes from it.
     work = json.dumps([manifest.corpora, settings.experiment(), [unit.text for unit in units]]).encode()
     scratch = corpora.update_file(folder, str(int(hashlib.sha256(work).hexdigest()[:12], 16))).parent
@@ -172,5 +184,7 @@ def _revise(
         more = Tutor(memory_of(folder, store, base, chat, placement), settings, placement, scratch).learn(units)
         shape = UnitShape.covering([shape, UnitShape.measure(chat, units, by_openings=False)])
     hosts.on_primary(
-        lambda: corpora.commit(folder, revising.revised(folder, manifest, name, catalog, more, shape=vars(shape)))
+        lambda: corpora.commit(
+            folder, revising.revised(folder, manifest, store, before, name, catalog, more, shape=vars(shape))
+        )
     )

@@ -9,7 +9,6 @@ import numpy as np
 from ring_jax.config import recipe
 from ring_jax.config.settings import Settings
 from ring_jax.corpus.store.catalog import Catalog
-from ring_jax.data.directory import Directory
 from ring_jax.errors import require
 from ring_jax.run import corpora
 from ring_jax.run.corpora import Store
@@ -57,26 +56,33 @@ def settings_of(store: Store, changes: Mapping[str, Any]) -> Settings:
 
 def learned(store: Store, catalog: Catalog) -> np.ndarray:
     """The fingerprints of the units that these experts can recite, as far as that is known."""
-    if not store.folder.directory_file.exists():
+    if store.directory is None:
         return catalog.unit_fingerprints
-    trained, update = Directory.load(store.folder.directory_file), store.update
-    return (trained.joined(update.directory) if update else trained).fingerprints
+    return (store.directory.joined(store.update.directory) if store.update else store.directory).fingerprints
 
 
 def revised(
-    folder: RunFolder, manifest: Manifest, name: str, catalog: Catalog, more: Update | None = None, **entry: Any
+    folder: RunFolder,
+    manifest: Manifest,
+    store: Store,
+    before: Mapping[str, Catalog],
+    name: str,
+    catalog: Catalog,
+    more: Update | None = None,
+    **entry: Any,
 ) -> Manifest:
-    """Writes the corpus's new files, and returns the manifest that would put them to use."""
-    store, key = corpora.store_of(folder, manifest, name), f"r{manifest.revisions + 1}"
-    before, old = corpora.catalogs(folder, manifest).by_name, manifest.corpora[name]
+    """Writes the corpus's new files, and returns the manifest that would put them to use.
+
+    `store` and the catalogs `before` are those of `manifest`.
+    """
+    key, old = f"r{manifest.revisions + 1}", manifest.corpora[name]
     held = [catalog if other == name else before[other] for other in store.names]
     catalog.save(corpora.catalog_file(folder, key))
     update = earlier.joined(more) if (earlier := store.update) and more else earlier or more
     if update:  # A later unit exists only here, so dropping it erases it.
         update.keeping(in_use(update.directory.fingerprints, held)).save(corpora.update_file(folder, key))
-    if store.folder.directory_file.exists():
-        trained = Directory.load(store.folder.directory_file)
-        withheld = old.get("residue", 0) + np.sum(~in_use(trained.fingerprints, held))
+    if store.directory is not None:
+        withheld = old.get("residue", 0) + np.sum(~in_use(store.directory.fingerprints, held))
     else:
         withheld = old.get("withheld", 0) + np.sum(~in_use(before[name].unit_fingerprints, held))
 

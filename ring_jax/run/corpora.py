@@ -7,6 +7,7 @@ The same goes for a revised catalog, in `corpora/KEY`, and for units that were l
 
 import contextlib
 import dataclasses
+import functools
 import io
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +18,7 @@ from etils import epath
 from ring_jax.console import warn
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.catalogs import MAIN, Catalogs
+from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import LiteralPath
@@ -47,7 +49,12 @@ class Store:
     def rows_file(self) -> epath.Path:
         return self.folder.root / "router_rows.npy"
 
-    @property
+    @functools.cached_property
+    def directory(self) -> Directory | None:
+        """Of the units that these experts were trained on, if they have addresses."""
+        return Directory.load(self.folder.directory_file) if self.folder.directory_file.exists() else None
+
+    @functools.cached_property
     def update(self) -> Update | None:
         return Update.load(self.update_file) if self.update_file else None
 
