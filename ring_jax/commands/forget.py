@@ -11,7 +11,7 @@ from ring_jax.config.bindings import read_bindings
 from ring_jax.config.settings import Settings
 from ring_jax.console import never_silent, say, warn
 from ring_jax.corpus.store.catalog import Catalog, id_fingerprint
-from ring_jax.corpus.store.catalogs import MAIN
+from ring_jax.corpus.store.catalogs import MAIN, source_of
 from ring_jax.errors import RingError, require
 from ring_jax.jobs import revising
 from ring_jax.jobs.adding import Addition
@@ -128,6 +128,6 @@ def _found(
         if any(id_fingerprint(own).hex() in manifest.corpora[name].get("forgotten", ()) for name, own in readings):
             say(f"{document!r} has been forgotten already.")
             return None
-    sources = [own if name == MAIN else f"{name}:{own}" for name, one in catalogs.items() for own in one.ids[:100_000]]
+    sources = [source_of(name, own) for name, one in catalogs.items() for own in one.ids[:100_000]]
     hint = "".join(f" Did you mean {one!r}?" for one in difflib.get_close_matches(document, sources, 1))
     raise RingError(f"{folder.root} has no document {document!r}. Give it as an answer's source names it.{hint}")

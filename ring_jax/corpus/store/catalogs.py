@@ -10,6 +10,11 @@ MAIN = "main"
 """The name of the corpus that `ring train` writes."""
 
 
+def source_of(corpus: str, document: str) -> str:
+    """How an answer names a document."""
+    return document if corpus == MAIN else f"{corpus}:{document}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Catalogs:
     by_name: Mapping[str, Catalog]
@@ -21,7 +26,7 @@ class Catalogs:
         """The unit's source in the newest corpus that holds it, and that corpus's place in time, from 0."""
         for edition, (name, catalog) in reversed([*enumerate(self.by_name.items())]):
             if (document := catalog.source(unit)) is not None:
-                return document if name == MAIN else f"{name}:{document}", edition
+                return source_of(name, document), edition
         return None, 0
 
     def source(self, unit: Unit) -> str | None:
