@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import filelock
-import huggingface_hub
 from etils import epath
 
 from ring_jax.errors import RingError, require
 from ring_jax.model.config import Architecture
 from ring_jax.model.families import Family, family_of
+from ring_jax.platform.downloads import snapshot
 from ring_jax.platform.storage import LiteralPath, is_remote, shared, user_cache
 
 _SMALL_FILES = ("*.json", "*.jinja")
@@ -57,9 +57,7 @@ class Base:
         if folder.is_dir():
             return cls(str(folder), None, folder)
         try:
-            folder = pathlib.Path(
-                huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns])
-            )
+            folder = pathlib.Path(snapshot(name, revision, patterns))
         except Exception as error:  # A transfer that breaks off raises its own library's errors.
             raise RingError(
                 f"The model {name} is not a folder, and could not be fetched from the Hugging Face Hub "

@@ -8,6 +8,7 @@ from etils import epath
 
 from ring_jax.console import say
 from ring_jax.errors import RingError
+from ring_jax.platform.downloads import snapshot
 from ring_jax.run.folder import RunFolder
 
 _REPOSITORY = re.compile(r"(?P<scheme>hf://)?(?P<name>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>.+))?", re.ASCII)
@@ -23,9 +24,7 @@ def located(run: epath.PathLike) -> RunFolder:
     try:  # The manifest comes first, so that nothing large is fetched from a repository that holds no run.
         manifest = huggingface_hub.hf_hub_download(named["name"], "run.json", revision=named["revision"])
         commit = epath.Path(manifest).parent.name
-        return RunFolder.at(
-            huggingface_hub.snapshot_download(named["name"], revision=commit, allow_patterns=[*_OF_A_RUN])
-        )
+        return RunFolder.at(snapshot(named["name"], commit, _OF_A_RUN))
     except Exception as error:  # A transfer that breaks off raises its own library's errors.
         raise RingError(
             f"{run} is not a run: there is no such folder, and no run.json could be fetched from the Hugging Face Hub "
