@@ -152,7 +152,7 @@ class _Sharing(Library):
 
     def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         assert max_tokens == self._prompted.limit and not watch
-        return [self.chat.decode(tokens).strip() for tokens in self._prompted.outputs(requests)]
+        return [self.chat.reply(tokens) for tokens in self._prompted.outputs(requests)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
