@@ -63,6 +63,8 @@ class Chat:
         self._trained, self._answered = self._frame(self.template.as_trained), self._frame(self.template)
         self.opening: list[int] = self._trained.opening
         """The tokens that every prompt starts with."""
+        self.start: list[int] = self.opening[:1] if base.family.needs_start_token else []
+        """What goes before a text that is not in a prompt."""
         self.stop_ids: tuple[int, ...] = self.template.stop_ids
         """The tokens that end a response. Training uses the first."""
 

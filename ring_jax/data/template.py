@@ -16,7 +16,7 @@ from ring_jax.model.base import Base
 
 THINK, END_THINK = "<think>", "</think>"
 
-_DATE = datetime.date(2024, 7, 26)  # Fixed, so that the prompt a run was trained on is the prompt it is asked with.
+DATE = datetime.date(2024, 7, 26)  # Fixed, so that the prompt a run was trained on is the prompt it is asked with.
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 _SLOT = re.compile("\ue000([0-9]+)\ue000")
 # With no token for the start of a text, the end of one is what the model has seen there.
@@ -76,8 +76,8 @@ class Template:
     @property
     def portable(self) -> str:
         """For other programs, with all that is fixed or mended here written into it."""
-        fixed = f'{{% set enable_thinking = false %}}{{% set date_string = "{_DATE:%d %b %Y}" %}}\n'
-        source = _TODAY.sub(lambda call: json.dumps(_DATE.strftime(call[2])), self.source)
+        fixed = f'{{% set enable_thinking = false %}}{{% set date_string = "{DATE:%d %b %Y}" %}}\n'
+        source = _TODAY.sub(lambda call: json.dumps(DATE.strftime(call[2])), self.source)
         if self.ending:  # Jinja drops a template's last newline.
             source = source.removesuffix("\n") + f'{{{{ {json.dumps(self.ending)} if add_generation_prompt else "" }}}}'
         return fixed + source
@@ -107,7 +107,7 @@ class Template:
                 messages=[{"role": role, "content": content} for role, content in turns],
                 enable_thinking=False,
                 raise_exception=_fail,
-                strftime_now=_DATE.strftime,
+                strftime_now=DATE.strftime,
                 **self._special_tokens,
                 **options,
             )

@@ -82,6 +82,8 @@ class Family:
     """Older names for kinds of RoPE scaling."""
     partial_rotary: bool = False
     """Whether `partial_rotary_factor` counts."""
+    needs_start_token: bool = False
+    """It has only seen texts that open with one, so the reader's passages do too."""
 
     def completed(self, config: Config) -> dict[str, Any]:
         return {**_DEFAULTS, **self.defaults, **text_config(config)}
@@ -120,6 +122,7 @@ FAMILIES = {
         {"num_key_value_heads": 8, "sliding_window": 4096},
         biases=(False, False),
         has_window=lambda config: True,
+        needs_start_token=True,
     ),
     "qwen2": _QWEN2,
     "qwen3": dataclasses.replace(
@@ -165,6 +168,7 @@ FAMILIES = {
         has_window=lambda config: True,
         is_local=lambda config, layer: (layer + 1) % config["sliding_window_pattern"] > 0,
         local_theta_key="rope_local_base_freq",
+        needs_start_token=True,
     ),
     "phi3": Family(
         "Phi-3",

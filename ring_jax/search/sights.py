@@ -42,6 +42,7 @@ class Page:
     def of(cls, chat: Chat, unit: Unit) -> Self:
         heading, text = f"{unit.title}. ", unit.content
         tokens, offsets = chat.encode_with_offsets(f"{heading}{text}\nQuestion:")
+        tokens, offsets = chat.start + tokens, [(0, 0)] * len(chat.start) + offsets
         starts, ends = (np.array(offsets) - len(heading)).clip(0, len(text)).T
         pieces = [text[start:end] for start, end in zip(starts, ends, strict=True)]
         starts += [len(piece) - len(piece.lstrip()) for piece in pieces]

@@ -1,5 +1,6 @@
 """Start-up: the check of the kernels, with the interpreter in place of a chip, and what is done about a GPU."""
 
+import dataclasses
 import functools
 import os
 
@@ -9,6 +10,7 @@ import pytest
 from pallas_kernels import dual_causal_attention
 from ring_jax import Settings
 from ring_jax.model import kernel_check
+from ring_jax.model.attention import xla_attention
 from ring_jax.placement import startup
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster
@@ -47,6 +49,23 @@ def test_a_faulty_kernel_gives_way_to_xla_with_a_warning(base, capsys, monkeypat
     monkeypatch.setattr(kernel_check, "packed_kernel", lambda _: functools.partial(kernel, interpret=True))
     assert start(INTERPRETED, base.architecture).execution.attention == "xla"
     assert fault in capsys.readouterr().err
+
+
+def test_a_kernel_that_measures_a_window_in_the_row_gives_way(base, capsys, monkeypatch):
+    def kernel(*arrays, positions=None, **options):
+        return xla_attention(*arrays, **options)
+
+    monkeypatch.setattr(kernel_check, "packed_kernel", lambda _: kernel)
+    monkeypatch.setattr(kernel_check, "_EXAMPLES", (50, 60, 60))
+    assert start(INTERPRETED, dataclasses.replace(base.architecture, window=9)).execution.attention == "xla"
+    assert "windowed output differs" in capsys.readouterr().err
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("attention", ["interpret", "interpret_gpu"])
+def test_a_sound_kernel_is_used_with_a_window(base, attention):
+    settings = INTERPRETED.updated({"hardware": {"attention": attention}})
+    assert start(settings, dataclasses.replace(base.architecture, window=9)).execution.attention == attention
 
 
 def test_a_gpus_grouped_product_is_checked_too(base, capsys, monkeypatch):

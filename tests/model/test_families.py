@@ -15,6 +15,8 @@ from flax import nnx
 from safetensors.numpy import load_file, save_file
 
 from ring_jax import RingError
+from ring_jax.corpus.records import Unit
+from ring_jax.data.chat import Chat
 from ring_jax.decode.beams import find_openings
 from ring_jax.decode.likelihood import branch_log_likelihoods, logits
 from ring_jax.decode.prefill import Prompts, prefill
@@ -28,14 +30,19 @@ from ring_jax.model.config import Architecture, Experts
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import LEARNED, load_decoder, named
+from ring_jax.search.sights import Page
 from tests import families, tiny
 from tests.families import CASES, logits_of
 
 TOKENS = np.random.default_rng(0).integers(2, tiny.VOCAB, size=45).tolist()
-NEW = ("gemma3", "mistral", "phi3", "smollm3")
-# Qwen's windows are those of the others, and what it reads from its config is checked without compiling.
-EACH = [case if case in NEW else pytest.param(case, marks=pytest.mark.thorough) for case in CASES]
 close = functools.partial(np.testing.assert_allclose, atol=1e-4, rtol=0)
+
+
+def each(*in_ci):
+    """The others add nothing that these do not compute, and what they read from their configs is checked apart."""
+    return pytest.mark.parametrize(
+        "case", [pytest.param(case, marks=[] if case in in_ci else [pytest.mark.thorough]) for case in CASES]
+    )
 
 
 class Pair(NamedTuple):
@@ -50,12 +57,13 @@ def pair(tmp_path_factory):
     def made(case):
         folder = tmp_path_factory.mktemp(case)
         theirs, base = families.write(folder, families.config_of(case)), Base.find(folder)
-        return Pair(base, load_decoder(base, Experts(layer_share=0.75), tiny.on()), theirs)
+        share = 0.75 if case == "gemma3" else 1.0  # An odd layer starts its second scan. One scan compiles sooner.
+        return Pair(base, load_decoder(base, Experts(layer_share=share), tiny.on()), theirs)
 
     return made
 
 
-@pytest.mark.parametrize("case", EACH)
+@each("gemma3", "phi3")
 def test_logits_match_with_the_cache(pair, case):
     @jax.jit
     def continued(model, prompts, rest):
@@ -88,7 +96,7 @@ def assert_packed_logits_match(scores, theirs):
     close(scores[24:], logits_of(theirs, TOKENS[:4] + TOKENS[24:])[4:])
 
 
-@pytest.mark.parametrize("case", EACH)
+@each("gemma3", "mistral", "phi3", "smollm3")
 def test_packed_logits_match_and_a_few_steps_lower_the_loss(pair, case):
     _, ours, theirs = pair(case)
     learned, losses = nnx.state(ours, named(*LEARNED)), []
@@ -96,13 +104,16 @@ def test_packed_logits_match_and_a_few_steps_lower_the_loss(pair, case):
         (loss, scores), gradients = step(ours, learned, Routing.KNOWLEDGE)
         if not number:
             assert_packed_logits_match(scores, theirs)
-        learned, losses = jax.tree.map(lambda x, slope: x - 0.02 * slope, learned, gradients), [*losses, loss]
+        learned = jax.tree.map(
+            lambda x, slope: jax.device_put(np.subtract(x, 0.02 * np.array(slope)), x.sharding), learned, gradients
+        )
+        losses.append(float(loss))
     assert losses[0] > losses[1] > losses[2]
 
 
 def test_a_norm_after_the_experts_does_not_cancel_the_routers_gradient(pair):
     ours = pair("gemma3").ours
-    block = jax.tree.map(lambda stack: stack[0], ours.upper)
+    block = jax.tree.map(lambda stack: np.asarray(stack)[0], ours.upper)
     x, route = np.random.default_rng(0).normal(size=(1, 5, 32)).astype(np.float32), np.ones((1, 5), np.int32)
 
     def total(experts):
@@ -111,10 +122,9 @@ def test_a_norm_after_the_experts_does_not_cancel_the_routers_gradient(pair):
     assert np.abs(jax.jit(jax.grad(total))(block.experts).router.knowledge_rows[...]).max() > 0.1
 
 
-@pytest.mark.parametrize(("mesh", "attention"), [({"fsdp": 2, "tensor": 2}, "interpret")])
-def test_the_kernel_is_given_each_layers_window(pair, mesh, attention):
+def test_the_kernel_is_given_each_layers_window(pair):
     base, _, theirs = pair("gemma3")
-    ours = load_decoder(base, Experts(layer_share=1.0), tiny.on(mesh, attention=attention))
+    ours = load_decoder(base, Experts(layer_share=1.0), tiny.on({"fsdp": 2, "tensor": 2}, attention="interpret"))
     assert_packed_logits_match(jax.jit(packed_loss)(ours, nnx.state(ours, named(*LEARNED)))[1], theirs)
 
 
@@ -130,7 +140,7 @@ def test_a_window_reaches_both_ways_in_dual_causal_attention(pair):
 
 
 def test_the_reader_is_shown_where_each_layer_looked(pair):
-    _, ours, theirs = pair("gemma3")
+    _, ours, theirs = pair("smollm3")
     branch = np.repeat([0, 1, 2], [25, 15, 5])
     mask, positions = np.tril((branch == 0) | (branch == branch[:, None])), np.r_[0:40, 25:30]
     pools = np.eye(45, dtype=np.float32)[None, -1:]
@@ -144,7 +154,7 @@ def test_fused_tensors_are_cut_for_a_mesh_and_joined_again(pair):
     cut = load_decoder(base, whole.experts, tiny.on({"fsdp": 2, "tensor": 2}))
     for one, other in zip(jax.tree.leaves(cut), jax.tree.leaves(whole), strict=True):
         np.testing.assert_array_equal(one, other)
-    parts = {name: np.asarray(getattr(whole.lower.attention, name)[...])[0].T for name in ("value", "key", "query")}
+    parts = {name: np.asarray(getattr(whole.upper.attention, name)[...])[0].T for name in ("value", "key", "query")}
     [(name, joined)] = base.family.stored(parts, 0).items()
     np.testing.assert_array_equal(joined, load_file(base.weight_files[0])[name])
 
@@ -155,16 +165,30 @@ def test_long_rope_keeps_its_short_factors_for_a_short_text(pair):
         close(logits(ours, TOKENS[:length]), logits_of(theirs, TOKENS[:length]))
 
 
-def test_the_language_model_is_taken_from_a_gemma_that_also_sees(tmp_path):
+@pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])
+def test_the_language_model_is_taken_from_a_gemma_that_also_sees(tmp_path, pair, prefix):
+    base, alone, _ = pair("gemma3")
+    tensors = {name.replace("model.", prefix, 1): x for name, x in load_file(base.weight_files[0]).items()}
+    save_file(tensors | {"vision_tower.post_layernorm.weight": np.ones(3)}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma3", "text_config": base.json("config.json")}))
+    taken = load_decoder(Base.find(tmp_path), alone.experts, tiny.on())
+    assert taken.arch == alone.arch
+    np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(model)) for model in (taken, alone)))
+
+
+@pytest.mark.thorough
+def test_logits_match_those_of_a_gemma_that_also_sees(tmp_path):
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.Gemma3Config(text_config=families.config_of("gemma3"), vision_config=vision)
     theirs = families.write(tmp_path, config)
-    saved, expected = load_file(tmp_path / "model.safetensors"), logits_of(theirs, TOKENS)
-    assert "language_model.model.norm.weight" in saved
-    for prefix in ("language_model.model.", "model.language_model."):
-        renamed = {name.replace("language_model.model.", prefix): x for name, x in saved.items()}
-        save_file(renamed, tmp_path / "model.safetensors")
-        close(logits(load_decoder(Base.find(tmp_path), Experts(layer_share=1.0), tiny.on()), TOKENS), expected)
+    close(logits(load_decoder(Base.find(tmp_path), Experts(), tiny.on()), TOKENS), logits_of(theirs, TOKENS))
+
+
+def test_the_reader_shows_gemma_a_start_token(tmp_path, chat):
+    gemma, unit = Chat(Base.find(tiny.write_base(tmp_path, model_type="gemma3_text"))), Unit("Orvale", "Blue salt.")
+    page, plain = Page.of(gemma, unit), Page.of(chat, unit)
+    assert page.tokens == [gemma.opening[0], *plain.tokens] and plain.tokens[0] != chat.opening[0]
+    assert page.quotation(*page.around(5, 9)) == (5, 9)
 
 
 SMALL = {key: families.SIZES[key] for key in ("vocab_size", "hidden_size", "intermediate_size")}

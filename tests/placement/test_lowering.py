@@ -109,6 +109,9 @@ def test_the_kernel_and_its_gradient(rig, dtype):
     ids=["addressed cpt", "cpt", "sft", "rl"],
 )
 def test_a_step_through_the_decoder(rig, stage, experts, addressing):
+    if stage is SFT:  # As Gemma is, with a window that the scan over layers passes to the kernel.
+        gemma = {"head_dim": 256, "activation": "gelu_pytorch_tanh", "sandwich_norms": True, "norms_add_one": True}
+        rig.arch = dataclasses.replace(rig.arch, window=512, local_layers=(0, 1), local_rope=rig.arch.rope, **gemma)
     layout = Layout(16, 768, rig.execution.mesh, 1536, opening=(1, 2, 3), addressed=addressing.alone)
     text = rig.lowered(*update_program(rig.model(experts, addressing.alone), stage(**RATES), layout, addressing))
     assert "dual_causal_attention_" in text
