@@ -26,7 +26,7 @@ class Rival:
     trains: bool = False
     takes_questions: bool = False
     slow: bool = False
-    """It reads each of several passages apart, so `default` leaves it out, as it does what trains."""
+    """It has the base model write more than once for an answer, so `default` leaves it out, as it does what trains."""
 
     @property
     def embeds(self) -> bool:
@@ -81,9 +81,11 @@ METHODS = {
     "rag-dense": Rival("a dense retriever's passages in the prompt", lambda r: r.dense(), _dense),
     "rag-hybrid": Rival("BM25's and the dense retriever's rankings, fused", lambda r: r.hybrid(), _dense),
     "rag-rerank": Rival("dense retrieval, and then a cross-encoder", lambda r: r.reranked(), _reranked),
-    "rag-hyde": Rival("dense retrieval for a likely answer that the base model writes", lambda r: r.hyde(), _dense),
+    "rag-hyde": Rival(
+        "dense retrieval for a likely answer that the base model writes", lambda r: r.hyde(), _dense, slow=True
+    ),
     "rag-rewrite": Rival(
-        "dense retrieval for the base model's rewording of the question", lambda r: r.rewriting(), _dense
+        "dense retrieval for the base model's rewording of the question", lambda r: r.rewriting(), _dense, slow=True
     ),
     "rag-sequence": Rival(
         "an answer for each passage, and the likeliest under all of them",

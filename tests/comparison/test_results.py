@@ -8,7 +8,7 @@ import pytest
 from benchmarks.figures.comparison import table
 from ring_jax.comparison import charts, stress
 from ring_jax.comparison.advice import advice
-from ring_jax.comparison.methods import METHODS
+from ring_jax.comparison.methods import METHODS, methods_named
 from ring_jax.comparison.page import SIZES, page
 from ring_jax.comparison.results import Results, distinct, scored
 from ring_jax.comparison.trials import Trial
@@ -139,3 +139,8 @@ def test_stress_passages_lack_or_contradict_the_answer():
     altered = stress.contradicted(question, gold, ["salt", "19", "9", r"4\1"])
     assert altered == (Unit("Quill", r"Each weighs 4\1 tons, not 19.", "q"), r"4\1")
     assert stress.contradicted(Question("Is it?", ("yes",)), gold, ["salt"]) is None
+
+
+def test_what_is_slow_is_left_out_of_the_default_and_can_be_named():
+    assert methods_named("default,rag-token,rag-hyde")[-3:] == ["rag-rerank", "rag-token", "rag-hyde"]
+    assert set(methods_named(None)) - set(methods_named(None, reader=False)) == {"rag-reader", "rag-pick"}
