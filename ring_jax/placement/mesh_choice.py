@@ -61,10 +61,13 @@ def _memory(device: Device) -> int | None:
 
 
 def _meshes(settings: Settings, arch: Architecture, devices: int) -> list[dict[str, int]]:
-    """A row cannot be split but by `tensor`, so a batch with fewer rows than devices starts with more of it."""
+    """A row cannot be split but by `tensor`, so a batch with fewer rows than devices starts with more of it.
+
+    `fsdp` splits nothing unless it divides the model's width, so on 6 or 12 devices a factor of 3 is left to `data`.
+    """
     expert = math.gcd(settings.experts.count, devices)
     rest = devices // expert
     sizes = [size for size in range(1, rest + 1) if math.gcd(rest, arch.kv_heads, arch.mlp) % size == 0]
     rows = settings.cpt.rows or devices
     busy = [size for size in sizes if devices // size <= rows] or sizes[-1:]
-    return [{"fsdp": rest // tensor, "expert": expert, "tensor": tensor} for tensor in busy]
+    return [{"fsdp": math.gcd(rest // tensor, arch.embed), "expert": expert, "tensor": tensor} for tensor in busy]

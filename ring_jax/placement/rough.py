@@ -111,8 +111,8 @@ class Rough:
     def _weights(self) -> float:
         units, pieces = self._corpus
         learned = costs.expert_parameters(self.arch, self.settings.experts) + units * FINDER_WIDTH
-        frozen = self._width * costs.base_parameters(self.arch)
-        return (frozen + 4 * (learned + pieces * self.arch.embed)) / self._spread
+        frozen = self._width * costs.base_parameters(self.arch) / self._splitting("fsdp", "expert")
+        return frozen / self._size("tensor") + 4 * (learned + pieces * self.arch.embed) / self._spread
 
     @property
     def _gathered(self) -> float:
@@ -126,8 +126,15 @@ class Rough:
 
     @property
     def _spread(self) -> int:
-        """How many devices share one copy of the weights."""
-        return self._size("fsdp") * self._size("expert") * self._size("tensor")
+        """How many devices share one copy of the experts."""
+        return self._splitting("fsdp") * self._size("expert") * self._size("tensor")
+
+    def _splitting(self, *axes: str) -> int:
+        """The parts into which these axes cut the model's width. One that does not divide it cuts nothing."""
+        parts = 1
+        for size in map(self._size, axes):
+            parts *= 1 if self.arch.embed % (parts * size) else size
+        return parts
 
     @property
     def _shards(self) -> int:

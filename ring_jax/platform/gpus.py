@@ -28,6 +28,8 @@ CARDS = (
     _card("l4", ("L4",), 22.0, 121, 300, 32),
     _card("l40s", ("L40S",), 44.4, 362, 864, 32),
     _card("rtx4090", ("GeForce RTX 4090",), 23.5, 165, 1008, 32),
+    # Colab's. It has no bfloat16, so its rate is for float32.
+    dataclasses.replace(_card("t4", (), 14.7, 8.1, 320, 16), device_kinds=("Tesla T4",)),
 )
 
 

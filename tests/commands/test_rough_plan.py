@@ -42,6 +42,27 @@ def test_the_papers_model_needs_several_chips_and_the_figures_are_labelled(plan,
     assert "ESTIMATES" in text and "hours" in text and "compiler's figures." not in text
 
 
+@pytest.mark.parametrize(
+    ("flags", "parts"),
+    [
+        (["--gpu=h100-3"], 1),
+        (["--gpu=h100-12"], 4),
+        (["--gpu=h100-6", "--gin.MESH={'fsdp': 6}"], 1),
+        (["--gpu=h100-3", "--gin.Experts.count=3"], 1),
+    ],
+    ids=str,
+)
+def test_devices_that_do_not_divide_the_width_are_not_taken_to_split_the_weights(plan, flags, parts):
+    planned = json.loads(plan(*flags, "--json")[1])
+    assert planned["model_bytes"] - planned["expert_bytes"] == pytest.approx(2 * 8.19e9 / parts, rel=0.01)
+    assert all(stage["peak_bytes"] > planned["model_bytes"] for stage in planned["stages"].values())
+
+
+def test_a_t4_is_planned_for_in_float32(plan):
+    old, new = (json.loads(plan(f"--gpu={name}", "--json")[1]) for name in ("t4", "l4"))
+    assert old["model_bytes"] - new["model_bytes"] == pytest.approx(2 * 8.19e9, rel=0.01)
+
+
 def test_a_corpus_gets_hours_that_follow_the_gpus_rate(ring, base_folder, inputs):
     def hours(gpu):
         out = ring("plan", "--base", base_folder, "--gpu", gpu, "--corpus", inputs["corpus"], "--json")[1]
