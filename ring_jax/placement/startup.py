@@ -5,7 +5,7 @@ import functools
 import jax
 
 from ring_jax.config.settings import Settings
-from ring_jax.console import doing, warn
+from ring_jax.console import doing, say, warn
 from ring_jax.model.config import Architecture
 from ring_jax.model.kernel_check import kernel_fault
 from ring_jax.placement.devices import Placement, place
@@ -19,12 +19,18 @@ def start(settings: Settings, arch: Architecture) -> Placement:
         _warn_of_an_idle_gpu()
     placement = place(fitted(settings, arch, jax.devices()), settings.experts)
     if placement.execution.attention == "xla":
+        if jax.default_backend() == "gpu" and settings.hardware.attention is None:
+            say(
+                f"The kernels need an NVIDIA GPU from Ampere on, so this {jax.devices()[0].device_kind} runs XLA "
+                "alone, which is slower and needs more memory."
+            )
         return placement
     doing("checking the kernels against XLA")
     if fault := next(filter(None, hosts.exchange(kernel_fault(arch, placement.execution))), None):
         warn(
             f"A PALLAS KERNEL IS WRONG ON THIS HARDWARE: {fault}. Going on with XLA alone, which is slower and needs "
-            "more memory. Please report this, with the type of chip and the version of jax."
+            "more memory. If the device does not recover, run again with --gin.Hardware.attention=xla, which tries no "
+            "kernel. Please report this, with the type of chip and the version of jax."
         )
         return start(settings.updated({"hardware": {"attention": "xla"}}), arch)
     return placement

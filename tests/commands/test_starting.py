@@ -93,6 +93,15 @@ def test_an_idle_gpu_gets_one_warning(base, capsys, monkeypatch, tmp_path, drive
     assert capsys.readouterr().err.count("This machine has a GPU") == warnings
 
 
+@pytest.mark.parametrize(("asked", "notes"), [(None, 1), ("xla", 0)])
+def test_a_gpu_that_cannot_run_the_kernels_says_so(base, capsys, monkeypatch, asked, notes):
+    monkeypatch.setattr(jax, "devices", lambda: [jax.sharding.AbstractDevice("Tesla T4", 1, "gpu")])
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    placement = start(Settings.from_dict({"hardware": {"attention": asked}}), base.architecture)
+    assert str(placement) == "1 x Tesla T4, float32, xla attention"
+    assert capsys.readouterr().err.count("this Tesla T4 runs XLA alone") == notes
+
+
 def test_a_gpu_gets_flags_that_yield_to_the_users(monkeypatch):
     monkeypatch.setattr(cluster.hardware_utils, "has_visible_nvidia_gpu", lambda: True)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=4")
