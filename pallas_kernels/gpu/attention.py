@@ -23,6 +23,7 @@ from pallas_kernels.products import SAVED, matmul
 from pallas_kernels.schedule import Visits, list_visits, needed_tiles
 
 _SMALLEST = 16  # The side of the smallest product that Triton takes.
+_TILE_BYTES = 2**14  # The backward pass holds six or so, and an L4 or a GeForce card has 99 KiB of shared memory.
 _INITIAL_MAX = -1e30  # Finite, so that a query that has seen no key never computes `inf - inf`.
 
 
@@ -202,8 +203,9 @@ def attend(
 ) -> Float[Array, "batch length heads dim"]:
     _, length, _, dim = q.shape
     width = max(pl.next_power_of_2(dim), _SMALLEST)
-    if block_size is None and width * q.dtype.itemsize > 256:  # Larger tiles would overflow shared memory.
-        block_size = 32
+    most_tokens = max(_TILE_BYTES // (width * q.dtype.itemsize), _SMALLEST)
+    if block_size is None and any(most_tokens < max(tiling[:2]) for tiling in _TILINGS):
+        block_size = most_tokens
     if block_size is not None and (block_size < _SMALLEST or block_size.bit_count() > 1):
         raise ValueError(f"On a GPU, block_size must be a power of two from {_SMALLEST} up, got {block_size}.")
     tilings = _TILINGS if block_size is None else (Tiling(block_size, block_size),) * 3

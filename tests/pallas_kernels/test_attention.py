@@ -161,6 +161,16 @@ def test_works_in_a_sharded_scan_of_checkpointed_layers():
 
 
 @pytest.mark.parametrize(
+    ("dim", "dtype", "tile"),
+    [(128, jnp.bfloat16, "bf16[64,128]"), (256, jnp.bfloat16, "bf16[32,256]"), (256, jnp.float32, "f32[16,256]")],
+)
+def test_a_gpus_tiles_shrink_as_heads_widen(dim, dtype, tile):
+    """These are the largest for which `benchmarks.gpu.cards` finds room in an L4's shared memory."""
+    x = jax.ShapeDtypeStruct((1, 128, 1, dim), dtype)
+    assert tile in str(jax.make_jaxpr(KERNELS["gpu"])(x, x, x, *packed(128, [(100, 20)])))
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"q": np.ones((2, 5, 8))}, "q must be"),
