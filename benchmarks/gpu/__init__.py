@@ -1,4 +1,4 @@
-"""What docs/gpu.md measures. All but `memory` need an NVIDIA GPU."""
+"""What docs/gpu.md measures. All but `cards` and `memory` need an NVIDIA GPU."""
 
 from benchmarks.plans import QWEN3
 

@@ -5,13 +5,12 @@ python -m benchmarks.gpu.memory
 It compiles Qwen3-1.7B's steps, kernels included, for a description of one H100.
 """
 
-import os
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
 
 from benchmarks.gpu import QWEN3_1_7B
+from benchmarks.gpu.described import devices_of
 from ring_jax.config import defaults, recipe
 from ring_jax.config.settings import Settings
 from ring_jax.data.batch import Layout
@@ -22,19 +21,7 @@ from ring_jax.placement.ahead_of_time import update_needs
 from ring_jax.placement.devices import chosen, place
 from ring_jax.placement.rough import Rough
 from ring_jax.platform.chips import GIB
-from ring_jax.platform.cluster import with_gpu_flags
 
-_H100 = """
-platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" dnn_version_info { major: 9 minor: 10 }
-gpu_device_info {
-  cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES }
-  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
-  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
-  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
-  registers_per_core_limit: 65536 registers_per_block_limit: 65536
-  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
-  device_memory_size: 84978434048 memory_bandwidth: 3352320000000 l2_cache_size: 52428800
-}"""
 _UNITS, _PIECES, _TOKENS = 10_000, 70_000, 8192
 _PAPERS = {"addressing": {"enabled": False}, "experts": {"layer_share": 1.0}}
 _CASES: dict[str, tuple[str, dict[str, Any], bool]] = {
@@ -46,11 +33,7 @@ _CASES: dict[str, tuple[str, dict[str, Any], bool]] = {
 
 
 def main() -> None:
-    jax.config.update("jax_platforms", "cpu")
-    os.environ["XLA_FLAGS"] = with_gpu_flags(os.environ.get("XLA_FLAGS", ""))
-    xla_bridge._discover_and_register_pjrt_plugins()  # JAX's public way to a topology needs a GPU to be present.
-    topology: Any = xla_bridge._topology_factories["cuda"]("", target_config=_H100, topology="1x1x1")
-    devices = topology._make_compile_only_devices()
+    devices = devices_of("H100")
     arch = Architecture.from_config(QWEN3_1_7B)
     print("| peak GiB | estimated | compiled |\n| --- | --- | --- |")
     for name, (stage_name, given, remat) in _CASES.items():

@@ -1,9 +1,10 @@
 """The same CPT step in PyTorch: transformers' model in bfloat16, flash attention, and fused AdamW on float32 weights.
 
-python -m benchmarks.gpu.peer BASE ROWS LENGTH
+python -m benchmarks.gpu.peer BASE ROWS LENGTH cuda|cpu eager|compiled
+
+It prints tokens a second.
 """
 
-import json
 import sys
 
 import torch
@@ -15,8 +16,9 @@ from benchmarks.speed.timing import in_turns
 _MICROBATCH_TOKENS = 8192  # Twice as many do not fit in 80 GB, uncompiled.
 
 
-def tokens_per_second(config: transformers.PretrainedConfig, rows: int, length: int, *, compiled: bool) -> float:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def tokens_per_second(
+    config: transformers.PretrainedConfig, rows: int, length: int, device: str, *, compiled: bool
+) -> float:
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, attn_implementation="sdpa")
     model.requires_grad_(False)
@@ -48,9 +50,11 @@ def tokens_per_second(config: transformers.PretrainedConfig, rows: int, length: 
 
 
 def main() -> None:
-    config, rows, length = transformers.AutoConfig.from_pretrained(sys.argv[1]), *map(int, sys.argv[2:])
-    ways = {"eager": False, "with torch.compile": True}
-    print(json.dumps({name: tokens_per_second(config, rows, length, compiled=way) for name, way in ways.items()}))
+    base, rows, length, device, way = sys.argv[1:]
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit("This PyTorch cannot use the GPU. Install a CUDA build of it.")
+    config = transformers.AutoConfig.from_pretrained(base)
+    print(tokens_per_second(config, int(rows), int(length), device, compiled=way == "compiled"))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.gpu.__main__ import Ended, print_steps
 from ring_jax.commands import bench
 from ring_jax.errors import require
 from ring_jax.model.config import Experts
@@ -24,7 +25,7 @@ def test_flops_are_those_that_pytorch_counts_in_the_same_update(base):
 
 
 @pytest.mark.slow
-def test_bench_times_and_profiles_every_stage(ring, base_folder, tmp_path):
+def test_bench_times_and_profiles_every_stage(ring, base_folder, tmp_path, capsys):
     flags = "--json", "--profile", tmp_path, "--gin.Hardware.decode_batch=2"
     _, out, notes = ring("bench", "--base", base_folder, *flags)
     measured = json.loads(out)
@@ -33,6 +34,10 @@ def test_bench_times_and_profiles_every_stage(ring, base_folder, tmp_path):
     traced = {file.relative_to(tmp_path).parts[0] for file in tmp_path.glob("*/plugins/profile/*/*.xplane.pb")}
     assert traced == {"cpt", "sft", "rl", "sampling", "addressed_cpt"}
     assert list(measured["stages"]) == ["cpt", "sft", "rl"]
+
+    print_steps(Ended(out, [*enumerate(notes.splitlines())]), {"the peer": 1234.0})  # As `benchmarks.gpu steps` does.
+    printed = capsys.readouterr().out
+    assert "| the peer | 1,234 | unknown |" in printed and "hardware: 1 x cpu" in printed and "nan" not in printed
 
 
 def test_a_row_is_printed_before_the_next_stage_starts(ring, base_folder, monkeypatch):
