@@ -2,6 +2,8 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.12
 BIN := .venv/bin
+# In the groups and the order that tests/conftest.py gives.
+ON_TWO_CORES := -n 2 --dist loadgroup --no-loadscope-reorder
 
 # libtpu exists only for x86-64 Linux, and not every package index offers it.
 compiler = "jax[tpu]==$$($(1)/python -c 'import jax; print(jax.__version__)')"
@@ -16,17 +18,17 @@ demo: .venv/installed
 	$(BIN)/ring demo
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not thorough"
+	$(BIN)/pytest $(ON_TWO_CORES) -m "not slow and not thorough"
 
 test-slow: .venv/installed-for-slow-tests
-	$(BIN)/pytest -n 2 --dist loadfile -m "slow and not thorough"
+	$(BIN)/pytest $(ON_TWO_CORES) -m "slow and not thorough"
 
 test-thorough: .venv/installed-for-slow-tests
-	$(BIN)/pytest -n 2 --dist loadfile -m thorough
+	XLA_FLAGS= $(BIN)/pytest $(ON_TWO_CORES) -m thorough
 
 # The kernel, sharding and end-to-end tests on the newest JAX that setup.py allows, which needs a newer Python.
 test-newest: .venv-newest/installed
-	.venv-newest/bin/pytest -n 2 --dist loadfile tests/training/test_step.py tests/commands/test_trained_run.py \
+	.venv-newest/bin/pytest $(ON_TWO_CORES) tests/training/test_step.py tests/commands/test_trained_run.py \
 		tests/pallas_kernels tests/placement \
 		-k "matches_the_reference or tpu_compile or tile_reads or (lowering and (sft or gradient or reciting)) or (eight_devices and sft and interpret) or recalls"
 

@@ -63,7 +63,7 @@ setup(
             "mypy",
             "openai",
             "pytest",
-            "pytest-xdist",
+            "pytest-xdist>=3.8",
             "ring-jax[compare,documents,serve]",
             "ruff",
             "torch==2.13.0",  # The peer in docs/speed.md.

@@ -1,5 +1,7 @@
 """Process-wide settings, which must be in place before JAX starts."""
 
+import gc
+import importlib.metadata
 import os
 import signal
 
@@ -15,6 +17,10 @@ os.environ.update(
 )
 # The models are tiny, so optimising their machine code takes longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# XLA's older code generator takes a third of the time. `make test-newest` and `make test-thorough` use the default one.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
+gc.set_threshold(100_000, 20, 20)  # Importing and tracing make millions of objects, and few cycles.
 # Downloaded models stay where they are, though each test has a cache of its own.
 os.environ.setdefault("HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface"))
 
@@ -40,6 +46,31 @@ jax.config.update("jax_default_matmul_precision", "highest" if os.environ["JAX_P
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell turns it off for a job in the background.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+# A group's files share trained runs and traced programs, so one worker takes them all. Any other file is a group of
+# its own. The longest come first, so that neither worker is left alone with one at the end.
+_GROUPS = (
+    ("pods/",),
+    ("commands/test_trained_run.py", "commands/test_compare.py", "commands/test_continual.py"),
+    ("training/test_step.py",),
+    ("commands/test_addressed.py", "commands/test_update.py", "commands/test_share.py"),
+    ("test_notebook.py",),
+    ("server/",),
+    ("placement/",),
+    ("test_datasets.py",),
+    ("test_install.py",),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    def group(item):
+        file = item.nodeid.removeprefix("tests/").partition("::")[0]
+        return next(((n, one[0]) for n, one in enumerate(_GROUPS) if file.startswith(one)), (len(_GROUPS), file))
+
+    items.sort(key=lambda item: group(item)[0])
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)[1]))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The forms that a CPU decodes with, and what they cost in memory."""
 
 import gc
+import os
 import re
 
 import jax
@@ -87,7 +88,8 @@ def test_a_prefill_does_not_copy_the_whole_cache_in_each_layer(base):
     arguments = model, rows, Rules(np.zeros(0, np.int32), routing=Routing.BASIC)
     cache = start(*arguments).cache
     shapes = "|".join(",".join(map(str, half.shape)) for half in (cache.keys, cache.values))
-    loops = start.lower(*arguments).compile().as_text().partition("\nENTRY")[0]
+    as_users_have_it = {"xla_cpu_use_fusion_emitters": True} if "emitters" in os.environ.get("XLA_FLAGS", "") else {}
+    loops = start.lower(*arguments).compile(as_users_have_it).as_text().partition("\nENTRY")[0]
     operations = re.findall(rf"= f32\[(?:{shapes})\]\S* ([\w-]+)\(", loops)
     assert "dynamic-update-slice" in operations and "copy" not in operations
 
