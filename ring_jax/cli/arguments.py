@@ -147,10 +147,15 @@ def _parser() -> argparse.ArgumentParser:
     ):
         serve.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"{text} (default: {default})")
 
-    export = command("export", "Write a folder that stock transformers loads.")
+    export = command("export", "Write a folder for transformers, vLLM or llama.cpp, and measure what it recalls.")
     of_run(export, answering=False)
     export.add_argument("out", metavar="DIR", help="a new folder")
     export.add_argument("--name", metavar="NAME", help="export only this corpus's experts")
+    export.add_argument("--teach", metavar="NEW_RUN", help="teach a new run the single pass there, and export that")
+    export.add_argument("--questions", metavar="PATH", help="measure on these (default: probes)")
+    export.add_argument(
+        "--seconds", type=float, default=120, metavar="N", help="how long to measure for (default: 120; 0 skips it)"
+    )
 
     prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
     prepare.add_argument("--corpus", required=True, metavar="PATH")

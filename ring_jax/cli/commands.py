@@ -93,8 +93,8 @@ def _serve(**arguments: Any) -> None:
 def _export(**arguments: Any) -> None:
     from ring_jax.commands.export import export
 
-    export(**arguments)
-    print(f"Wrote {arguments['out']}. Its README.md shows how transformers runs it.")
+    done, wrote = export(**arguments), f"Wrote {arguments['out']}. Its README.md shows how to run it."
+    print(*filter(None, (wrote, done.recall, done.offer)), sep="\n\n")
 
 
 def _prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:

@@ -1,43 +1,40 @@
-"""`ring export`: a folder that stock transformers loads."""
+"""`ring export`: a folder that transformers and vLLM load, and that llama.cpp converts."""
 
 import dataclasses
-import json
-import pathlib
-import shutil
+import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from etils import epath
 
-from ring_jax.console import warn
+from ring_jax.commands import card
+from ring_jax.config.bindings import read_bindings
+from ring_jax.config.settings import Settings
+from ring_jax.console import doing, never_silent, say, warn
 from ring_jax.corpus.text import markup
-from ring_jax.data.chat import portable_template
+from ring_jax.data.export import write_chat
 from ring_jax.errors import require
+from ring_jax.evaluation import exported
+from ring_jax.evaluation.evaluate import read_gold
+from ring_jax.jobs import forecast, teaching
 from ring_jax.loading import load
-from ring_jax.model.base import Base
 from ring_jax.model.export import write_checkpoint
+from ring_jax.model.stock import remarks, stock_mixture
 from ring_jax.platform.new_folder import new_folder, require_empty
-from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.platform.storage import absolute, explaining_a_full_disk
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.run.base_model import stored_base
 
+_PROBES = 64
+_DENSE = "ablations/dense.gin"
 _CARD = """\
----
-library_name: transformers
-pipeline_tag: text-generation
-tags: [ring]{base_field}
----
+{opening}
+## What it recalls
 
-# {base}, with a RING memory
+{recall}
 
-This model holds documents in its Knowledge Experts. Asked about them, it recalls a passage and then answers, with no
-retriever. It was trained with ring-jax, an implementation of RING (Xu et al., arXiv 2608.01630).
-
-| corpus | documents | memory units |
-| --- | ---: | ---: |
-{corpora}
+## Running it
 
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -48,7 +45,12 @@ prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_
 print(tokenizer.decode(model.generate(**prompt)[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True))
 ```
 
-It was trained on single questions with no system prompt of your own. A response that searches reads:
+```sh
+vllm serve FOLDER
+python llama.cpp/convert_hf_to_gguf.py FOLDER --outfile model.gguf && llama-server -m model.gguf
+```
+
+Ask single questions, at temperature 0, with no system prompt of your own. A response that searches reads:
 
 ```
 {lead_in} <retrieval> {{"title": ..., "content": ...}} </retrieval> <answer> ... </answer>
@@ -56,18 +58,44 @@ It was trained on single questions with no system prompt of your own. A response
 
 ## Limits
 
-- Nothing here checks the recalled passage, which may be invented. Verifying it, drawing several recollections and
-  declining need `ring ask` and the run, and are much more accurate than this single pass.
+{remarks}\
+- Nothing here checks the recalled passage, which may be invented. Verifying it, choosing among several and declining
+  need `ring ask` and the run.
 - Anyone with these weights can make the model recite the documents.
 - The base model's licence applies to it, and so do the documents'.
 """
-_UNTAUGHT = """\
-- **This run was not taught the single pass.** Its routers choose the Basic Expert for every token, so here it answers
-  as its base model does. Only `ring ask` and the run can reach its documents.
-"""
+_UNTAUGHT = (
+    "This run was not taught the single pass, which is all that another server can run. So THE EXPORT RECALLS NOTHING, "
+    "and answers as its base model does."
+)
+_RECALL_MEANS = "Evidence recall is how often a passage comes out word for word and holds the answer."
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """A command that would give a better export."""
+
+    command: str
+    seconds: float
+    """An estimate, for the devices at hand."""
+
+    def __str__(self) -> str:
+        return (
+            f"To teach a new model the single pass, in about {forecast.in_words(self.seconds)} here, and export that:\n"
+            f"  {self.command}"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    recall: exported.Recall | None
+    """None if it was given no time."""
+    offer: Offer | None
+    """None if the model was already trained for export."""
 
 
 @explaining_a_full_disk()
+@never_silent()
 def export(
     run: epath.PathLike,
     out: epath.PathLike,
@@ -77,60 +105,126 @@ def export(
     base: epath.PathLike | None = None,
     gin_files: Sequence[epath.PathLike] = (),
     gin_params: Sequence[str] = (),
-) -> None:
-    """Writes the model to the new folder `out`, in `Hardware.dtype`.
+    questions: epath.PathLike | None = None,
+    seconds: float = 120,
+    teach: epath.PathLike | None = None,
+) -> Exported:
+    """Writes the model to the new folder `out`, in `Hardware.dtype`, and measures what it recalls.
 
-    With `name`, it has only that corpus's experts, and their own router. The other arguments are `load`'s.
+    Args:
+        name: takes only that corpus's experts, and their own router.
+        questions: to measure on, in place of probes.
+        seconds: about how long to measure for. 0 does not measure.
+        teach: a folder for a new run, which is taught the single pass on this one's documents and is exported in its
+            place. The gin settings are then the new run's. The same call again resumes.
+
+    The other arguments are `load`'s.
     """
     require_empty(out)
-    ring = load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params)
-    require(jax.process_count() == 1, "Export on one host. It needs no accelerator: set JAX_PLATFORMS=cpu.")
-    found, held = stored_base(ring.folder, base), ring.folder.manifest.corpora
-    if name:
-        corpora.require_known(ring.folder, ring.folder.manifest, name)
-        held = {one: corpus for one, corpus in held.items() if corpus["experts"] == held[name]["experts"]}
-        stores = corpora.stores(ring.folder, ring.folder.manifest)
-        own = tuple(one for one, store in zip(ring.memories, stores, strict=True) if name in store.names)
-        ring = dataclasses.replace(ring, memories=own)
-    if not ring.memory.has_single_pass:
-        warn(
-            "This run was not taught the single pass, which is all that transformers can run, so THE EXPORT WILL "
-            "RECALL NOTHING. For one that does, train the corpus again with --gin_file runs/single_pass.gin."
-        )
-    elif len(ring.memories) > 1:
-        warn("Behind one router, the experts of several corpora recall less well. --name exports one alone.")
-    if corpora.withholding(ring.folder, ring.manifest):
-        warn("The export can recite text that was changed or forgotten. `ring forget RUN --erase` removes that first.")
-    with new_folder(out, last="config.json") as folder:
-        _write(ring, held, found, folder)
-
-
-def _write(ring: Ring, held: dict[str, Any], base: Base, folder: pathlib.Path) -> None:
-    memory = ring.memory
-    write_checkpoint(memory.model, base.json("config.json"), folder)
-    shutil.copyfile(base.folder / "tokenizer.json", folder / "tokenizer.json")
-    (folder / "chat_template.jinja").write_text(portable_template(base), encoding="utf-8")
-    special = {key: value for key, value in base.json("tokenizer_config.json").items() if key.endswith("_token")}
-    configs = {
-        # The plain class reads tokenizer.json as it is, whatever the model's class has become.
-        "tokenizer_config.json": special | {"tokenizer_class": "PreTrainedTokenizerFast", "padding_side": "left"},
-        "generation_config.json": {
-            "do_sample": False,
-            "eos_token_id": memory.chat.stop_ids,
-            "pad_token_id": memory.chat.stop_ids[0],
-            "max_new_tokens": memory.shape.longest_response(ring.settings.search.max_answer_tokens),
-        },
-    }
-    for name, config in configs.items():
-        (folder / name).write_text(json.dumps(config, indent=2) + "\n")
-    stored = ring.folder.manifest
-    from_hub = stored.base["revision"] is not None
-    card = _CARD.format(
-        base=stored.base["name"] if from_hub else epath.Path(stored.base["name"]).name,
-        base_field=f"\nbase_model: {json.dumps(stored.base['name'])}" * from_hub,
-        corpora="\n".join(
-            "| {} | {documents:,} | {units:,} |".format(name, **corpus["counts"]) for name, corpus in held.items()
-        ),
-        lead_in=markup.LEAD_IN,
+    require(seconds >= 0, "--seconds must be a number from 0 up.")
+    require(not (teach and stage), "--teach trains a new model from the start, so it takes no --stage.")
+    require(
+        not teach or not any(absolute(a) in (absolute(b), *absolute(b).parents) for a, b in _pairs(teach, run, out)),
+        "--teach needs a folder of its own, apart from RUN and DIR.",
     )
-    (folder / "README.md").write_text(card + _UNTAUGHT * (not memory.has_single_pass), encoding="utf-8")
+    bindings = read_bindings([teaching.RECIPE] * bool(teach) + [*gin_files], gin_params)
+    asked = Settings.from_dict(bindings.changes)
+    gold = read_gold(questions, asked.data.fields) if questions else None
+
+    def opened() -> Ring:
+        doing("loading the run")
+        return _narrowed(load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params), name)
+
+    def command(*recipes: str) -> str:
+        kept = [line for line in bindings.text.splitlines() if line.startswith(("Hardware.", "DataSettings.fields"))]
+        flags = {"name": [name], "base": [base], "questions": [questions], "gin_file": recipes, "gin_param": kept}
+        return _teaching_command(run, out, flags)
+
+    source = ring = opened()
+    require(jax.process_count() == 1, "Export on one host. It needs no accelerator: set JAX_PLATFORMS=cpu.")
+    found = stored_base(source.folder, base)
+    require(
+        stock_mixture(found.architecture) or not (asked if teach else source.settings).experts.routed,
+        f"No stock mixture-of-experts class has the layers of this {found.family.name} model, so its experts cannot be "
+        "exported. `ring serve` gives the run OpenAI's API, and `ring share` packs it for others. Or train a model "
+        "with no router, which keeps the base's class but changes its response to every request:\n"
+        f"  {command(_DENSE)}",
+    )
+    if teach:
+        lesson = teaching.Teaching.of(source, found, teach, bindings)
+        del source, ring
+        ring = lesson.run()
+        source = opened()
+    flaws = _flaws(ring)
+    for flaw in flaws + remarks(found.architecture, ring.settings.experts):
+        warn(flaw)
+
+    with new_folder(out, last="config.json") as folder:
+        doing("writing the weights")
+        memory = ring.memory
+        longest = memory.shape.longest_response(ring.settings.search.max_answer_tokens)
+        write_checkpoint(memory.model, found.json("config.json"), folder)
+        write_chat(found, memory.chat.stop_ids, longest, folder)
+        doing("measuring what it recalls")
+        sample = teaching.some_units(source, _PROBES) if flaws or (seconds and not gold) else []
+        gold = gold or exported.probes(sample, _PROBES, source.settings.seed)
+        recall = None
+        if seconds and gold:
+            say(f"Measuring what it recalls, for up to about {seconds:g} seconds.")
+            recall = exported.measure(ring, source, gold, seconds, synthetic=not questions)
+        (folder / "README.md").write_text(_card(source, ring, recall), encoding="utf-8")
+    if teach or not (flaws and sample):
+        return Exported(recall, None)
+    return Exported(recall, Offer(command(), teaching.seconds_to_teach(source, found, sample)))
+
+
+def _pairs(one: epath.PathLike, *others: epath.PathLike) -> list[tuple[epath.PathLike, epath.PathLike]]:
+    return [pair for other in others for pair in ((one, other), (other, one))]
+
+
+def _narrowed(ring: Ring, name: str | None) -> Ring:
+    if not name:
+        return ring
+    store = corpora.store_of(ring.folder, ring.manifest, name)
+    if len(ring.memories) == 1:
+        return ring
+    own = ring.memories[corpora.stores(ring.folder, ring.manifest).index(store)]
+    return dataclasses.replace(ring, memories=(own,), expert_names=(", ".join(store.names),) * own.model.experts.count)
+
+
+def _flaws(ring: Ring) -> list[str]:
+    """Those that teaching a new model would mend."""
+    taught, sft = ring.memory.has_single_pass, ring.settings.sft
+    withholding = corpora.withholding(ring.folder, ring.manifest)
+    cautious = ring.settings.experts.routed and (sft.basic_questions or sft.router_margin or sft.decision_margin)
+    flaws = {
+        _UNTAUGHT: not taught,
+        "Behind one router, the experts of several corpora recall less well. --name exports one alone.": (
+            taught and len(ring.memories) > 1
+        ),
+        "These routers were taught to favour the base model, and only `ring ask` can hold them to a passage.": (
+            taught and cautious
+        ),
+        "The export holds text that was changed or forgotten. `ring forget RUN --erase` removes that first.": any(
+            store in withholding for store in teaching.stores_of(ring)
+        ),
+    }
+    return [flaw for flaw, present in flaws.items() if present]
+
+
+def _teaching_command(run: epath.PathLike, out: epath.PathLike, flags: dict[str, Sequence]) -> str:
+    stem = epath.Path(out) if epath.Path(out).name not in ("", "..") else absolute(out)
+    words = [str(run), f"{stem}-taught", "--teach", f"{stem}-run"]
+    words += [word for flag, values in flags.items() for value in values if value for word in (f"--{flag}", str(value))]
+    return shlex.join(["ring", "export", *words])
+
+
+def _card(source: Ring, ring: Ring, recall: exported.Recall | None) -> str:
+    names = [name for store in teaching.stores_of(source) for name in store.names]
+    measured = f"{recall}\n\n{_RECALL_MEANS}" if recall else "That was not measured."
+    return _CARD.format(
+        opening=card.opening(source.manifest, names, "transformers"),
+        recall=f"**{_UNTAUGHT}**\n\n" * (not ring.memory.has_single_pass) + measured,
+        lead_in=markup.LEAD_IN,
+        remarks="".join(f"- {remark}\n" for remark in remarks(ring.memory.base.arch, ring.settings.experts)),
+    )

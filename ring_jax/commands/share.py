@@ -1,12 +1,12 @@
 """`ring share`: a copy of a run that is fit to upload."""
 
 import dataclasses
-import json
 import pathlib
 from collections.abc import Iterator
 
 from etils import epath
 
+from ring_jax.commands import card
 from ring_jax.console import warn
 from ring_jax.jobs.revising import require_finished
 from ring_jax.platform.new_folder import new_folder, require_empty
@@ -16,21 +16,7 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
 
 _CARD = """\
----
-library_name: ring-jax
-pipeline_tag: text-generation
-tags: [ring]{base_field}
----
-
-# A RING memory for {base}
-
-This run holds documents in its weights. Asked about them, it recalls a passage and answers from it, with no retriever.
-It was trained with ring-jax, an implementation of RING (Xu et al., arXiv 2608.01630).
-
-| corpus | documents | memory units |
-| --- | ---: | ---: |
-{corpora}
-
+{opening}
 ```sh
 ring ask OWNER/NAME "a question"{base_flag}    # OWNER/NAME is this repository, or a folder.
 ring serve OWNER/NAME{base_flag}
@@ -99,12 +85,5 @@ def _public(manifest: Manifest) -> Manifest:
 
 
 def _card(manifest: Manifest) -> str:
-    name, from_hub = manifest.base["name"].lstrip("/"), manifest.base["revision"] is not None
-    return _CARD.format(
-        base=name,
-        base_field=f"\nbase_model: {json.dumps(name)}" * from_hub,
-        base_flag=" --base MODEL" * (not from_hub),
-        corpora="\n".join(
-            "| {} | {documents:,} | {units:,} |".format(name, **one["counts"]) for name, one in manifest.corpora.items()
-        ),
-    )
+    base_flag = " --base MODEL" * (manifest.base["revision"] is None)
+    return _CARD.format(opening=card.opening(manifest, manifest.corpora, "ring-jax"), base_flag=base_flag)

@@ -28,7 +28,7 @@ def replayed(memory: Memory, store: Store, seed: int) -> list[Unit]:
 
 def remaining(store: Store, catalogs: Sequence[Catalog], load: Callable[[], Memory]) -> list[Unit]:
     """Every unit that the catalogs name: from the prepared data, or else as the memory recites it."""
-    data = _prepared(store)
+    data = prepared(store)
     units = [unit for unit in (data.units if data else ()) if _is_held(unit, catalogs)]
     wanted = len(np.unique(np.concatenate([catalog.unit_fingerprints for catalog in catalogs])))
     if len(units) < wanted and (memory := load()).directory is not None:
@@ -45,7 +45,7 @@ def remaining(store: Store, catalogs: Sequence[Catalog], load: Callable[[], Memo
 
 def questions(store: Store, catalogs: Sequence[Catalog]) -> list[Question]:
     """The training questions on units that remain."""
-    if not (data := _prepared(store)):
+    if not (data := prepared(store)):
         return []
     kept = (one for one in (*data.train, *data.validation) if _is_held(data.units[one.unit], catalogs))
     return [Question(one.question, (one.answer,), None, one.reference) for one in kept]
@@ -56,7 +56,7 @@ def general(store: Store) -> list[Instruction]:
     return [*Records(answered, Instruction)] if is_written(answered) else []
 
 
-def _prepared(store: Store) -> Prepared | None:
+def prepared(store: Store) -> Prepared | None:
     return Prepared(store.folder.prepared) if (store.folder.prepared / "report.json").exists() else None
 
 

@@ -37,22 +37,8 @@ _DEFAULTS = {"hidden_act": "silu", "rms_norm_eps": 1e-6, "tie_word_embeddings": 
 
 
 @dataclasses.dataclass(frozen=True)
-class Mixture:
-    """A stock mixture-of-experts class of transformers."""
-
-    model_type: str
-    architecture: str
-    has_dense_layers: bool
-
-
-MIXTRAL = Mixture("mixtral", "MixtralForCausalLM", False)
-
-
-@dataclasses.dataclass(frozen=True)
 class Family:
     name: str
-    mixture: Mixture | None
-    """The stock class that has this family's layers with experts in them, if there is one."""
     defaults: Config = dataclasses.field(default_factory=dict)
     """For what config.json leaves out."""
     tensors: Mapping[str, str] = dataclasses.field(default_factory=TENSORS.copy)
@@ -108,17 +94,15 @@ def _smollm3_rotates(config: Config, layer: int) -> bool:
 
 _QWEN2 = Family(
     "Qwen2",
-    Mixture("qwen2_moe", "Qwen2MoeForCausalLM", True),
     {"sliding_window": 4096, "max_window_layers": 28},
     biases=(True, False),
     has_window=lambda config: bool(config.get("use_sliding_window")),
     is_local=lambda config, layer: layer >= config["max_window_layers"],
 )
 FAMILIES = {
-    "llama": Family("Llama", MIXTRAL),
+    "llama": Family("Llama"),
     "mistral": Family(
         "Mistral",
-        MIXTRAL,
         {"num_key_value_heads": 8, "sliding_window": 4096},
         biases=(False, False),
         has_window=lambda config: True,
@@ -128,14 +112,12 @@ FAMILIES = {
     "qwen3": dataclasses.replace(
         _QWEN2,
         name="Qwen3",
-        mixture=Mixture("qwen3_moe", "Qwen3MoeForCausalLM", True),
         defaults={**_QWEN2.defaults, "head_dim": 128},
         biases=None,
         qk_norm=True,
     ),
     "gemma3_text": Family(
         "Gemma 3",
-        None,
         {
             "vocab_size": 262_208,
             "hidden_size": 2304,
@@ -172,7 +154,6 @@ FAMILIES = {
     ),
     "phi3": Family(
         "Phi-3",
-        MIXTRAL,
         {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096},
         tensors=TENSORS
         | dict.fromkeys(("query", "key", "value"), "model.layers.{}.self_attn.qkv_proj.weight")
@@ -184,7 +165,6 @@ FAMILIES = {
     ),
     "smollm3": Family(
         "SmolLM3",
-        None,
         {"num_key_value_heads": 4, "tie_word_embeddings": True, "rope_theta": 2e6, "no_rope_layer_interval": 4},
         has_window=_QWEN2.has_window,
         is_local=lambda config, layer: not _smollm3_rotates(config, layer),

@@ -198,12 +198,6 @@ def test_a_lost_part_is_named(copy, ring):
     assert "directory.npz is missing or damaged" in ring("ask", copy, "Why?")[2]
 
 
-def test_an_export_says_that_it_has_no_single_pass(addressed, ring, tmp_path):
-    status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
-    assert (status, "runs/single_pass.gin" in err) == (0, True)
-    assert "not taught the single pass" in (tmp_path / "out" / "README.md").read_text()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("into", [None, "main"])
 def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, copy, tmp_path, into):

@@ -218,7 +218,7 @@ def test_a_mistaken_add_changes_nothing(trained, news, ring, flags, message):
 
 def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     transformers = pytest.importorskip("transformers")
-    assert ring("export", grown.folder.root, tmp_path / "news", "--name=news")[0] == 0
+    assert ring("export", grown.folder.root, tmp_path / "news", "--name=news", "--seconds=0")[0] == 0
     assert len({file.stat().st_mode for file in (tmp_path / "news").iterdir()}) == 1
     assert "not empty" in ring("export", grown.folder.root, tmp_path / "news")[2]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "news")
@@ -231,7 +231,7 @@ def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     assert written[0, len(tokens) :][:16].tolist() == ours
     assert markup.RETRIEVAL_START in tokenizer.decode(written[0])
 
-    ring_jax.export(grown.folder.root, tmp_path / "all")
+    assert ring_jax.export(grown.folder.root, tmp_path / "all", seconds=0).offer
     logits = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "all")(**prompt).logits[0].detach()
     np.testing.assert_allclose(logits, grown.logits(tokens), atol=1e-4, rtol=0)
     assert ["| main |" in (tmp_path / name / "README.md").read_text() for name in ("news", "all")] == [False, True]

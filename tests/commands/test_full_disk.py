@@ -61,7 +61,7 @@ def test_a_command_that_does_not_fit_changes_nothing_and_can_be_repeated(command
         "forget": [run, "--document=tarn"],
         "update": [run, "--corpus", tiny.write_jsonl(tmp_path / "fewer.jsonl", fewer), base],
         "share": [run, tmp_path / "out"],
-        "export": [tmp_path / "run", tmp_path / "out", base],
+        "export": [tmp_path / "run", tmp_path / "out", base, "--seconds=0"],
     }[command]
     before = contents(tmp_path)
     with processes.files_of_at_most(8000):  # A catalog fits, and a manifest does not.

@@ -58,7 +58,7 @@ def test_an_empty_folder_is_filled_where_it_stands(stored):
     (out := stored / "mount").mkdir()
     (out / "lost+found").mkdir()
     before = out.stat().st_ino
-    ring_jax.export(stored / "run", out, base=stored / "base")
+    ring_jax.export(stored / "run", out, base=stored / "base", seconds=0)
     assert (out.stat().st_ino, (out / "config.json").exists(), [*out.glob(".*")]) == (before, True, [])
 
 
@@ -150,7 +150,7 @@ def test_any_change_to_a_file_that_answering_reads_is_noticed(stored):
             for damage in (file.unlink, lambda: file.write_bytes(content + b" ")):  # noqa: B023
                 damage()
                 with pytest.raises(ring_jax.RingError, match="missing or damaged"):
-                    ring_jax.load(out, base=stored / "base")
+                    ring_jax.load(out, base=stored / "base", seconds=0)
             file.write_bytes(content)
 
 

@@ -1,0 +1,121 @@
+"""What `ring export` measures, and the training that it offers."""
+
+import itertools
+import shlex
+import shutil
+
+import pytest
+
+import ring_jax
+from ring_jax.config.bindings import read_bindings
+from ring_jax.corpus.records import Question
+from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.evaluation import exported
+from ring_jax.jobs import teaching
+from ring_jax.model.base import Base
+from ring_jax.search.records import Answer
+from tests import tiny
+from tests.commands.conftest import LEARNING
+
+ASKED = [{"question": question, "answers": [answer]} for question, answer, _ in tiny.QUESTIONS]
+NO_STEPS = "--gin.STEPS=0", "--gin.Experts.layer_share=0.7", "--seconds=0"
+
+
+def figures(text):
+    """The evidence recall of the export, and of the run's own search."""
+    return [float(line.split("|")[2].split("%")[0]) for line in text.splitlines() if line.startswith("| the ")]
+
+
+def test_an_untaught_export_shows_its_recall_and_offers_a_command_that_works(addressed, ring, tmp_path):
+    run = shutil.copytree(addressed.folder.root, tmp_path / "a run")
+    ring_jax.forget(run, documents="tarn")
+    questions = tiny.write_jsonl(tmp_path / "questions.jsonl", ASKED)
+    status, out, err = ring("export", run, tmp_path / "out", "--questions", questions, "--gin.Search.width=1")
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert (status, "RECALLS NOTHING" in err, "RECALLS NOTHING" in card, str(tmp_path) in card) == (
+        0,
+        True,
+        True,
+        False,
+    )
+    assert figures(out) == figures(card) == [0, 100]
+
+    _, *offered = shlex.split(out.splitlines()[-1])
+    status, out, err = ring(*offered, *NO_STEPS)
+    assert (status, "Warning" in err, "--teach" in out) == (0, False, False), err
+    taught = {unit.content for unit in Prepared(tmp_path / "out-run" / "data").units}
+    assert taught == {unit.content for unit in Prepared(run / "data").units} - {tiny.DOCUMENTS["Tarn"]}
+    assert "| main | 15 | 15 |" in (tmp_path / "out-taught" / "README.md").read_text()
+
+    again = "export", run, tmp_path / "again", "--teach", tmp_path / "out-run"
+    assert "begun with other settings" in ring(*again)[2]
+    assert "Already finished" in ring(*again, *NO_STEPS)[2]
+    ring_jax.forget(run, documents="quill")
+    assert "not taught the documents" in ring("export", run, tmp_path / "third", *again[3:], *NO_STEPS)[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--seconds=-1"], "from 0 up"),
+        (["--seconds=nan"], "from 0 up"),
+        (["--questions=none.jsonl"], "none.jsonl"),
+        (["--teach=new", "--stage=cpt"], "no --stage"),
+        (["--teach=out"], "folder of its own"),
+        (["--teach=run/new"], "folder of its own"),
+        (["--teach=."], "folder of its own"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_run_is_opened(ring, tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = ring("export", "run", "out", *words)
+    assert (status, message in err, [*tmp_path.iterdir()]) == (2, True, []), err
+
+
+def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
+    monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
+    status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
+    assert (status, "`ring serve`" in err, [*tmp_path.iterdir()]) == (2, True, [])
+    assert ring(*shlex.split(err.splitlines()[-1])[1:], *NO_STEPS)[0] == 0
+    assert Base.find(tmp_path / "out-taught").json("config.json")["model_type"] == "llama"
+
+
+def test_a_run_without_its_text_recites_the_units_to_teach(addressed, base, tmp_path):
+    ring_jax.share(addressed.folder.root, tmp_path / "shared")
+    shared = ring_jax.load(tmp_path / "shared", base=base.folder)
+    lesson = teaching.Teaching.of(shared, base, tmp_path / "new", read_bindings([teaching.RECIPE]))
+    expected = {unit.text for unit in Prepared(addressed.folder.prepared).units}
+    assert (
+        {unit.text for unit in lesson.carried.units}
+        == {unit.text for unit in teaching.some_units(shared, 99)}
+        == expected
+    )
+
+
+@pytest.mark.parametrize(("seconds", "rounds"), [(1, [8]), (20, [8, 12]), (999, [8, 32, 10])])
+def test_measuring_asks_as_many_questions_as_its_time_allows(addressed, monkeypatch, seconds, rounds):
+    asked = []
+
+    def a_second_each(_, questions):
+        asked.append(questions)
+        return [*map(Answer, questions)]
+
+    monkeypatch.setattr(exported, "as_exported", a_second_each)
+    monkeypatch.setattr(exported, "monotonic", lambda: sum(map(len, asked)))
+    monkeypatch.setattr(type(addressed), "ask_all", lambda _, questions, **search: [*map(Answer, questions)])
+    monkeypatch.setattr(addressed.memory, "batch", 32)
+    questions = [Question(f"Why {number}?", ("so",)) for number in range(50)]
+    recall = exported.measure(addressed, addressed, questions, seconds, synthetic=False)
+    assert ([*map(len, asked)], recall.asked, len({*itertools.chain(*asked)})) == (rounds, sum(rounds), sum(rounds))
+    assert ("of 50" in str(recall)) == (sum(rounds) < 50)
+
+
+@pytest.mark.thorough
+def test_teaching_raises_the_recall(base_folder, inputs, tmp_path):
+    run = tmp_path / "run"
+    ring_jax.train(base=base_folder, out=run, **inputs, gin_params=tiny.ADDRESSED)
+    before = ring_jax.export(run, tmp_path / "before")
+    with tiny.optimised():
+        after = ring_jax.export(run, tmp_path / "after", teach=tmp_path / "taught", gin_params=LEARNING)
+    low, high = (one.recall.exported.groups["all"]["evidence_recall"] for one in (before, after))
+    assert (low.value, high.low > low.high, bool(before.offer), after.offer) == (0, True, True, None)
