@@ -62,7 +62,7 @@ class Teaching:
         _require_new_or_the_same(experiment)
         units, questions = [], []
         for store, memory, catalogs in held:
-            units += carrying.remaining(store, catalogs, lambda memory=memory: memory)
+            units += carrying.remaining(store, catalogs, lambda: memory)  # noqa: B023
             questions += carrying.questions(store, catalogs)
         requests = carrying.general(held[0][0]) or preparing.read_general(None)
         return cls(experiment, preparing.Carried(units, questions), requests, bindings.text)
