@@ -8,6 +8,7 @@ The other layers are never loaded. Take enough to have one of each kind: 4 of Sm
 import argparse
 import json
 import pathlib
+import re
 import tempfile
 
 import jax
@@ -44,10 +45,10 @@ def write_first_layers(base: Base, layers: int, folder: pathlib.Path) -> None:
 def their_prompt(base: Base) -> list[int]:
     """With the date that ours always has, in place of today's."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(base.folder)
-    template = tokenizer.chat_template.replace("strftime_now(", "fixed_date.strftime(")
+    template = re.sub(r"strftime_now\(.(.*?).\)", lambda call: repr(DATE.strftime(call[1])), tokenizer.chat_template)
     options = {"enable_thinking": False, "add_generation_prompt": True, "return_dict": False}
     messages = [{"role": "user", "content": QUESTION}]
-    return tokenizer.apply_chat_template(messages, chat_template=template, fixed_date=DATE, **options)
+    return tokenizer.apply_chat_template(messages, chat_template=template, **options)
 
 
 def main() -> None:
