@@ -26,6 +26,7 @@ Turn = tuple[list[int], list[int]]
 
 def in_transformers(export: pathlib.Path, questions: Sequence[str]) -> list[Turn]:
     tokenizer: Any = AutoTokenizer.from_pretrained(export)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model: Any = AutoModelForCausalLM.from_pretrained(export)
     chats = [[{"role": "user", "content": question}] for question in questions]
     prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
