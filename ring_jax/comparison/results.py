@@ -42,6 +42,7 @@ TABLES = {
         "follows_contradiction": "follows a contradiction",
         "resists_contradiction": "resists it",
         "wrong_adapters": "wrong adapters",
+        "adapter_gain": "right less wrong",
         "adapter_cosine": "cosine between adapters",
     },
 }
@@ -78,6 +79,8 @@ def scored(trial: Trial, questions: Sequence[Question], catalog: Catalogs, judge
     elif missed := [bool(row["has_answer"]) for row in rows if not row["evidence_recall"]]:
         estimates["has_answer_when_missed"] = proportion(missed)
     estimates |= {name: proportion(flags) for name, flags in trial.stressed.items()}
+    if wrong := trial.stressed.get("wrong_adapters"):
+        estimates["adapter_gain"] = paired_difference([row["has_answer"] for row in rows], wrong)
     said = [answer.answer for answer in trial.answers if not answer.declined]
     figures = {f"distinct_{n}": distinct(said, n) for n in (1, 2)}
     figures["answer_words"] = sum(len(find_words(text)) for text in said) / max(len(said), 1)
@@ -160,8 +163,9 @@ class Results:
         cells = {key: f"{one.value:.1%}" for key, one in estimates.items()} | {
             "has_answer": str(estimates["has_answer"])
         }
-        if gap := estimates.get("difference"):
-            cells["difference"] = f"{100 * gap.value:+.1f} ({100 * gap.low:+.1f} to {100 * gap.high:+.1f})"
+        for key in estimates.keys() & {"difference", "adapter_gain"}:
+            gap = estimates[key]
+            cells[key] = f"{100 * gap.value:+.1f} ({100 * gap.low:+.1f} to {100 * gap.high:+.1f})"
         return cells | {key: _shown(key, value) for key, value in self.methods[name].figures.items()}
 
     def __repr__(self) -> str:

@@ -5,11 +5,13 @@ import functools
 import hashlib
 import json
 import pathlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
 from ring_jax.comparison.methods import METHODS
 from ring_jax.comparison.parts import adapters, joint, retrieval, translator, tuning
@@ -29,6 +31,8 @@ from ring_jax.data.streams import Streams
 from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
+from ring_jax.platform.sharding import replicated
+from ring_jax.platform.storage import write_atomically
 from ring_jax.run.folder import RunFolder
 from ring_jax.training.events import seconds_trained
 from ring_jax.training.loop import Checkpointing
@@ -186,21 +190,38 @@ class Rivals:
             assert retriever.encoder
             encoder = dataclasses.replace(retriever.encoder, network=getattr(model, joint.QUERY_ENCODER))
             delattr(model, joint.QUERY_ENCODER)
-            base, retriever = dataclasses.replace(base, model=model), dataclasses.replace(retriever, encoder=encoder)
+            # It has learned when to stop with no bonus, which would keep it copying.
+            base = dataclasses.replace(base, model=model, copy_bonus=self.settings.retrieval.copy_bonus or 0.0)
+            retriever = dataclasses.replace(retriever, encoder=encoder)
             cost = seconds, size - encoder.stored_bytes  # The retriever counts its encoder.
         return self._with(retriever, self._method(Marginalising(base, settings, by_token), *cost))
 
     def _tuning(self, low_rank: bool) -> Tuning:
         """Without the other method's settings, so that a change in those does not train this one again."""
         others: dict[str, Any] = {"lora_learning_rate": 0, "rank": 1, "alpha": 0}
-        return dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if low_rank else others))
+        own = dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if low_rank else others))
+        if own.minutes or None not in (own.cpt_epochs, own.qa_epochs):
+            return own
+        if seconds := self.ring.training_seconds:
+            return dataclasses.replace(own, minutes=seconds / 60)
+        cpt, qa = (usual if x is None else x for x, usual in ((own.cpt_epochs, 12), (own.qa_epochs, 2)))
+        return dataclasses.replace(own, cpt_epochs=cpt, qa_epochs=qa)  # A run that was shared has no logs.
 
     def tuned(self, *, low_rank: bool) -> Method:
         settings = self._tuning(low_rank)
         name, rank = ("lora", settings.rank) if low_rank else ("full", None)
         rate = settings.lora_learning_rate if rank else settings.full_learning_rate
         model, trains = tuning.trainable_copy(self.base.model, rank, settings.alpha, self.streams.seed)
-        stages = tuning.stages(self.streams, self.layout, trains, rate, settings)
+
+        def timed_steps(share: float) -> int:
+            """The pace is kept, so that a resumed training, and one at another rate, have the same steps."""
+            assert settings.minutes
+            file = epath.Path(self._folder("pace", self.identity, rank, str(self.layout.mesh.devices)))
+            if not file.exists():
+                write_atomically(file, json.dumps(tuning.pace(model, trains, self.layout)))
+            return tuning.Pace(*json.loads(file.read_text())).steps_in(60 * settings.minutes * share)
+
+        stages = tuning.stages(self.streams, self.layout, trains, rate, settings, timed_steps)
         cost = self._train(name, model, stages, self.tuning_inputs(low_rank=low_rank))
         return self._method(dataclasses.replace(self.base, model=model), *cost)
 
@@ -224,19 +245,20 @@ class Rivals:
         settings, teacher, base = self.settings.translation, self._adapters, self.base
         chosen = np.random.default_rng(self.streams.seed).permutation(len(self.passages.units))[: settings.passages]
         units = [self.passages.units[number] for number in chosen.tolist()]
-        teaching = self._adapter_seconds(units)
-        model, stage = translator.translator_stage(teacher, units, settings, self.streams.seed)
-        inputs = (
-            dataclasses.replace(settings, merge="sum_updates"),
-            teacher.folder.name,
-            self.passages.units.checksum,
-        )
-        seconds, size = self._train("translator", model, [stage], *inputs)
-        network = getattr(model, translator.TRANSLATOR)
+        teaching, began = self._adapter_seconds(units), time.perf_counter()
+        if settings.solved:
+            states = [translator.last_state(base.model, base.chat, unit) for unit in units]
+            network = replicated(translator.Solved.of(states, teacher(units), settings.width), self.layout.mesh)
+            seconds, size = time.perf_counter() - began, sum(leaf.nbytes for leaf in jax.tree.leaves(network))
+        else:
+            model, stage = translator.translator_stage(teacher, units, settings, self.streams.seed)
+            inputs = dataclasses.replace(settings, merge="sum_updates"), teacher.folder.name
+            seconds, size = self._train("translator", model, [stage], *inputs, self.passages.units.checksum)
+            network = getattr(model, translator.TRANSLATOR)
 
         def write(units: Sequence[Unit]) -> list[adapters.Factors]:
             return [translator.translate(network, translator.last_state(base.model, base.chat, x)) for x in units]
 
         merge = adapters.summed if settings.merge == "sum_updates" else adapters.averaged
-        reader = Adapting(base, write, merge, teacher.scale if settings.scaled else 1.0, in_prompt)
+        reader = Adapting(base, write, merge, teacher.scale if settings.scaled or settings.solved else 1.0, in_prompt)
         return self._with(self._bm25(self.settings.parametric.k), self._method(reader, teaching + seconds, size))

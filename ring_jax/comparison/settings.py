@@ -51,7 +51,7 @@ class Marginal(_Checked):
     """RAG-Sequence and RAG-Token."""
 
     k: int = 3
-    temperature: float = 0.05
+    temperature: float = 0.01
     """Cosines are divided by this before the softmax that gives p(z|x)."""
     thorough: bool = True
     """RAG-Sequence sums a candidate over every passage. False takes only the passages that led to it."""
@@ -71,11 +71,16 @@ class Marginal(_Checked):
 class Tuning(_Checked):
     """Full tuning and LoRA: CPT on the units, and then questions with their answers."""
 
-    cpt_epochs: float = 12
-    qa_epochs: float = 2
-    probes_per_unit: float = 32
+    minutes: float | None = None
+    """How long each trains for. None is as long as the run did."""
+    qa_share: float = 0.7
+    """The second stage's share of that time."""
+    cpt_epochs: float | None = None
+    """A stage that is given epochs takes as long as they need."""
+    qa_epochs: float | None = None
     least_steps: int = 100
-    """Of each stage. RING's have floors too: Adam needs it, however small the corpus."""
+    """Of a stage that is given epochs. Adam needs them, however small the corpus."""
+    probes_per_unit: float = 32
     full_learning_rate: float = 1e-4
     lora_learning_rate: float = 1e-3
     qa_rate: float = 0.3
@@ -83,38 +88,55 @@ class Tuning(_Checked):
     rank: int = 16
     alpha: float = 32
 
-    _POSITIVE = ("rank",)
+    _POSITIVE = ("rank", "minutes")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.qa_share <= 1, f"Tuning.qa_share must be between 0 and 1, not {self.qa_share}.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Parametric(_Checked):
-    """P-RAG's adapters."""
+    """P-RAG's adapters. Its paper has k = 3, epochs = 1, drills = 0 and a rate of 3e-4."""
 
-    k: int = 3
+    k: int = 1
     rank: int = 2
     alpha: float = 32
-    epochs: int = 1
-    learning_rate: float = 3e-4
+    epochs: int = 0
+    """Over the paper's five sequences."""
+    drills: int = 14
+    """Steps on new questions that come with no passage, as a user's will."""
+    learning_rate: float = 3e-3
 
-    _POSITIVE = ("k", "rank", "epochs")
+    _POSITIVE = ("k", "rank")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.epochs or self.drills, "Parametric.epochs or Parametric.drills must be above 0.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Translation(_Checked):
-    """DyP-RAG's translator. `scaled` and `merge` default to what its authors' code does, which is not P-RAG's way."""
+    """DyP-RAG's translator. It is solved for, unless `epochs` or `learning_rate` asks for its paper's training."""
 
-    width: int = 32
+    width: int | None = None
+    """Left alone, a solved one is as wide as it has passages, and a trained one has 32."""
     passages: int = 200
     """It learns from the adapters of at most this many units."""
-    epochs: int = 1
-    learning_rate: float = 1e-5
+    merge: Literal["average_factors", "sum_updates"] = "average_factors"
+    """Its authors' code averages, where P-RAG sums."""
+    epochs: int | None = None
+    learning_rate: float | None = None
     mse_weight: float = 100
     kl_weight: float = 0.01
     scaled: bool = False
-    """Multiplies the written adapter by alpha / rank."""
-    merge: Literal["average_factors", "sum_updates"] = "average_factors"
+    """Multiplies a trained one's adapters by alpha / rank, which its authors' code does not."""
 
     _POSITIVE = ("width", "passages")
+
+    @property
+    def solved(self) -> bool:
+        return self.epochs is None and self.learning_rate is None
 
 
 @dataclasses.dataclass(frozen=True)

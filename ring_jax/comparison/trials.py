@@ -95,7 +95,7 @@ class Trials:
             figures["first_token_seconds"], figures["answer_seconds"] = map(statistics.median, zip(*times, strict=True))
         stressed = self._stress(reader) if method.finder and self._settings.stressed else {}
         if isinstance(reader, Adapting):
-            stressed = stressed | {"wrong_adapters": self._control(reader, found)}
+            stressed = stressed | {"wrong_adapters": self.with_wrong_adapters(reader, found)}
             units = self._rivals.passages.units
             if len(some := [units[i] for i in spread(_ADAPTERS_COMPARED, len(units))]) > 1:
                 figures["adapter_cosine"] = adapters.mean_cosine(reader.adapters_of(some))
@@ -119,7 +119,7 @@ class Trials:
                     results.setdefault(measure, []).append(has_answer(answer.answer, wanted))
         return self._stressed[reader]
 
-    def _control(self, reader: Adapting, found: Sequence[Hits]) -> list[bool]:
+    def with_wrong_adapters(self, reader: Adapting, found: Sequence[Hits]) -> list[bool]:
         """Every question, with as many adapters as it had, but of unrelated passages. Its prompt stays as it was."""
         rivals, rng, texts = self._rivals, np.random.default_rng(0), [one.question for one in self._questions]
         wrong = {

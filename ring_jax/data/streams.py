@@ -130,7 +130,11 @@ class Streams:
     def questions(self, probes_per_unit: float = 0) -> Stream:
         """Triples: every training question, a probe for each unit that has none, and this many more for every unit."""
         more = self._probes(self.data.searchable, 5, probes_per_unit)
-        return mix(self._shuffled(self.data.train, 0), self._probes(self.data.uncovered, 1, 1), more)
+        return mix(self.written_questions(), self._probes(self.data.uncovered, 1, 1), more)
+
+    def written_questions(self) -> Stream:
+        """The user's, or a teacher's."""
+        return self._shuffled(self.data.train, 0)
 
     def searching(
         self, general: Sequence[Instruction], *, probes_per_unit: float, question_openings: float, general_ratio: float

@@ -7,8 +7,9 @@ import pytest
 
 import ring_jax
 from ring_jax.comparison.methods import METHODS
-from ring_jax.comparison.parts import adapters, translator, tuning
+from ring_jax.comparison.parts import adapters, tuning
 from ring_jax.comparison.rivals import Rivals
+from ring_jax.corpus.questions.probes import make_probe
 from ring_jax.model.experts import Routing
 from ring_jax.training.events import EventWriter
 from ring_jax.training.step import mean_loss
@@ -29,6 +30,7 @@ def settings(bert_folder):
         "Marginal.k = 2",
         "Marginal.steps = 2",
         "Parametric.k = 2",
+        "Tuning.cpt_epochs = 12",
         "Tuning.qa_epochs = 100",
         "Tuning.least_steps = 0",
         "Tuning.probes_per_unit = 0",
@@ -67,7 +69,9 @@ def test_every_method_answers_and_those_that_train_learn(compared, trained):
     assert min(found[name]["has_answer"] for name in ("full", "lora")) >= 3 / 4  # The fourth is kept for validation.
     assert 0 < found["lora"]["stored_bytes"] < found["full"]["stored_bytes"]
     assert all(found[name]["training_seconds"] > 0 for name in ("ring", "lora", "p-rag", "dyp-rag", "rag-token"))
-    assert all({"wrong_adapters", "adapter_cosine"} <= found[name].keys() for name in ("p-rag", "dypt-rag"))
+    assert all(
+        {"wrong_adapters", "adapter_gain", "adapter_cosine"} <= found[name].keys() for name in ("p-rag", "dypt-rag")
+    )
 
 
 def test_trained_rivals_are_restored_and_take_another_index(compared, rivals, tmp_path, monkeypatch):
@@ -104,20 +108,30 @@ def test_an_unfair_or_pointless_setting_gets_a_warning(ring, trained, inputs, se
         assert message in err
 
 
-def test_an_adapter_and_the_translator_lower_their_losses(rivals):
+def test_a_passages_own_adapter_suits_it_best_and_both_translators_learn(rivals):
     own = rivals(more=["Translation.learning_rate = 3e-3", "Translation.epochs = 2", "Translation.scaled = True"])
-    teacher, unit = own["p-rag"].reader.adapters_of, own.passages.units[0]
-    batches = [teacher.batch(*pair) for pair in teacher.about(unit)["exchanges"]]
-    [written], state = (
-        own["dyp-rag"].reader.adapters_of([unit]),
-        translator.last_state(own.base.model, own.base.chat, unit),
-    )
-    untrained = translator.Translator(own.base.model, teacher.initial, 32, 0)(state)
-    before, *after = (
-        mean_loss(adapters.adapted(own.base.model, one, teacher.scale), batches, tuning.NEXT_TOKEN, Routing.BASIC)
-        for one in (untrained, teacher([unit])[0], written)
-    )
-    assert max(after) < before - 0.01
+    teacher, (unit, *others) = own["p-rag"].reader.adapters_of, own.passages.units
+    probes = (make_probe(unit, 0, np.random.default_rng(seed), "test") for seed in range(4))
+    batches = [teacher.batch(one.question, one.reference) for one in probes]
+
+    def loss(adapter):
+        model = adapters.adapted(own.base.model, adapter, teacher.scale)
+        return mean_loss(model, batches, tuning.NEXT_TOKEN, Routing.BASIC)
+
+    right, *wrong = map(loss, teacher([unit, *others]))
+    assert right < min(loss(teacher.initial), *wrong) - 0.01
+    assert loss(*own["dyp-rag"].reader.adapters_of([unit])) < loss(teacher.initial) - 0.01
+    assert loss(*rivals()["dyp-rag"].reader.adapters_of([unit])) == pytest.approx(right, abs=1e-3)
+
+
+def test_tuning_gets_the_runs_time_at_a_pace_that_is_measured_once(rivals, monkeypatch):
+    planned, paces = [], [tuning.Pace(compiling=2, step=0.5)]
+    monkeypatch.setattr(tuning, "pace", lambda *_: paces.pop())
+    monkeypatch.setattr(tuning, "train", lambda _, stages, *__: planned.append([one.steps for one in stages]) or 0)
+    own = rivals(more=["Tuning.cpt_epochs = None", "Tuning.qa_epochs = None", "Tuning.qa_share = 0.75"])
+    for seconds in (120, 240):
+        dataclasses.replace(own, ring=dataclasses.replace(own.ring, training_seconds=seconds))["lora"]
+    assert planned == [[56, 176], [116, 356]]
 
 
 def test_finished_methods_are_kept_and_a_failure_stops_no_other(ring, trained, inputs, tmp_path, monkeypatch):

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
+from jax.flatten_util import ravel_pytree
 
 from ring_jax.comparison.layers import knowledge_scores
-from ring_jax.comparison.parts import adapters, tuning
+from ring_jax.comparison.parts import adapters, translator, tuning
 from ring_jax.comparison.parts.indexes import Hit
 from ring_jax.comparison.parts.parametric import Adapting, exchanges
 from ring_jax.comparison.parts.readers import Trace
 from ring_jax.corpus.records import Triple, Unit
+from ring_jax.data.batch import Layout
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
 from tests import tiny
@@ -56,6 +58,22 @@ def test_a_passage_has_five_sequences():
     made = exchanges(UNITS[0], "Reworded.", [Triple(f"Q{i}?", f"A{i}", "", 0, "probe") for i in range(3)])
     shown = [("blue salt" in prompt, "Reworded." in prompt, answer) for prompt, answer in made]
     assert shown == [(1, 0, "A0"), (0, 1, "A0"), (1, 0, "A1"), (0, 1, "A1"), (0, 0, "A2")]
+
+
+@pytest.mark.parametrize("width", [None, 2])
+def test_a_solved_translator_writes_the_best_approximation_of_its_width(of_unit, width):
+    states, teachers = np.random.default_rng(0).normal(3, 1, (len(UNITS), 16)), [*of_unit.values()]
+    network = translator.Solved.of(states, teachers, width)
+    wanted, found = (np.stack([ravel_pytree(one)[0] for one in some]) for some in (teachers, map(network, states)))
+    u, s, v = np.linalg.svd(wanted - wanted.mean(0), full_matrices=False)
+    np.testing.assert_allclose(found, wanted.mean(0) + (u * s)[:, :width] @ v[:width], atol=1e-5)
+
+
+def test_timing_a_step_leaves_the_model_as_it_was(reader):
+    model, trains = tuning.trainable_copy(reader.model, 2, 4, 0)
+    before = jax.tree.map(np.array, nnx.state(model, trains))
+    assert tuning.pace(model, trains, Layout(1, 16, model.execution.mesh, 16)).step > 0
+    jax.tree.map(np.testing.assert_array_equal, nnx.state(model, trains), before)
 
 
 def test_full_tuning_has_transformers_gradients_for_the_head_and_the_embedding(reader, peer):

@@ -194,11 +194,12 @@ def test_the_training_loss_lines_answers_up_under_passages_of_different_lengths(
     reader, peer, streams, encoder, tmp_path
 ):
     retriever, chat = Retriever(Index.build(tmp_path, UNITS, encoder), 3, Retrieval(), encoder), reader.chat
-    model, stage = joint.joint_stage(reader.model, streams, retriever, Marginal(steps=1, questions=2), by_token=True)
+    settings = Marginal(steps=1, questions=2, temperature=0.05)
+    model, stage = joint.joint_stage(reader.model, streams, retriever, settings, by_token=True)
     [batch], _ = stage.batches.draw(model)
     loss, _ = jax.jit(stage.objective.loss, static_argnums=2)(model, jax.tree.map(lambda x: x[0], batch), Routing.BASIC)
     expected = []
-    for triple in streams.questions().items[:2]:
+    for triple in streams.written_questions().items[:2]:
         [hits], answer = retriever([triple.question]), [*chat.encode(triple.answer), chat.stop_ids[0]]
         priors = torch.tensor([hit.score / 0.05 for hit in hits]).softmax(0).numpy()
         prompts = [chat.prompt(reading_prompt(triple.question, hit.unit)) for hit in hits]

@@ -62,10 +62,11 @@ class MarginalLoss:
 
 
 class RetrievedBatches:
-    """Each step retrieves with the encoder as it then is."""
+    """Each step retrieves with the encoder as it then is. Probes would swamp real questions, so only stand in."""
 
     def __init__(self, streams: Streams, retriever: Retriever, questions: int) -> None:
-        self._triples, self._chat = streams.questions().items, streams.chat
+        stream = streams.written_questions() if streams.data.train else streams.questions()
+        self._triples, self._chat = stream.items, streams.chat
         self._retriever, self._questions, self._drawn = retriever, questions, 0
 
     def draw(self, model: Decoder) -> tuple[list[Batch], dict[str, Any]]:
@@ -75,11 +76,12 @@ class RetrievedBatches:
         encoder = dataclasses.replace(retriever.encoder, network=getattr(model, QUERY_ENCODER))
         queries = [retriever.settings.query_prefix + triple.question for triple in triples]
         found, _, vectors = retriever.index.by_vectors(encoder.embed(queries), retriever.k)
-        rows = [
-            single_row(tuning.answering(self._chat, reading_prompt(one.question, retriever.index.units[n]), one.answer))
+        exchanges = [
+            (reading_prompt(one.question, retriever.index.units[number]), tuning.taught_answer(one))
             for one, numbers in zip(triples, found.tolist(), strict=True)
-            for n in numbers
+            for number in numbers
         ]
+        rows = [single_row(tuning.answering(self._chat, *exchange)) for exchange in exchanges]
         opening = tuple(self._chat.opening)
         length = round_up(len(opening) + max(len(row["tokens"]) for row in rows), 128)
         layout = Layout(len(rows), length, model.execution.mesh, len(rows) * length, opening)  # One microbatch.

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import nnx, struct
 from jaxtyping import Array, Float
 
 from ring_jax.comparison.parts import adapters
@@ -30,6 +30,7 @@ from ring_jax.training.step import Objective, Stage
 TRANSLATOR = "translator"
 """The attribute under which it rides on the decoder, so that the one loop trains it."""
 _SMALL = 1e-3
+_WIDTH, _EPOCHS, _RATE = 32, 1, 1e-5  # The paper's.
 
 
 class Translator(nnx.Module):
@@ -58,6 +59,33 @@ class Translator(nnx.Module):
         return {name: both(name) for name in self.first}
 
 
+class Solved(struct.PyTreeNode):
+    """A linear translator. Like a trained one, it writes no fact of a passage whose adapter it has not learned from."""
+
+    mean_state: Float[Array, " embed"]
+    first: Float[Array, "embed width"]
+    second: Factors
+    """With a leading axis of `width`."""
+    mean_adapter: Factors
+
+    @classmethod
+    def of(cls, states: Sequence[Array], teachers: Sequence[Factors], width: int | None) -> Self:
+        """Least squares, keeping the `width` directions in which the adapters differ most."""
+        x, y = np.array(states, np.float64), jax.tree.map(lambda *parts: np.stack(parts), *teachers)
+        means = jax.tree.map(lambda part: part.mean(0), y)
+        y = jax.tree.map(np.subtract, y, means)
+        gram = sum(flat @ flat.T for flat in (part.reshape(len(x), -1) for part in jax.tree.leaves(y)))
+        basis = np.linalg.eigh(gram)[1][:, ::-1][:, :width]
+        first = np.linalg.pinv(x - x.mean(0), rcond=1e-6) @ basis
+        second = jax.tree.map(lambda part: np.tensordot(basis.T, part, 1), y)
+        return jax.tree.map(np.float32, cls(x.mean(0), first, second, means))
+
+    @jax.default_matmul_precision("float32")
+    def __call__(self, state: Float[Array, " embed"]) -> Factors:
+        code = (state - self.mean_state) @ self.first
+        return jax.tree.map(lambda mean, second: mean + jnp.tensordot(code, second, 1), self.mean_adapter, self.second)
+
+
 @jax.jit
 def _state_at(model: Decoder, tokens: Array, last: Array) -> Array:
     return model(tokens, *causal(tokens), Routing.BASIC)[0][0, last]
@@ -68,7 +96,9 @@ def last_state(model: Decoder, chat: Chat, unit: Unit) -> Array:
     return _state_at(model, put_rows(lone_row(ids, mesh), mesh), np.int32(len(ids) - 1))
 
 
-translate = jax.jit(Translator.__call__)
+@jax.jit
+def translate(network: Translator | Solved, state: Array) -> Factors:
+    return network(state)
 
 
 class Lesson(Batch):
@@ -128,7 +158,9 @@ def translator_stage(
 ) -> tuple[Decoder, Stage]:
     """The base model with a new translator, and the stage that trains it on these units."""
     model = jax.tree.map(lambda leaf: leaf, teacher.base.model)
-    setattr(model, TRANSLATOR, Translator(model, teacher.initial, settings.width, seed))
-    loss, optimizer = TranslationLoss(settings, teacher.scale), optax.adamw(settings.learning_rate)
+    setattr(model, TRANSLATOR, Translator(model, teacher.initial, settings.width or _WIDTH, seed))
+    epochs = _EPOCHS if settings.epochs is None else settings.epochs
+    optimizer = optax.adamw(_RATE if settings.learning_rate is None else settings.learning_rate)
+    loss = TranslationLoss(settings, teacher.scale)
     objective = Objective(nnx.PathContains(TRANSLATOR), Routing.BASIC, loss, optimizer)
-    return model, Stage(TRANSLATOR, objective, Lessons(teacher, units), settings.epochs * SEQUENCES * len(units))
+    return model, Stage(TRANSLATOR, objective, Lessons(teacher, units), epochs * SEQUENCES * len(units))
