@@ -34,7 +34,7 @@ def write_first_layers(base: Base, layers: int, folder: pathlib.Path) -> None:
     config |= {key: config[key][:layers] for key in ("layer_types", "no_rope_layers") if config.get(key)}
     (folder / "config.json").write_text(json.dumps(config))
     wanted = {tensor.format(layer) for tensor in base.family.tensors.values() for layer in range(layers)}
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for path in base.weight_files:
         with safetensors.safe_open(path, "pt") as file:
             names = file.keys()
