@@ -56,6 +56,7 @@ class Base:
         folder = pathlib.Path(name).expanduser().resolve()
         if folder.is_dir():
             return cls(str(folder), None, folder)
+        require(not folder.is_file(), f"{name} is a file. Give the model's whole folder, such as {folder.parent}.")
         try:
             folder = pathlib.Path(snapshot(name, revision, patterns))
         except Exception as error:  # A transfer that breaks off raises its own library's errors.
