@@ -49,7 +49,7 @@ def plan_text(planned: dict[str, Any]) -> str:
     ]
     for name, stage in planned["stages"].items():
         cells = (
-            f"{stage['rows']} x {stage['length']}",
+            ("{questions} questions" if "questions" in stage else "{rows} x {length}").format(**stage),
             stage["microbatches"],
             gib(stage["peak_bytes"]),
             f"{stage['flops'] / 1e12:,.2f}",

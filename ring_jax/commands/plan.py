@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 from typing import Any
 
@@ -13,6 +14,7 @@ from ring_jax.console import say
 from ring_jax.corpus.prepare import MAX_UNIT_TOKENS
 from ring_jax.corpus.text.markup import TAG_TOKENS
 from ring_jax.data.batch import Layout
+from ring_jax.data.finding import WORDS
 from ring_jax.errors import require
 from ring_jax.jobs import estimates, preparing
 from ring_jax.jobs.forecast import step_flops
@@ -102,21 +104,20 @@ def plan(
         assert stage.rows and stage.length
         name = type(stage).__name__.lower()
         say(f"{verb} {name.upper()} for {target}.")
-        layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
-        layout = dataclasses.replace(layout, addressed=name == "cpt" and model.index is not None)
-        if not compiles:
-            needs = rough.update(stage)
-        elif settings.addressing.alone and not isinstance(stage, CPT):
-            needs = ahead_of_time.head_needs(model, stage, settings.addressing, settings.reading, size.longest_block)
+        addressing, reading = settings.addressing, settings.reading
+        if addressing.alone and not isinstance(stage, CPT):  # These pack no tokens: a row is a question's words.
+            count = addressing.questions if name == "sft" else reading.cases // 2
+            batch = {"questions": count, "rows": count, "length": WORDS, "microbatches": 1}
+            compiled = functools.partial(
+                ahead_of_time.head_needs, model, stage, addressing, reading, size.longest_block
+            )
         else:
-            needs = ahead_of_time.update_needs(model, stage, layout, settings.addressing)
-        stages[name] = described(
-            needs,
-            rows=stage.rows,
-            length=stage.length,
-            microbatches=layout.shape[0],
-            flops=step_flops(settings, arch, name, len(directory.lengths) if directory else 0),
-        )
+            layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)
+            layout = dataclasses.replace(layout, addressed=name == "cpt" and model.index is not None)
+            batch = {"rows": stage.rows, "length": stage.length, "microbatches": layout.shape[0]}
+            compiled = functools.partial(ahead_of_time.update_needs, model, stage, layout, addressing)
+        flops = step_flops(settings, arch, name, len(directory.lengths) if directory else 0)
+        stages[name] = described(compiled() if compiles else rough.update(stage), **batch, flops=flops)
     rows, prompt = placement.decode_batch, size.opening + QUESTION_TOKENS
     response = size.longest_block + settings.rl.max_answer_tokens + TAG_TOKENS
     say(f"{verb} the sampler for {target}.")

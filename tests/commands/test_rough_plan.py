@@ -107,3 +107,15 @@ def test_a_gpu_older_than_ampere_gets_neither_bfloat16_nor_the_kernels(kind, cap
     device = types.SimpleNamespace(platform="gpu", device_kind=kind, compute_capability=capability)
     hardware = chosen(Hardware(), Experts(), [device])
     assert (hardware.dtype, hardware.attention) == expected
+
+
+def test_a_config_file_as_the_base_is_answered_with_its_folder(plan, ring, tmp_path):
+    status, _, err = ring("plan", "--base", tmp_path / "config.json", "--gpu=h100")
+    assert (status, "whole folder" in err, "Hub" in err) == (2, True, False)
+
+
+def test_the_finders_and_the_readers_batches_are_shown_as_questions(plan):
+    flags = "--gpu=h100-8", "--gin.Addressing.questions=24", "--gin.Reading.cases=10"
+    batches = {line.split()[0]: line.split()[1:4] for line in plan(*flags)[1].splitlines() if line}
+    assert (batches["sft"], batches["rl"]) == (["24", "questions", "1"], ["5", "questions", "1"])
+    assert batches["cpt"][1] == "x" and "questions" not in plan("--gpu=h100-8", PAPER)[1]
