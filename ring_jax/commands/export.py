@@ -25,6 +25,7 @@ from ring_jax.platform.storage import absolute, explaining_a_full_disk
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.run.base_model import stored_base
+from ring_jax.search.records import checked_prompt
 
 _PROBES = 64
 _DENSE = "ablations/dense.gin"
@@ -142,6 +143,8 @@ def export(
 
     source = ring = opened()
     require(jax.process_count() == 1, "Export on one host. It needs no accelerator: set JAX_PLATFORMS=cpu.")
+    for one in gold or ():  # Now, and not after the teaching.
+        checked_prompt(source.memory.chat, one.question)
     found = stored_base(source.folder, base)
     require(
         stock_mixture(found.architecture) or not (asked if teach else source.settings).experts.routed,
@@ -170,7 +173,7 @@ def export(
         gold = gold or exported.probes(sample, _PROBES, source.settings.seed)
         recall = None
         if seconds and gold:
-            say(f"Measuring what it recalls, for up to about {seconds:g} seconds.")
+            say(f"Measuring what it recalls, on a few questions and then on as many as fit in {seconds:g} s.")
             recall = exported.measure(ring, source, gold, seconds, synthetic=not questions)
         (folder / "README.md").write_text(_card(source, ring, recall), encoding="utf-8")
     if teach or not (flaws and sample):

@@ -72,6 +72,13 @@ def test_a_mistake_is_refused_before_the_run_is_opened(ring, tmp_path, monkeypat
     assert (status, message in err, [*tmp_path.iterdir()]) == (2, True, []), err
 
 
+def test_a_question_that_is_too_long_is_refused_before_the_teaching(addressed, ring, tmp_path):
+    questions = tiny.write_jsonl(tmp_path / "long.jsonl", [*ASKED, {"question": "why " * 3000, "answers": ["so"]}])
+    words = addressed.folder.root, tmp_path / "out", "--teach", tmp_path / "new", "--questions", questions
+    status, _, err = ring("export", *words, *NO_STEPS)
+    assert (status, "over the limit" in err, [*tmp_path.iterdir()]) == (2, True, [questions])
+
+
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
     monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
     status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
