@@ -104,13 +104,15 @@ def main() -> None:
     parser.add_argument("set", type=pathlib.Path, help="a folder with corpus.*, train.*, and dev.* or heldout.*")
     parser.add_argument("--out", type=pathlib.Path, required=True, help="keeps what has been trained")
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=[*STUDIES])
-    parser.add_argument("--methods", nargs="+")
+    parser.add_argument("--methods", nargs="+", choices=sorted({one[0] for study in STUDIES.values() for one in study}))
     parser.add_argument("--gin_param", action="append", default=[], help="a binding for every row")
     args = parser.parse_args()
     keep_freed_memory()
     files = {file.name.partition(".")[0]: file for file in args.set.iterdir()}
     corpus, questions, out = files["corpus"], files.get("dev") or files["heldout"], args.out / "whole"
-    rivals = ring_jax.rivals(args.run, corpus, out, questions=questions, train_questions=files.get("train"))
+    rivals = ring_jax.rivals(
+        args.run, corpus, out, questions=questions, train_questions=files.get("train"), gin_params=args.gin_param
+    )
     for study in args.studies:
         if tries := [one for one in STUDIES[study] if one[0] in (args.methods or one)]:
             own = _most_asked(args.run, rivals, args.out, args.gin_param) if study == "one-passage" else rivals

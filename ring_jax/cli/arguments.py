@@ -192,7 +192,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--corpus", required=True, metavar="PATH", help="the run's documents")
     compare.add_argument("--questions", required=True, metavar="PATH", help="held-out questions, with their answers")
     compare.add_argument("--out", required=True, metavar="DIR", help="gets report.html, results.json and answers.jsonl")
-    compare.add_argument("--train-questions", metavar="PATH", help="for the rivals that train (default: probes alone)")
+    compare.add_argument("--train-questions", metavar="PATH", help="for full, lora and joint training")
     compare.add_argument(
         "--methods", metavar="LIST", help=f"all, default (quick, with no training), or some of {', '.join(METHODS)}"
     )

@@ -52,9 +52,11 @@ def compare(
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
     names = methods_named(methods, reader=ring.memory.reader is not None)
-    wanted = any(METHODS[name].takes_questions for name in names)
+    wanted = any(METHODS[name].takes_questions(request.comparison) for name in names)
     if wanted and ring.folder.manifest.inputs.get("questions") and not train_questions:
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
+    if train_questions and not wanted:
+        warn("None of these methods uses --train-questions. Only full, lora and joint training (Marginal.steps) do.")
     with request.writing():
         return _compared(ring, rivals_of(ring, request, base), names, request, began)
 

@@ -9,6 +9,7 @@ from ring_jax.errors import require
 if TYPE_CHECKING:
     from ring_jax.comparison.parts.method import Method
     from ring_jax.comparison.rivals import Rivals
+    from ring_jax.comparison.settings import Comparison
 
 _OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
 _OF_RERANKER = ("reranker", "candidates", "reranked")
@@ -24,7 +25,8 @@ class Rival:
     """They depend on the run's weights too."""
     needs_reader: bool = False
     trains: bool = False
-    takes_questions: bool = False
+    takes_questions: Callable[["Comparison"], bool] = lambda _: False
+    """Whether it trains on the training questions, under these settings."""
     slow: bool = False
     """It has the base model write more than once for an answer, so `default` leaves it out, as it does what trains."""
 
@@ -47,6 +49,10 @@ def _reranked(r: "Rivals") -> Any:
 
 def _marginal(r: "Rivals") -> Any:
     return _dense(r), r.settings.marginal, r.settings.marginal.steps and r.streams.data.report["checksum"]
+
+
+def _trains_jointly(settings: "Comparison") -> bool:
+    return settings.marginal.steps > 0
 
 
 def _adapters(r: "Rivals") -> Any:
@@ -91,24 +97,29 @@ METHODS = {
         "an answer for each passage, and the likeliest under all of them",
         lambda r: r.marginal(by_token=False),
         _marginal,
+        takes_questions=_trains_jointly,
         slow=True,
     ),
     "rag-token": Rival(
-        "the passages' next-token distributions, mixed", lambda r: r.marginal(by_token=True), _marginal, slow=True
+        "the passages' next-token distributions, mixed",
+        lambda r: r.marginal(by_token=True),
+        _marginal,
+        takes_questions=_trains_jointly,
+        slow=True,
     ),
     "full": Rival(
         "all weights tuned on the corpus, and then on questions",
         lambda r: r.tuned(low_rank=False),
         lambda r: r.tuning_inputs(low_rank=False),
         trains=True,
-        takes_questions=True,
+        takes_questions=lambda _: True,
     ),
     "lora": Rival(
         "the same through LoRA",
         lambda r: r.tuned(low_rank=True),
         lambda r: r.tuning_inputs(low_rank=True),
         trains=True,
-        takes_questions=True,
+        takes_questions=lambda _: True,
     ),
     "p-rag": Rival(
         "the summed adapters of BM25's passages", lambda r: r.parametric(in_prompt=False), _adapters, trains=True

@@ -117,7 +117,7 @@ class Parametric(_Checked):
 
 @dataclasses.dataclass(frozen=True)
 class Translation(_Checked):
-    """DyP-RAG's translator. It is solved for, unless `epochs` or `learning_rate` asks for its paper's training."""
+    """DyP-RAG's translator. It is solved for, unless a setting from `epochs` on asks for its paper's training."""
 
     width: int | None = None
     """Left alone, a solved one is as wide as it has passages, and a trained one has 32."""
@@ -127,16 +127,16 @@ class Translation(_Checked):
     """Its authors' code averages, where P-RAG sums."""
     epochs: int | None = None
     learning_rate: float | None = None
-    mse_weight: float = 100
-    kl_weight: float = 0.01
-    scaled: bool = False
+    mse_weight: float | None = None
+    kl_weight: float | None = None
+    scaled: bool | None = None
     """Multiplies a trained one's adapters by alpha / rank, which its authors' code does not."""
 
     _POSITIVE = ("width", "passages")
 
     @property
     def solved(self) -> bool:
-        return self.epochs is None and self.learning_rate is None
+        return {self.epochs, self.learning_rate, self.mse_weight, self.kl_weight, self.scaled} == {None}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ring_jax.comparison.methods import METHODS
 from ring_jax.comparison.parts import adapters, tuning
 from ring_jax.comparison.rivals import Rivals
 from ring_jax.corpus.questions.probes import make_probe
+from ring_jax.errors import require
 from ring_jax.model.experts import Routing
 from ring_jax.training.events import EventWriter
 from ring_jax.training.step import mean_loss
@@ -106,6 +107,17 @@ def test_an_unfair_or_pointless_setting_gets_a_warning(ring, trained, inputs, se
     err = " ".join(ring(*words)[2].split())
     for message in ("ignores their bindings: seed", "as --train-questions", "No passage was found"):
         assert message in err
+
+
+@pytest.mark.parametrize(("steps", "given"), [(2, False), (0, True)])
+def test_training_questions_are_wanted_only_by_what_trains_on_them(
+    ring, trained, inputs, tmp_path, monkeypatch, steps, given
+):
+    monkeypatch.setattr("ring_jax.commands.compare.rivals_of", lambda *_: require(False, "Stopped."))
+    words = ["compare", trained.folder.root, "--corpus", inputs["corpus"], "--questions", inputs["questions"]]
+    words += ["--out", tmp_path, "--methods=rag-token,p-rag", f"--gin.Marginal.steps={steps}"]
+    err = " ".join(ring(*words, *["--train-questions", inputs["questions"]] * given)[2].split())
+    assert ("None of these methods" in err, "as --train-questions" in err) == (given, not given)
 
 
 def test_a_passages_own_adapter_suits_it_best_and_both_translators_learn(rivals):

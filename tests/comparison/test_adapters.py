@@ -14,6 +14,7 @@ from ring_jax.comparison.parts import adapters, translator, tuning
 from ring_jax.comparison.parts.indexes import Hit
 from ring_jax.comparison.parts.parametric import Adapting, exchanges
 from ring_jax.comparison.parts.readers import Trace
+from ring_jax.comparison.settings import Translation
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.batch import Layout
 from ring_jax.model.decoder import causal
@@ -67,6 +68,11 @@ def test_a_solved_translator_writes_the_best_approximation_of_its_width(of_unit,
     wanted, found = (np.stack([ravel_pytree(one)[0] for one in some]) for some in (teachers, map(network, states)))
     u, s, v = np.linalg.svd(wanted - wanted.mean(0), full_matrices=False)
     np.testing.assert_allclose(found, wanted.mean(0) + (u * s)[:, :width] @ v[:width], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["epochs", "learning_rate", "mse_weight", "kl_weight", "scaled"])
+def test_any_setting_of_the_papers_translator_has_it_trained(name):
+    assert Translation(width=2, passages=3).solved and not Translation(**{name: 0}).solved
 
 
 def test_timing_a_step_leaves_the_model_as_it_was(reader):

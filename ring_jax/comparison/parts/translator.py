@@ -30,7 +30,8 @@ from ring_jax.training.step import Objective, Stage
 TRANSLATOR = "translator"
 """The attribute under which it rides on the decoder, so that the one loop trains it."""
 _SMALL = 1e-3
-_WIDTH, _EPOCHS, _RATE = 32, 1, 1e-5  # The paper's.
+_AUTHORS: dict[str, Any] = {"width": 32, "epochs": 1, "learning_rate": 1e-5, "mse_weight": 100, "kl_weight": 0.01}
+"""For the settings that were left alone."""
 
 
 class Translator(nnx.Module):
@@ -92,7 +93,7 @@ def _state_at(model: Decoder, tokens: Array, last: Array) -> Array:
 
 
 def last_state(model: Decoder, chat: Chat, unit: Unit) -> Array:
-    ids, mesh = chat.encode(passage_text(unit)), model.execution.mesh
+    ids, mesh = chat.start + chat.encode(passage_text(unit)), model.execution.mesh
     return _state_at(model, put_rows(lone_row(ids, mesh), mesh), np.int32(len(ids) - 1))
 
 
@@ -112,7 +113,9 @@ class Lesson(Batch):
 class TranslationLoss:
     """As in the authors' code, the MSE is summed over matrices and the KL divergence over tokens."""
 
-    settings: Translation
+    mse_weight: float
+    kl_weight: float
+    scaled: bool
     scale: float
     """P-RAG's."""
 
@@ -123,13 +126,13 @@ class TranslationLoss:
             return jax.nn.log_softmax(model.logits(hidden))
 
         written = getattr(model, TRANSLATOR)(batch.state)
-        ours = log_probs(written, self.scale if self.settings.scaled else 1.0)
+        ours = log_probs(written, self.scale if self.scaled else 1.0)
         theirs = log_probs(batch.adapter, self.scale)
         language = -jnp.sum(batch.weights * jnp.take_along_axis(ours, batch.targets[..., None], axis=-1)[..., 0])
         kl = jnp.sum((batch.weights > 0) * jnp.sum(jnp.exp(theirs) * (theirs - ours), axis=-1))
         errors = jax.tree.map(lambda x, y: jnp.mean((x - y) ** 2, axis=(1, 2)).sum(), written, batch.adapter)
         mse = jnp.stack(jax.tree.leaves(errors)).sum()
-        loss = language + self.settings.mse_weight * mse + self.settings.kl_weight * kl
+        loss = language + self.mse_weight * mse + self.kl_weight * kl
         return loss, {"language_loss": language, "mse": mse, "kl": kl}
 
 
@@ -158,9 +161,8 @@ def translator_stage(
 ) -> tuple[Decoder, Stage]:
     """The base model with a new translator, and the stage that trains it on these units."""
     model = jax.tree.map(lambda leaf: leaf, teacher.base.model)
-    setattr(model, TRANSLATOR, Translator(model, teacher.initial, settings.width or _WIDTH, seed))
-    epochs = _EPOCHS if settings.epochs is None else settings.epochs
-    optimizer = optax.adamw(_RATE if settings.learning_rate is None else settings.learning_rate)
-    loss = TranslationLoss(settings, teacher.scale)
-    objective = Objective(nnx.PathContains(TRANSLATOR), Routing.BASIC, loss, optimizer)
-    return model, Stage(TRANSLATOR, objective, Lessons(teacher, units), epochs * SEQUENCES * len(units))
+    own = _AUTHORS | {name: value for name, value in vars(settings).items() if value is not None}
+    setattr(model, TRANSLATOR, Translator(model, teacher.initial, own["width"], seed))
+    loss = TranslationLoss(own["mse_weight"], own["kl_weight"], bool(settings.scaled), teacher.scale)
+    objective = Objective(nnx.PathContains(TRANSLATOR), Routing.BASIC, loss, optax.adamw(own["learning_rate"]))
+    return model, Stage(TRANSLATOR, objective, Lessons(teacher, units), own["epochs"] * SEQUENCES * len(units))
