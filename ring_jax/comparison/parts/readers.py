@@ -110,7 +110,7 @@ class Prompted:
         model, chat, written = self.model, self.chat, {} if afresh else self._written
         # Requests of like length are decoded together, and those of one passage follow each other.
         new = sorted({*requests} - written.keys(), key=lambda one: (len(one.text) - len(one.question), one.text))
-        if afresh or len(requests) == 1:
+        if afresh or len(requests) == 1 or chat.template.stop_texts:  # Slots stop only at a token.
             outputs = [tokens for some in chunked(new, self.batch) for tokens in write(model, chat, some, self.limit)]
         else:
             prompts, bonuses = [one.prompt(chat) for one in new], [one.bonuses(chat) for one in new]
