@@ -42,11 +42,7 @@ STUDIES: dict[str, list[Try]] = {
         ("rag-rerank", "Retrieval.reranked=1"),
     ],
     "temperature": [("rag-token", f"Marginal.temperature={value}") for value in (0.05, 0.01, 0.002)],
-    "joint": [
-        ("rag-token",),
-        ("rag-token", "Marginal.steps=140"),
-        ("rag-token", "Marginal.steps=140", "Retrieval.copy_bonus=3"),
-    ],
+    "joint": [("rag-token",), ("rag-token", "Marginal.steps=140")],
     "one-passage": [
         ("p-rag", *_FIVE),
         ("p-rag", "Parametric.drills=0", "Parametric.epochs=3"),
