@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import jax
 from etils import epath
 
+from ring_jax import loading
 from ring_jax.commands import card
 from ring_jax.config.bindings import read_bindings
 from ring_jax.config.settings import Settings
@@ -17,7 +18,6 @@ from ring_jax.errors import require
 from ring_jax.evaluation import exported
 from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.jobs import forecast, teaching
-from ring_jax.loading import load
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.stock import remarks, stock_mixture
 from ring_jax.platform.new_folder import new_folder, require_empty
@@ -134,7 +134,9 @@ def export(
 
     def opened() -> Ring:
         doing("loading the run")
-        return _narrowed(load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params), name)
+        # The new run's search settings would change the search that it is measured against.
+        changes = {key: one for key, one in bindings.changes.items() if not teach or key == "hardware"}
+        return _narrowed(loading.opened(run, stage, base, changes), name)
 
     def command(*recipes: str) -> str:
         kept = [line for line in bindings.text.splitlines() if line.startswith(("Hardware.", "DataSettings.fields"))]

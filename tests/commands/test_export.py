@@ -79,6 +79,15 @@ def test_a_question_that_is_too_long_is_refused_before_the_teaching(addressed, r
     assert (status, "over the limit" in err, [*tmp_path.iterdir()]) == (2, True, [questions])
 
 
+def test_the_new_runs_settings_leave_the_runs_own_search_alone(addressed, ring, tmp_path, monkeypatch):
+    searches = []
+    monkeypatch.setattr(exported, "measure", lambda *rings, **_: searches.extend(x.settings.search for x in rings[:2]))
+    words = addressed.folder.root, tmp_path / "out", "--teach", tmp_path / "new", "--gin_file=ablations/dense.gin"
+    assert ring("export", *words, *NO_STEPS, "--seconds=1")[0] == 0
+    taught, own = searches
+    assert taught.single_pass and own == addressed.settings.search
+
+
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
     monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
     status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
