@@ -156,6 +156,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--seconds", type=float, default=120, metavar="N", help="how long to measure for (default: 120; 0 skips it)"
     )
+    export.set_defaults(stopped_status=143)  # As a shell reports SIGTERM. With 0, a script would go on with no export.
 
     prepare = command("prepare", "Cut a corpus into memory units, and align questions to them.")
     prepare.add_argument("--corpus", required=True, metavar="PATH")

@@ -12,6 +12,7 @@ from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.evaluation import exported
 from ring_jax.jobs import teaching
+from ring_jax.jobs.interrupts import Interrupted
 from ring_jax.model.base import Base
 from ring_jax.search.records import Answer
 from tests import tiny
@@ -86,6 +87,15 @@ def test_the_new_runs_settings_leave_the_runs_own_search_alone(addressed, ring, 
     assert ring("export", *words, *NO_STEPS, "--seconds=1")[0] == 0
     taught, own = searches
     assert taught.single_pass and own == addressed.settings.search
+
+
+def test_teaching_that_is_stopped_is_no_success(ring, monkeypatch):
+    def stopped(**_):
+        raise Interrupted(0)
+
+    monkeypatch.setattr("ring_jax.commands.export.export", stopped)
+    with pytest.raises(SystemExit, match="143"):
+        ring("export", "run", "out", "--teach=new")
 
 
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
