@@ -215,7 +215,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
-    for sub in (train, add, update, prepare, ask, search, evaluate, compare, plan):
+    for sub in (train, add, update, prepare, ask, search, evaluate, compare, plan, export):
         sub.add_argument(
             "--field",
             dest="fields",

@@ -98,6 +98,14 @@ def test_teaching_that_is_stopped_is_no_success(ring, monkeypatch):
         ring("export", "run", "out", "--teach=new")
 
 
+def test_the_questions_may_have_their_own_field_names(addressed, ring, tmp_path):
+    questions = tiny.write_jsonl(tmp_path / "own.jsonl", [{"wish": "Why?", "answers": ["so"]}])
+    words = "export", addressed.folder.root, tmp_path / "out", "--questions", questions, "--seconds=0"
+    assert ring(*words)[0] == 2
+    status, out, err = ring(*words, "--field=question=wish")
+    assert (status, "wish" in out.splitlines()[-1]) == (0, True), err
+
+
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
     monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
     status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
