@@ -20,7 +20,7 @@ from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.jobs import forecast, teaching
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.stock import remarks, stock_mixture
-from ring_jax.platform.new_folder import new_folder, require_empty
+from ring_jax.platform.new_folder import new_folder, require_empty, require_writable
 from ring_jax.platform.storage import absolute, explaining_a_full_disk
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
@@ -122,6 +122,8 @@ def export(
     The other arguments are `load`'s.
     """
     require_empty(out)
+    for path in (out, teach) if teach else ():
+        require_writable(path)
     require(seconds >= 0, "--seconds must be a number from 0 up.")
     require(not (teach and stage), "--teach trains a new model from the start, so it takes no --stage.")
     require(

@@ -1,6 +1,7 @@
 """Fills a new folder, so that a failure or a kill never leaves one that looks whole."""
 
 import contextlib
+import os
 import pathlib
 import shutil
 import tempfile
@@ -21,6 +22,16 @@ def is_empty(path: epath.Path) -> bool:
 
 def require_empty(out: epath.PathLike) -> None:
     require(is_empty(shared(out)), f"{out} is not empty. Choose a new folder.")
+
+
+def require_writable(out: epath.PathLike) -> None:
+    """For before long work. A bucket is not checked."""
+    if not is_remote(target := shared(out)):
+        nearest = next(path for path in (target, *target.parents) if os.path.exists(path))
+        require(
+            nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK),
+            f"Cannot write to {out}: {nearest} is not a folder that can be written in. Choose another folder.",
+        )
 
 
 @contextlib.contextmanager

@@ -106,6 +106,14 @@ def test_the_questions_may_have_their_own_field_names(addressed, ring, tmp_path)
     assert (status, "wish" in out.splitlines()[-1]) == (0, True), err
 
 
+@pytest.mark.parametrize("words", [["file/out", "--teach=new"], ["out", "--teach=file/new"]])
+def test_a_folder_that_cannot_be_made_is_refused_before_the_teaching(ring, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    status, _, err = ring("export", "run", *words)
+    assert (status, "Cannot write to file/" in err) == (2, True), err
+
+
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
     monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
     status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
