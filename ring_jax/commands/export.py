@@ -127,7 +127,7 @@ def export(
     require(seconds >= 0, "--seconds must be a number from 0 up.")
     require(not (teach and stage), "--teach trains a new model from the start, so it takes no --stage.")
     require(
-        not teach or not any(absolute(a) in (absolute(b), *absolute(b).parents) for a, b in _pairs(teach, run, out)),
+        not teach or (_apart(teach, run) and _apart(teach, out)),
         "--teach needs a folder of its own, apart from RUN and DIR.",
     )
     bindings = read_bindings([teaching.RECIPE] * bool(teach) + [*gin_files], gin_params)
@@ -185,8 +185,9 @@ def export(
     return Exported(recall, Offer(command(), teaching.seconds_to_teach(source, found, sample)))
 
 
-def _pairs(one: epath.PathLike, *others: epath.PathLike) -> list[tuple[epath.PathLike, epath.PathLike]]:
-    return [pair for other in others for pair in ((one, other), (other, one))]
+def _apart(one: epath.PathLike, other: epath.PathLike) -> bool:
+    first, second = absolute(one), absolute(other)
+    return first not in (second, *second.parents) and second not in first.parents
 
 
 def _narrowed(ring: Ring, name: str | None) -> Ring:
@@ -221,7 +222,8 @@ def _flaws(ring: Ring) -> list[str]:
 
 def _teaching_command(run: epath.PathLike, out: epath.PathLike, flags: dict[str, Sequence]) -> str:
     stem = epath.Path(out) if epath.Path(out).name not in ("", "..") else absolute(out)
-    words = [str(run), f"{stem}-taught", "--teach", f"{stem}-run"]
+    new_run = f"{stem}-run" if _apart(f"{stem}-run", run) else f"{absolute(run)}-single"
+    words = [str(run), f"{stem}-taught", "--teach", new_run]
     words += [word for flag, values in flags.items() for value in values if value for word in (f"--{flag}", str(value))]
     return shlex.join(["ring", "export", *words])
 

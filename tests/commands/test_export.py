@@ -114,6 +114,14 @@ def test_a_folder_that_cannot_be_made_is_refused_before_the_teaching(ring, tmp_p
     assert (status, "Cannot write to file/" in err) == (2, True), err
 
 
+@pytest.mark.parametrize("out", ["a-run/exported", "a"])
+def test_the_offered_run_is_never_in_the_old_one(addressed, ring, tmp_path, monkeypatch, out):
+    run = shutil.copytree(addressed.folder.root, tmp_path / "a-run")
+    monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
+    offered = shlex.split(ring("export", run, tmp_path / out)[2].splitlines()[-1])
+    assert offered[offered.index("--teach") + 1] == f"{run}-single"
+
+
 def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, monkeypatch):
     monkeypatch.setattr("ring_jax.commands.export.stock_mixture", lambda arch: None)
     status, _, err = ring("export", addressed.folder.root, tmp_path / "out")
