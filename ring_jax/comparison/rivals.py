@@ -93,7 +93,11 @@ class Rivals:
         """RING, and the size of its reader."""
         own = self.ring.reader
         assert isinstance(own, Recalling)
-        require(own.memory.reader, "This needs a run with a reader, which the default recipe trains.")
+        require(
+            own.memory.reader,
+            "This needs a run with a reader, which the default recipe trains after CPT. A run with a single pass, "
+            "such as one from runs/smoke.gin, has none.",
+        )
         return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.memory.reader))
 
     def quoting(self) -> Method:

@@ -75,6 +75,11 @@ def test_every_method_answers_and_those_that_train_learn(compared, trained):
     )
 
 
+def test_a_run_with_a_single_pass_is_told_why_it_lends_no_reader(trained, inputs, tmp_path):
+    with pytest.raises(ring_jax.RingError, match="A run with a single pass"):
+        ring_jax.rivals(trained.folder.root, inputs["corpus"], tmp_path)["rag-pick"]
+
+
 def test_trained_rivals_are_restored_and_take_another_index(compared, rivals, tmp_path, monkeypatch):
     monkeypatch.setattr(EventWriter, "add", lambda *_: pytest.fail("It trained again."))
     own, questions = rivals(), [question for question, _, _ in tiny.QUESTIONS]

@@ -19,8 +19,7 @@ def test_every_stage_runs_and_the_run_answers(tmp_path, ring, inputs, case):
         end = templates.sentencepiece(base, *templates.FAMILIES[TOKENIZERS[case]])[1]
     families.write(base, families.config_of(case, eos_token_id=end))
     files = [word for name, path in inputs.items() for word in (f"--{name}", path)]
-    short = ["--gin.STEPS=2", "--gin.Reading.passages=0", "--gin.Reading.cases=8"]
-    status, _, said = ring("train", "--base", base, "--out", out, *files, "--gin_file", "runs/smoke.gin", *short)
+    status, _, said = ring("train", "--base", base, "--out", out, *files, "--gin_file=runs/smoke.gin", "--gin.STEPS=2")
     assert status == 0, said
     assert json.loads(ring("info", out, "--json")[1])["finished"]
     status, printed, said = ring("ask", out, tiny.QUESTIONS[0][0], "--json")
