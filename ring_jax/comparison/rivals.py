@@ -206,7 +206,7 @@ class Rivals:
         own = dataclasses.replace(self.settings.tuning, **({"full_learning_rate": 0} if low_rank else others))
         if own.minutes or None not in (own.cpt_epochs, own.qa_epochs):
             return own
-        if seconds := self.ring.training_seconds:
+        if own.least_steps is None and (seconds := self.ring.training_seconds):
             return dataclasses.replace(own, minutes=seconds / 60)
         cpt, qa = (usual if x is None else x for x, usual in ((own.cpt_epochs, 12), (own.qa_epochs, 2)))
         return dataclasses.replace(own, cpt_epochs=cpt, qa_epochs=qa)  # A run that was shared has no logs.

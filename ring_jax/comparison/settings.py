@@ -78,8 +78,8 @@ class Tuning(_Checked):
     cpt_epochs: float | None = None
     """A stage that is given epochs takes as long as they need."""
     qa_epochs: float | None = None
-    least_steps: int = 100
-    """Of a stage that is given epochs. Adam needs them, however small the corpus."""
+    least_steps: int | None = None
+    """Of a stage that is given epochs; None is 100, which Adam needs. With no `minutes`, this asks for epochs too."""
     probes_per_unit: float = 32
     full_learning_rate: float = 1e-4
     lora_learning_rate: float = 1e-3

@@ -145,10 +145,11 @@ def test_tuning_gets_the_runs_time_at_a_pace_that_is_measured_once(rivals, monke
     planned, paces = [], [tuning.Pace(compiling=2, step=0.5)]
     monkeypatch.setattr(tuning, "pace", lambda *_: paces.pop())
     monkeypatch.setattr(tuning, "train", lambda _, stages, *__: planned.append([one.steps for one in stages]) or 0)
-    own = rivals(more=["Tuning.cpt_epochs = None", "Tuning.qa_epochs = None", "Tuning.qa_share = 0.75"])
-    for seconds in (120, 240):
+    timed = ["Tuning.cpt_epochs = None", "Tuning.qa_epochs = None", "Tuning.qa_share = 0.75"]
+    for seconds, least in ((120, None), (240, None), (240, 900)):
+        own = rivals(more=[*timed, f"Tuning.least_steps = {least}"])
         dataclasses.replace(own, ring=dataclasses.replace(own.ring, training_seconds=seconds))["lora"]
-    assert planned == [[56, 176], [116, 356]]
+    assert planned == [[56, 176], [116, 356], [900, 900]]
 
 
 def test_finished_methods_are_kept_and_a_failure_stops_no_other(ring, trained, inputs, tmp_path, monkeypatch):

@@ -33,6 +33,7 @@ from ring_jax.training.settings import StageSettings
 from ring_jax.training.step import Objective, Stage, initial_optimizer, make_update
 
 NEXT_TOKEN = DCALoss(1.0, True)
+_LEAST_STEPS = 100
 _BASE_WEIGHTS = nnx.Not(nnx.PathContains("experts"))
 
 
@@ -126,7 +127,7 @@ def stages(
         else:
             length = np.mean([len(example["tokens"]) for example in stream.items[:256]])
             steps = math.ceil(epochs * stream.epoch / (layout.rows * max(1, layout.room / length - 0.5)))
-            steps = max(steps, settings.least_steps) if epochs else 0
+            steps = max(steps, _LEAST_STEPS if settings.least_steps is None else settings.least_steps) if epochs else 0
         return Stage(name, _objective(trains, steps, rate), PackedBatches(stream.items, layout), steps)
 
     units, triples = streams.units(), streams.questions(settings.probes_per_unit)
