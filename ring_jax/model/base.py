@@ -75,8 +75,8 @@ class Base:
         except ValueError as error:
             raise RingError(f"{path} is not valid JSON ({error}). Fetch the base model again.") from None
 
-    @functools.cached_property
-    def family(self) -> Family:
+    @property
+    def family(self) -> Family:  # Not cached: a base is pickled, and a family's rules cannot be.
         return family_of(self.json("config.json"))
 
     @functools.cached_property

@@ -150,7 +150,7 @@ def test_any_change_to_a_file_that_answering_reads_is_noticed(stored):
             for damage in (file.unlink, lambda: file.write_bytes(content + b" ")):  # noqa: B023
                 damage()
                 with pytest.raises(ring_jax.RingError, match="missing or damaged"):
-                    ring_jax.load(out, base=stored / "base", seconds=0)
+                    ring_jax.load(out, base=stored / "base")
             file.write_bytes(content)
 
 
