@@ -79,7 +79,7 @@ def main() -> None:
     keep_freed_memory()
     keep_compiled_programs()
     ring, gold = ring_jax.load(args.run, stage=args.stage, gin_params=args.gin_param), read_gold(args.questions)
-    questions, params = [one.question for one in gold], [f"Retrieval.k = {_TOP}", "Retrieval.reranked = 1"]
+    questions, params = [one.question for one in gold], [f"Retrieval.k = {_TOP}"]
     print(f"{ring.memory.shape.units:,} units, {len(gold):,} questions, {_megabytes(args.run):.0f} MB without data/.")
 
     rivals = ring_jax.rivals(args.run, args.corpus, args.out, gin_params=[*params, *args.gin_param])

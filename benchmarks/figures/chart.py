@@ -1,44 +1,45 @@
-"""The README's chart: shares with their intervals, as bars."""
+"""The README's chart, from the figure `comparison`: shares with their intervals as bars, and the time to an answer."""
 
 import html
 import re
-from collections.abc import Mapping
 
-from benchmarks.figures import Figure, Table
+from benchmarks.figures import Figure
 
-_PANEL, _LABEL, _BAR, _ROW = 430, 165, 205, 26
+_LABEL, _PANEL, _BAR, _ROW, _TOP, _WIDTH = 225, 192, 135, 26, 40, 860
+_METHODS = {
+    "ring": "RING",
+    "rag-pick": "BM25, RING's pick and reader",
+    "rag-bm25": "RAG: BM25",
+    "rag-dense": "RAG: dense",
+    "rag-hybrid": "RAG: hybrid",
+    "rag-rerank": "RAG: dense, reranked",
+}
+_MEASURES = {"evidence recall": "Finds the passage", "HasAnswer": "Holds the answer", "F1": "Answer F1"}
 
 
-def _panel(title: str, table: Table, column: int, names: Mapping[str, str], left: int) -> list[str]:
-    cells, shapes = (
-        {row[0]: row[column] for row in table},
-        [f'<text x="{left}" y="24" font-weight="bold">{title}</text>'],
-    )
-    for number, (key, name) in enumerate(names.items()):
-        value, low, high = map(float, re.findall(r"[\d.]+", cells[key]))
-        x, y, colour = left + _LABEL, 40 + _ROW * number, "#1f6feb" if name.startswith("RING") else "#9aa4b0"
-        shapes += [
-            f'<text x="{left}" y="{y + 13}">{html.escape(name)}</text>',
-            f'<rect x="{x}" y="{y}" width="{_BAR * value / 100:.0f}" height="17" fill="{colour}"/>',
-            f'<path d="M{x + _BAR * low / 100:.0f} {y + 8.5}H{x + _BAR * high / 100:.0f}" stroke="#1f2328"/>',
-            f'<text x="{x + _BAR * high / 100 + 6:.0f}" y="{y + 13}">{value:.0f}%</text>',
-        ]
-    return shapes
+def _text(words: str, x: float, y: int, more: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y + 13}"{more}>{html.escape(words)}</text>'
+
+
+def _bar(cell: str, x: int, y: int, colour: str) -> list[str]:
+    value, low, high = map(float, re.findall(r"[\d.]+", cell))
+    return [
+        f'<rect x="{x}" y="{y}" width="{_BAR * value / 100:.0f}" height="17" fill="{colour}"/>',
+        f'<path d="M{x + _BAR * low / 100:.0f} {y + 8.5}H{x + _BAR * high / 100:.0f}" stroke="#1f2328"/>',
+        _text(f"{value:.1f}%", x + _BAR * high / 100 + 6, y),
+    ]
 
 
 def chart() -> str:
-    finding = {
-        "ring": "RING",
-        "ring --always-search": "RING, never declining",
-        "rag-bm25": "RAG: BM25",
-        "rag-dense": "RAG: dense",
-        "rag-rerank": "RAG: dense, reranked",
-    }
-    answering = {"rag-bm25": "RAG: BM25", "rag-reader": "BM25, RING's reader"}
-    own = _panel(
-        "Answer F1 (1,018 passages)", Figure.load("nq-1k").tables[0], 5, {"runs/docs": "RING"} | answering, _PANEL + 14
-    )
-    shapes = _panel("Finds the answer's passage (4,058 passages)", Figure.load("nq-4k").tables[2], 1, finding, 14) + own
-    size = f'width="{2 * _PANEL}" height="180"'
+    header, *rows = Figure.load("comparison").tables[0]
+    cells = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+    lefts = [_LABEL + _PANEL * number for number in range(len(_MEASURES) + 1)]
+    shapes = [_text(*one, 11, ' font-weight="bold"') for one in zip([*_MEASURES.values(), "Time"], lefts, strict=True)]
+    for number, (method, name) in enumerate(_METHODS.items()):
+        y, own = _TOP + _ROW * number, cells[method]
+        shapes += [_text(name, 14, y), _text(f"{own['seconds an answer']} s", lefts[-1], y)]
+        for measure, x in zip(_MEASURES, lefts, strict=False):
+            shapes += _bar(own[measure], x, y, "#1f6feb" if method == "ring" else "#9aa4b0")
+    size = f'width="{_WIDTH}" height="{_TOP + _ROW * len(_METHODS) + 6}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2328">'
     return "\n".join([opening, f'<rect {size} rx="6" fill="#fff"/>', *shapes, "</svg>\n"])

@@ -9,6 +9,7 @@ import pathlib
 from typing import Any
 
 from benchmarks.figures import Table, markdown
+from ring_jax.comparison.methods import methods_named
 from ring_jax.scoring.intervals import Estimate
 
 _MEASURES = {
@@ -35,7 +36,10 @@ def main() -> None:
     if results["failed"]:
         parser.error(f"These methods failed, and would be missing from the table: {', '.join(results['failed'])}.")
     print(markdown(table(results)))
-    print(f"Minutes that the whole comparison took: {results['seconds']['whole'] / 60:.0f}")
+    whole, own = results["seconds"]["whole"], results["seconds"]["methods"]
+    others = sum(own[name] for name in own.keys() - set(methods_named("default")))
+    print(f"Minutes that the whole comparison took: {whole / 60:.1f}")
+    print(f"Minutes without the methods that `default` leaves out: {(whole - others) / 60:.1f}")
 
 
 if __name__ == "__main__":

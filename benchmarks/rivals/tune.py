@@ -39,7 +39,7 @@ STUDIES: dict[str, list[Try]] = {
         ("rag-dense",),
         ("rag-dense", *_E5),
         ("rag-rerank",),
-        ("rag-rerank", "Retrieval.reranked=1"),
+        ("rag-rerank", "Retrieval.reranked=3"),
     ],
     "temperature": [("rag-token", f"Marginal.temperature={value}") for value in (0.05, 0.01, 0.002)],
     "joint": [("rag-token",), ("rag-token", "Marginal.steps=140")],

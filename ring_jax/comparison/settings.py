@@ -38,8 +38,8 @@ class Retrieval(_Checked):
     reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
     candidates: int = 10
     """Passages that the reranker scores."""
-    reranked: int = 3
-    """Those that it keeps."""
+    reranked: int = 1
+    """Those that it keeps. A small model reads one passage far better than several."""
     query_tokens: int = 32
     """The longest query that HyDE or rewriting may write."""
 

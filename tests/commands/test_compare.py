@@ -96,7 +96,7 @@ def test_a_kept_result_depends_on_the_passages_and_on_the_settings_that_it_uses(
         one, other = rivals(more=first), rivals(more=second)
         return {name for name in METHODS if one.inputs_of(name) != other.inputs_of(name)}
 
-    assert changed([], ["Retrieval.reranked = 1"]) == {"rag-rerank"}
+    assert changed([], ["Retrieval.reranked = 2"]) == {"rag-rerank"}
     dense = {name for name in METHODS if name.startswith("rag-")} - {"rag-bm25", "rag-reader", "rag-pick"}
     assert changed([], ["Retrieval.query_prefix = 'q: '"]) == dense
     own = rivals()
