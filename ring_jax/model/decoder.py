@@ -117,8 +117,8 @@ class Decoder(nnx.Module):
         upper, remat = self.experts.layers(self.arch), self.execution.remat
         numbers = upper if blocks is self.upper else range(upper.start)
         unroll = blocks is self.upper and isinstance(view, Packed) and self.backend.unrolls_training and not remat
-        body = self.backend.checkpointed(step)
-        (x, view), kept = scan_layers(body, (given.by_rows(x), view), blocks, numbers, unroll)
+        body, widens = self.backend.checkpointed(step), self.backend.widens_bfloat16
+        (x, view), kept = scan_layers(body, (given.by_rows(x), view), blocks, numbers, unroll=unroll, widens=widens)
         return x, view, kept
 
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:

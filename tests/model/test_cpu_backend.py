@@ -1,5 +1,6 @@
 """The forms that a CPU decodes with, and what they cost in memory."""
 
+import dataclasses
 import gc
 import os
 import re
@@ -15,10 +16,12 @@ from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.sampler import Rows, Rules, generate, start
 from ring_jax.model.attention import Packed
 from ring_jax.model.backends import matrices
+from ring_jax.model.backends.cpu import OneCPU
 from ring_jax.model.backends.per_layer import product
 from ring_jax.model.config import Experts
+from ring_jax.model.decoder import causal
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.model.weights import load_decoder
+from ring_jax.model.weights import abstract_decoder, load_decoder
 from tests import tiny
 
 
@@ -105,3 +108,31 @@ def test_attention_over_short_examples_skips_nothing_that_they_see(prefix):
     assert "96x96xf32" not in banded.lower().as_text()
     expected = jax.jit(lambda: reference_attention(q, k, v, ids, view.is_context, shared_prefix=prefix))()
     np.testing.assert_allclose(banded(), expected, atol=1e-5)
+
+
+def below_experts(model, tokens):
+    return model.below_experts(tokens, *causal(tokens))[0]
+
+
+def test_a_pass_in_bfloat16_widens_one_layer_at_a_time(base):
+    arch = dataclasses.replace(base.architecture, embed=256, mlp=1024, layers=24)
+    model = abstract_decoder(arch, Experts(layer_share=0.1), tiny.on(dtype=jnp.bfloat16))
+    compiled = jax.jit(below_experts).lower(model, jnp.zeros((1, 16), int)).compile()
+    weights = sum(2 * leaf.size for leaf in jax.tree.leaves(model.lower))
+    assert compiled.memory_analysis().temp_size_in_bytes < weights / 4
+
+
+def test_widening_a_layer_at_a_time_changes_no_value_or_gradient(base, monkeypatch):
+    model = load_decoder(base, Experts(layer_share=0.1), tiny.on(dtype=jnp.bfloat16))
+
+    def results():
+        def of(model):
+            return jnp.square(below_experts(model, jnp.arange(16)[None]).astype(jnp.float32)).sum()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(of))(model))
+
+    ours = results()
+    monkeypatch.setattr(OneCPU, "widens_bfloat16", False)
+    for own, plain in zip(ours, results(), strict=True):
+        own, plain = np.asarray(own, np.float32), np.asarray(plain, np.float32)
+        np.testing.assert_allclose(own, plain, atol=0.02 * np.abs(plain).max())

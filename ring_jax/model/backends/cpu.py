@@ -21,6 +21,7 @@ class OneCPU(Backend):
     unrolls_training = True  # A scan would copy all that it saves for the backward pass.
     cache_parts = 4
     gathers_cheaply = True
+    widens_bfloat16 = True
 
     @property
     def cache_dtype(self) -> jax.typing.DTypeLike:

@@ -27,6 +27,8 @@ class Backend:
     """Attention reads only those parts of a cache that have been written to."""
     gathers_cheaply = False
     """Whether tokens can be moved between rows, and rows taken from the head, for less than a pass over logits."""
+    widens_bfloat16 = False
+    """Whether the compiler converts a bfloat16 array to float32 before it slices it."""
 
     def __init__(self, execution: Execution, activation: Activation) -> None:
         self.execution, self.mesh, self.activation = execution, execution.mesh, activation

@@ -45,14 +45,30 @@ def _times(x: Float[Array, "*tokens inputs"], weight: PerLayer) -> Float[Array, 
     return weight.times(x.reshape(-1, x.shape[-1])).astype(x.dtype).reshape(*x.shape[:-1], -1)
 
 
-def scan_layers(step: Callable[[Any, T, Array], tuple], carry: Any, layers: T, numbers: range, unroll: bool) -> tuple:
-    """`lax.scan` of `step(carry, layer, its number)` over layers that are stacked, or stood in for."""
+def scan_layers(
+    step: Callable[[Any, T, Array], tuple], carry: Any, layers: T, numbers: range, *, unroll: bool, widens: bool
+) -> tuple:
+    """`lax.scan` of `step(carry, layer, its number)` over layers that are stacked, or stood in for.
+
+    A compiler that `widens` bfloat16 would make a float32 copy of each whole stack before the loop. So such a stack is
+    indexed inside it, behind a barrier that keeps the conversion there.
+    """
     leaves, structure = jax.tree.flatten(layers, is_leaf=lambda node: isinstance(node, PerLayer | InStack))
+
+    def kept_whole(leaf: Any) -> bool:
+        stood_in = isinstance(leaf, PerLayer | InStack)
+        return stood_in or (widens and not unroll and leaf.dtype == jnp.bfloat16 and leaf.ndim > 2)
+
+    def of_layer(leaf: Any, row: Array) -> Any:
+        if isinstance(leaf, PerLayer | InStack):
+            return leaf.replace(layer=row)
+        stack, row = jax.lax.optimization_barrier((leaf, row))
+        return stack[row]
 
     def body(carry: Any, scanned: tuple[list, Array]) -> tuple:
         slices, row = scanned
-        parts = [leaf.replace(layer=row) if part is None else part for leaf, part in zip(leaves, slices, strict=True)]
+        parts = [of_layer(leaf, row) if part is None else part for leaf, part in zip(leaves, slices, strict=True)]
         return step(carry, jax.tree.unflatten(structure, parts), numbers.start + row)
 
-    stacks = [None if isinstance(leaf, PerLayer | InStack) else leaf for leaf in leaves]
+    stacks = [None if kept_whole(leaf) else leaf for leaf in leaves]
     return jax.lax.scan(body, carry, (stacks, jnp.arange(len(numbers))), unroll=unroll)
