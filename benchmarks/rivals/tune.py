@@ -57,8 +57,8 @@ STUDIES: dict[str, list[Try]] = {
         ("dyp-rag", "Translation.learning_rate=1e-3", "Translation.scaled=True"),
     ],
     "tuning": [
-        *(("lora", f"Tuning.lora_learning_rate={rate}") for rate in ("1e-3", "3e-3", "1e-2")),
-        *(("full", f"Tuning.full_learning_rate={rate}") for rate in ("1e-4", "4e-4", "1.6e-3")),
+        *(("lora", f"Tuning.lora_learning_rate={rate}") for rate in ("1e-3", "3e-3", "1e-2", "3e-2")),
+        *(("full", f"Tuning.full_learning_rate={rate}") for rate in ("1e-4", "4e-4", "1.6e-3", "6.4e-3")),
     ],
 }
 _MOST_ASKED = 6

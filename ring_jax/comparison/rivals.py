@@ -214,7 +214,7 @@ class Rivals:
     def tuned(self, *, low_rank: bool) -> Method:
         settings = self._tuning(low_rank)
         name, rank = ("lora", settings.rank) if low_rank else ("full", None)
-        rate = settings.lora_learning_rate if rank else settings.full_learning_rate
+        rate = settings.rate(self.base.model.arch.embed, low_rank=low_rank)
         model, trains = tuning.trainable_copy(self.base.model, rank, settings.alpha, self.streams.seed)
 
         def timed_steps(share: float) -> int:

@@ -81,8 +81,9 @@ class Tuning(_Checked):
     least_steps: int | None = None
     """Of a stage that is given epochs; None is 100, which Adam needs. With no `minutes`, this asks for epochs too."""
     probes_per_unit: float = 32
-    full_learning_rate: float = 1e-4
-    lora_learning_rate: float = 1e-3
+    full_learning_rate: float | None = None
+    lora_learning_rate: float | None = None
+    """None leaves either to `rate`."""
     qa_rate: float = 0.3
     """The second stage's learning rate, as a share of the first's."""
     rank: int = 16
@@ -93,6 +94,11 @@ class Tuning(_Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.qa_share <= 1, f"Tuning.qa_share must be between 0 and 1, not {self.qa_share}.")
+
+    def rate(self, embed: int, *, low_rank: bool) -> float:
+        """Unless bound, the rate that did best at a width of 576, lowered in proportion for a wider model."""
+        bound, best = (self.lora_learning_rate, 1e-2) if low_rank else (self.full_learning_rate, 1.6e-3)
+        return best * min(1, 576 / embed) if bound is None else bound
 
 
 @dataclasses.dataclass(frozen=True)

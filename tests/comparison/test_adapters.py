@@ -14,7 +14,7 @@ from ring_jax.comparison.parts import adapters, translator, tuning
 from ring_jax.comparison.parts.indexes import Hit
 from ring_jax.comparison.parts.parametric import Adapting, exchanges
 from ring_jax.comparison.parts.readers import Trace
-from ring_jax.comparison.settings import Translation
+from ring_jax.comparison.settings import Translation, Tuning
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.batch import Layout
 from ring_jax.model.decoder import causal
@@ -107,3 +107,10 @@ def test_the_knowledge_score_matches_hooks_in_transformers(reader, peer):
     probs = peer.lm_head(peer.model.norm(torch.cat(states)[:, 9:12])).softmax(-1).reshape(3, 2, 3, -1)
     expected = (probs * (probs / probs.mean(1, keepdim=True)).log()).sum(-1).mean((1, 2))
     np.testing.assert_allclose(knowledge_scores([Trace(reader.model, prompt, response)], 0), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("low_rank", [False, True])
+def test_a_tuning_rate_falls_with_width_unless_it_is_bound(low_rank):
+    narrow, measured, wide = (Tuning().rate(embed, low_rank=low_rank) for embed in (64, 576, 4 * 576))
+    assert narrow == measured == 4 * wide
+    assert Tuning(full_learning_rate=0, lora_learning_rate=3).rate(4096, low_rank=low_rank) == 3 * low_rank
