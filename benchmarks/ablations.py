@@ -37,7 +37,8 @@ def _run(arm: str, folder: pathlib.Path, base: str, out: pathlib.Path, params: S
             "gin_params": params,
         }
         ring = ring_jax.train(folder / "corpus.jsonl", base, out / arm, gin_files=files, **options)
-        answers = ring.ask_all([one.question for one in gold], single_pass=True, max_general_tokens=48)
+        as_in_the_paper = {"single_pass": True, "decline": False, "unverified": True}
+        answers = ring.ask_all([one.question for one in gold], max_general_tokens=48, **as_in_the_paper)
         rows = [measure(*pair) for pair in zip(gold, answers, strict=True)]
         result.write_text(json.dumps({name: [bool(row[name]) for row in rows] for name in _MEASURES}))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from etils import epath
@@ -10,7 +10,7 @@ from etils import epath
 from ring_jax.config.bindings import read_bindings
 from ring_jax.config.hardware import Hardware
 from ring_jax.config.settings import Settings
-from ring_jax.console import warn
+from ring_jax.console import doing, warn
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.errors import RingError, require
@@ -22,13 +22,15 @@ from ring_jax.placement.devices import Placement
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster, hosts
 from ring_jax.ring import Ring
-from ring_jax.run import corpora, hub, updates
+from ring_jax.run import corpora, hub, sums, updates
 from ring_jax.run.base_model import stored_base
-from ring_jax.run.checkpoints import restore_newest
+from ring_jax.run.checkpoints import restore_stage
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
-from ring_jax.run.manifest import STAGES, Manifest
+from ring_jax.run.manifest import Manifest
 from ring_jax.search.memory import Memory
+
+T = TypeVar("T")
 
 BASE_STAGE = "base"
 
@@ -62,11 +64,12 @@ def opened(
     manifest = folder.manifest
     # The hardware that trained the run says nothing about this one.
     settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
+    if stage and stage.lower() == BASE_STAGE:  # It has nothing but general replies to give.
+        settings = settings.updated({"search": {"decline": False}})
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
     stage = stage.lower() if stage else None
-    for store in corpora.stores(folder, manifest):
-        _require_saved(store.folder, stage)
+    _latest(folder, lambda now: _require_whole(folder, now, stage))
     if manifest.pending:
         warn(f"New experts for {manifest.pending['name']} have not finished training, and are left out.")
 
@@ -89,17 +92,18 @@ def reloaded(ring: Ring, stage: str | None = None) -> Ring:
     return _latest(ring.folder, lambda now: _ring(ring.folder, now, *given))
 
 
-def _latest(folder: RunFolder, read: Callable[[Manifest], Ring]) -> Ring:
+def _latest(folder: RunFolder, read: Callable[[Manifest], T]) -> T:
     """A writer deletes the files that its new manifest does not name, perhaps while they are being read."""
     while True:
         manifest = folder.manifest
         try:
             return read(manifest)
         except (RingError, OSError):
-            if jax.process_count() > 1 or folder.manifest.corpora == manifest.corpora:
+            if jax.process_count() > 1 or folder.manifest == manifest:
                 raise
 
 
+@doing("loading the run")
 def _ring(
     folder: RunFolder, manifest: Manifest, stage: str | None, settings: Settings, model: Decoder, chat: Chat, batch: int
 ) -> Ring:
@@ -114,13 +118,28 @@ def _ring(
     return Ring(folder, manifest, stages[0], settings, memories, tuple(name for some in names for name in some))
 
 
+def _require_whole(folder: RunFolder, manifest: Manifest, stage: str | None) -> None:
+    """Before the base model is loaded, which takes a while."""
+    sums.verify(folder.root, manifest.sums)
+    for store in corpora.stores(folder, manifest):
+        _require_saved(store.folder, stage)
+
+
 def _require_saved(folder: RunFolder, stage: str | None) -> None:
-    saved = [name for name in STAGES if folder.written(name)]
+    manifest, saved = folder.manifest, folder.saved_stages()
     require(stage or saved, f"{folder.root} has no checkpoint yet. Run the same `ring train` command to go on with it.")
     require(
         stage in (None, BASE_STAGE, *saved),
         f"{folder.root} has no stage {stage!r}. It has: {', '.join([BASE_STAGE, *saved])}.",
     )
+    if not stage and (last := manifest.all_stages[-1]) != saved[-1]:
+        # Where no checkpoint is named, one that was lost cannot be told from one that is yet to come.
+        require(
+            manifest.checkpoints or not folder.progress(saved[-1])["finished"],
+            f"{folder.root} has no checkpoint of {last.upper()}. Repeat its `ring train` command, restore it from a "
+            f"copy, or give --stage {saved[-1]}.",
+        )
+        warn(f"Training has not reached {last.upper()}. This is the model from {saved[-1].upper()}.")
 
 
 def memory_of(folder: RunFolder, store: Store, base: Base, chat: Chat, placement: Placement) -> Memory:
@@ -147,14 +166,14 @@ def memories_of(
         own = on_same_base(model, settings.experts)
         directory = Directory.load(store.folder.directory_file) if settings.addressing.enabled else None
         own.index = directory.index(own.arch, own.execution.mesh) if directory else None
-        name, progress = restore_newest(store.folder, [stage] if stage else STAGES, own)
+        name, progress = restore_stage(store.folder, stage, own)
         start_the_rest(own)
         index, reader = own.detach_heads()
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
         if directory and index:
             held = [catalogs.by_name[corpus] for corpus in store.names]
-            directory, index = updates.brought_up_to_date(own, directory, index, store.update, held)
+            directory, index = updates.in_use_alone(own, directory, index, store.update, held)
         # Only the first experts, and those with no single pass, can do without shared rows.
         has_rows = store.rows_file.exists() or not (store == first or settings.addressing.alone)
         rows = store.shared_rows(experts_of(own).router.knowledge_rows.shape) if has_rows else None

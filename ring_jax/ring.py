@@ -9,7 +9,9 @@ import numpy as np
 
 from ring_jax.config import recipe
 from ring_jax.config.settings import Settings
+from ring_jax.console import doing
 from ring_jax.decode import likelihood
+from ring_jax.decode.prefill import chunked
 from ring_jax.errors import require
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
@@ -18,7 +20,7 @@ from ring_jax.search.conversation import history_of
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
 from ring_jax.search.picture import RoutingPicture
-from ring_jax.search.records import Answer, Passage, Watch
+from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, Passage, Watch, checked_prompt
 from ring_jax.search.routing import trace_single_pass, trace_wide_search
 from ring_jax.search.settings import Search
 
@@ -56,11 +58,25 @@ class Ring:
             history: the conversation so far, as earlier answers or as messages with a `role` and a `content`.
             watch: is shown the answer as it grows.
         """
-        return answer_all(self.memory, [question], self.searching(search), watch, [history_of(history)])[0]
+        turns = history_of(history)
+        require(
+            sum(self.memory.chat.measure([turn.content for turn in turns if turn.role == "system"]))
+            <= MAX_QUESTION_TOKENS,
+            f"The system message is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",
+        )
+        return answer_all(self.memory, [question], self.searching(search), watch, [turns])[0]
 
     def ask_all(self, questions: Sequence[str], **search: Any) -> list[Answer]:
         """Answers in input order. Much quicker than asking one at a time."""
-        return answer_all(self.memory, questions, self.searching(search))
+        require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
+        settings, answers = self.searching(search), list[Answer]()
+        for question in questions:
+            checked_prompt(self.memory.chat, question)
+        with doing("answering", len(questions), "questions") as work:
+            for some in chunked(questions, self.memory.batch):
+                answers += answer_all(self.memory, some, settings)
+                work.done = len(answers)
+        return answers
 
     def search(self, question: str, top: int = 4, **search: Any) -> list[Passage]:
         """The recalled passages alone, the best first. A question that matches no unit may get fewer than `top`."""

@@ -59,7 +59,14 @@ def _parser() -> argparse.ArgumentParser:
             dest="gin_params",
             action="append_const",
             const="Search.decline = True",
-            help="give no answer unless a recollection is verified and relevant",
+            help="answer from the documents or not at all (the default)",
+        )
+        sub.add_argument(
+            "--no-decline",
+            dest="gin_params",
+            action="append_const",
+            const="Search.decline = False",
+            help="let the base model reply to a request that matches no document; the reply says so",
         )
         sub.add_argument(
             "--always-search",
@@ -108,6 +115,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     update.add_argument("--name", metavar="NAME", help="which corpus (default: main, or the only one)")
     update.add_argument("--dry-run", action="store_true", help="only say what differs")
+    update.add_argument("--allow-drop", action="store_true", help="go on even if most of the documents are gone")
+    update.add_argument(
+        "--unforget",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="learn a forgotten document again; can be repeated",
+    )
 
     forget = command("forget", "Remove a corpus, or single documents, from a run.")
     forget.add_argument("run", metavar="RUN")
@@ -121,18 +136,23 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ID",
         help="a document, as an answer's source names it; can be repeated",
     )
-    for sub in (update, forget):
-        sub.add_argument("--erase", action="store_true", help="train the experts again, so that none holds old text")
-    for sub in (add, update, forget):
+    update.add_argument("--erase", action="store_true", help="also train again the experts that hold old text")
+    forget.add_argument(
+        "--erase",
+        action=argparse.BooleanOptionalAction,
+        help="train again the experts that hold removed text (default: yes, with --document)",
+    )
+
+    share = command("share", "Copy a run without its corpus's text and its optimiser state, to upload.")
+    share.add_argument("run", metavar="RUN")
+    share.add_argument("out", metavar="DIR", help="a new folder")
+    share.set_defaults(stopped_status=143)
+    for sub in (add, update, forget, share):
         sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
     for sub in (train, add, update, forget):
         sub.add_argument(
             "--stopped-status", type=int, default=0, metavar="N", help="the exit status after SIGTERM (default: 0)"
         )
-
-    share = command("share", "Copy a run without its corpus's text and its optimiser state, to upload.", gin=False)
-    share.add_argument("run", metavar="RUN")
-    share.add_argument("out", metavar="DIR", help="a new folder")
 
     serve = command("serve", "Serve OpenAI's chat completions, search, and a page to chat on.")
     of_run(serve)

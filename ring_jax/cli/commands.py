@@ -6,6 +6,7 @@ import json as json_module
 import os
 import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -27,7 +28,7 @@ from ring_jax.search.records import Answer, checked_prompt
 
 T = TypeVar("T")
 
-_FIRST_BATCH, _LATER_BATCH = 4, 32
+_LARGEST_BATCH, _SECONDS_A_BATCH, _SECONDS_BETWEEN_COUNTS = 256, 3.0, 7.0
 _TURNS_KEPT = 16
 
 if not console.is_terminal:
@@ -76,12 +77,13 @@ def _forget(run: str, names: list[str], **arguments: Any) -> None:
     _info(run, json=False)
 
 
-def _share(run: str, out: str) -> None:
+def _share(run: str, out: str, **arguments: Any) -> None:
     from ring_jax.commands.share import share
 
-    share(run, out)
+    share(run, out, **arguments)
     print(f"Wrote {out}. Whoever has it can make it recite the documents. Upload it with:")
-    print(f"  hf upload --private OWNER/NAME {shlex.quote(out)}")
+    print(f"  hf upload --private OWNER/NAME {shlex.quote(out)} . --delete '*'")
+    print("A repository's history keeps earlier uploads. If you have forgotten something since, upload to a new one.")
 
 
 def _serve(**arguments: Any) -> None:
@@ -134,7 +136,7 @@ def _ask(
         streamer = None if json or jax.process_count() > 1 else printing.Streamer()
         with contextlib.ExitStack() as waiting:
             waiting.enter_context(never_silent())
-            doing("searching. The first questions are slow, while their programs compile")
+            waiting.enter_context(doing("searching. The first questions are slow, while their programs compile"))
 
             def watch(answer: Answer) -> None:
                 if answer.evidence or answer.answer:  # From here on, a note would land in the middle of the text.
@@ -175,7 +177,6 @@ def _questions_and_run(question: str | None, file: str | None, of_run: dict[str,
     require(question is None or question.strip(), "The question is empty.")
     from_file = [row.question for row in readers.read_questions(file, _mapped(of_run))] if file else []
     with never_silent():
-        doing("loading the run")
         ring = loading.load(**of_run)
     for asked in from_file:
         checked_prompt(ring.memory.chat, asked)
@@ -183,14 +184,20 @@ def _questions_and_run(question: str | None, file: str | None, of_run: dict[str,
 
 
 def _in_batches(work: Callable[[Sequence[str]], list[T]], questions: Sequence[str]) -> Iterator[T]:
-    """The first batch is small, so that its results come soon. Larger ones take less time for each question."""
-    done, size = 0, _FIRST_BATCH
-    with never_silent():
+    """A batch is as large as still takes only a few seconds, so that no result waits long to be printed."""
+    done, size, last_count = 0, 1, time.monotonic()
+    with never_silent(), doing("working", len(questions), "questions") as progress:
         while some := questions[done : done + size]:
-            doing(f"on questions {done + 1:,} to {done + len(some):,} of {len(questions):,}")
-            yield from work(some)
-            done, size = done + len(some), _LATER_BATCH
-            say(f"{done:,} of {len(questions):,} questions done.")
+            began = time.monotonic()
+            results = work(some)
+            seconds = max(hosts.exchange(time.monotonic() - began))  # Every host must take the same batches.
+            yield from results
+            progress.done = done = done + len(some)
+            if not _SECONDS_A_BATCH / 2 < seconds < _SECONDS_A_BATCH:
+                size = min(2 * size, _LARGEST_BATCH) if seconds < _SECONDS_A_BATCH else max(size // 2, 1)
+            if done < len(questions) and time.monotonic() - last_count > _SECONDS_BETWEEN_COUNTS:
+                last_count = time.monotonic()
+                say(f"Still {progress}.")
 
 
 def _each_question(question: str | None, handle: Callable[[str], None], json: bool) -> None:
@@ -304,3 +311,10 @@ def run(command: str, stopped_status: int = 0, **arguments: Any) -> None:
             COMMANDS[command](**arguments)
         except Interrupted:
             sys.exit(stopped_status)
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise RingError(
+                "Out of memory. What had been saved is whole. Free some, or lower Hardware.device_tokens or "
+                "Hardware.decode_batch, and repeat the command."
+            ) from None

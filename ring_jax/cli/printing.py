@@ -16,7 +16,7 @@ from ring_jax.search.records import Answer, Passage
 
 if TYPE_CHECKING:
     from ring_jax.commands.demo import Demo
-    from ring_jax.jobs.revising import Changes
+    from ring_jax.jobs.comparing import Changes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6
@@ -53,9 +53,6 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
         )
     elif answer.searched and not (whole or answer.answer):
         return ""
-    elif not answer.declined:
-        text = "Nothing relevant was recalled" if answer.searched else "No search"
-        text += ": this does not come from the documents.\n"
     gap = "\n" if answer.quoted and "\n" in answer.answer else " "  # So that code can be copied as it stands.
     text = _printable(f"{text}Answer:{gap}{answer.answer}")
     if not whole:
@@ -135,9 +132,11 @@ def changes_text(changes: "Changes") -> str:
     kinds = {"new": changes.new, "changed": changes.changed, "gone": changes.gone}
     counts = ", ".join(f"{len(ids):,} {kind}" for kind, ids in kinds.items())
     lines = [f"Documents: {counts}, {changes.unchanged:,} unchanged."]
-    for kind, ids in kinds.items():
-        lines += [f"  {kind:<8}{one}" for one in ids[:_IDS_SHOWN]]
-        lines += [f"  {kind:<8}and {len(ids) - _IDS_SHOWN:,} more, which --json lists"] * (len(ids) > _IDS_SHOWN)
+    for kind, ids in (kinds | {"forgotten": changes.forgotten, "unreadable": changes.unreadable}).items():
+        lines += [f"  {kind:<11}{one}" for one in ids[:_IDS_SHOWN]]
+        lines += [f"  {kind:<11}and {len(ids) - _IDS_SHOWN:,} more, which --json lists"] * (len(ids) > _IDS_SHOWN)
+    if changes.forgotten:
+        lines.append("What was forgotten is left out. --unforget ID learns it again.")
     return _printable("\n".join(lines))
 
 

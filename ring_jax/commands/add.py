@@ -10,6 +10,7 @@ from ring_jax.config import recipe
 from ring_jax.config.bindings import read_bindings
 from ring_jax.config.settings import Settings
 from ring_jax.console import never_silent, say
+from ring_jax.corpus.store.forgotten import Sieve
 from ring_jax.errors import require
 from ring_jax.jobs import preparing
 from ring_jax.jobs.adding import Addition
@@ -75,7 +76,11 @@ def add(
         else:
             with hosts.together():
                 _check(manifest, addition)
-            addition.run(restart)
+            # A new edition must not bring back what was forgotten of the old one.
+            sieve = Sieve(manifest.corpora.get(replace or "", {}).get("forgotten", ()))
+            dataclasses.replace(addition, carried=preparing.Carried(sieve=sieve)).run(restart)
+            if sieve.skipped:
+                say(f"Left out, since they were forgotten: {', '.join(sieve.skipped)}. See `ring update --unforget`.")
     return load(run, base=base, gin_files=gin_files, gin_params=gin_params)
 
 

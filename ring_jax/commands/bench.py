@@ -68,8 +68,8 @@ def bench(
     watch(measured)
 
     def timed(name: str, work: Callable[[], Any], tokens: int, flops: int) -> dict[str, Any]:
-        doing(f"compiling and timing {name}")
-        first, seconds = first_and_usual(work)
+        with doing(f"compiling and timing {name}"):
+            first, seconds = first_and_usual(work)
         if profile:
             with jax.profiler.trace(os.fspath(epath.Path(profile) / name)):
                 jax.block_until_ready(work())
@@ -109,11 +109,11 @@ class Trial:
     def start(cls, arch: Architecture, settings: Settings) -> Self:
         settings = recipe.resolved(settings)
         placement = start(settings, arch)
-        doing("drawing random weights")
         execution, shards = placement.execution, batch_shards(placement.execution.mesh)
         size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
         settings = defaults.with_shapes(settings, arch, size, shards, execution.attention)
-        model = random_decoder(arch, settings.experts, execution)
+        with doing("drawing random weights"):
+            model = random_decoder(arch, settings.experts, execution)
         if settings.addressing.alone:
             assert settings.cpt.rows and settings.cpt.length
             pieces = -(-settings.cpt.rows * settings.cpt.length // settings.addressing.piece_tokens)

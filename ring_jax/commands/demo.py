@@ -7,7 +7,7 @@ from etils import epath
 
 from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.commands.train import train
-from ring_jax.console import doing, never_silent, say
+from ring_jax.console import never_silent, say
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import Scores, score
@@ -46,7 +46,6 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
     texts, memory = [question.question for question in questions], ring.memory
     say(f"Answering {len(questions)} held-out questions, with the base model and with the trained one.")
     with never_silent():
-        doing("answering them")
         closed_book = memory.respond([*map(Request, texts)], ring.settings.search.max_answer_tokens)
         after = ring.ask_all(texts)
     before = [Answer(text, response) for text, response in zip(texts, closed_book, strict=True)]

@@ -17,7 +17,7 @@ from ring_jax.data.export import write_chat
 from ring_jax.errors import require
 from ring_jax.evaluation import exported
 from ring_jax.evaluation.evaluate import read_gold
-from ring_jax.jobs import forecast, teaching
+from ring_jax.jobs import erasing, forecast, teaching
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.stock import remarks, stock_mixture
 from ring_jax.platform.new_folder import new_folder, require_empty, require_writable
@@ -135,7 +135,6 @@ def export(
     gold = read_gold(questions, asked.data.fields) if questions else None
 
     def opened() -> Ring:
-        doing("loading the run")
         # The new run's search settings would change the search that it is measured against.
         changes = {key: one for key, one in bindings.changes.items() if not teach or key == "hardware"}
         return _narrowed(loading.opened(run, stage, base, changes), name)
@@ -162,17 +161,21 @@ def export(
         del source, ring
         ring = lesson.run()
         source = opened()
+    elif stage != loading.BASE_STAGE and _withholds(source):
+        del source, ring
+        erasing.before_copying(run, base, bindings, name)
+        source = ring = opened()
+        require(not _withholds(source), f"{run} has just been changed by another command. Try again.")
     flaws = _flaws(ring)
     for flaw in flaws + remarks(found.architecture, ring.settings.experts):
         warn(flaw)
 
     with new_folder(out, last="config.json") as folder:
-        doing("writing the weights")
         memory = ring.memory
         longest = memory.shape.longest_response(ring.settings.search.max_answer_tokens)
-        write_checkpoint(memory.model, found.json("config.json"), folder)
+        with doing("writing the weights"):
+            write_checkpoint(memory.model, found.json("config.json"), folder)
         write_chat(found, memory.chat.stop_ids, longest, folder)
-        doing("measuring what it recalls")
         sample = teaching.some_units(source, _PROBES) if flaws or (seconds and not gold) else []
         gold = gold or exported.probes(sample, _PROBES, source.settings.seed)
         recall = None
@@ -200,10 +203,13 @@ def _narrowed(ring: Ring, name: str | None) -> Ring:
     return dataclasses.replace(ring, memories=(own,), expert_names=(", ".join(store.names),) * own.model.experts.count)
 
 
+def _withholds(ring: Ring) -> bool:
+    return any(store in corpora.withholding(ring.folder, ring.manifest) for store in teaching.stores_of(ring))
+
+
 def _flaws(ring: Ring) -> list[str]:
     """Those that teaching a new model would mend."""
     taught, sft = ring.memory.has_single_pass, ring.settings.sft
-    withholding = corpora.withholding(ring.folder, ring.manifest)
     cautious = ring.settings.experts.routed and (sft.basic_questions or sft.router_margin or sft.decision_margin)
     flaws = {
         _UNTAUGHT: not taught,
@@ -212,9 +218,6 @@ def _flaws(ring: Ring) -> list[str]:
         ),
         "These routers were taught to favour the base model, and only `ring ask` can hold them to a passage.": (
             taught and cautious
-        ),
-        "The export holds text that was changed or forgotten. `ring forget RUN --erase` removes that first.": any(
-            store in withholding for store in teaching.stores_of(ring)
         ),
     }
     return [flaw for flaw, present in flaws.items() if present]

@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -10,26 +12,32 @@ from etils import epath
 from ring_jax.config.bindings import read_bindings
 from ring_jax.config.settings import Settings
 from ring_jax.console import never_silent, say, warn
-from ring_jax.corpus.store.catalog import Catalog, id_fingerprint
+from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store import forgotten
+from ring_jax.corpus.store.catalog import Catalog, unit_fingerprint
 from ring_jax.corpus.store.catalogs import MAIN, source_of
 from ring_jax.errors import RingError, require
-from ring_jax.jobs import revising
-from ring_jax.jobs.adding import Addition
+from ring_jax.jobs import carrying, erasing
+from ring_jax.jobs.revising import Revision
 from ring_jax.jobs.writing import writing
 from ring_jax.platform import cluster, hosts
 from ring_jax.platform.storage import explaining_a_full_disk, full_disk_error
 from ring_jax.run import corpora
+from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
 
+_COPIES_SHOWN = 20
+
 
 @explaining_a_full_disk()
+@never_silent()
 def forget(
     run: epath.PathLike,
     *names: str,
     unfinished: bool = False,
     documents: Sequence[str] | str = (),
-    erase: bool = False,
+    erase: bool | None = None,
     base: epath.PathLike | None = None,
     gin_files: Sequence[epath.PathLike] = (),
     gin_params: Sequence[str] = (),
@@ -38,10 +46,9 @@ def forget(
 
     Args:
         unfinished: drops the addition that is under way, if any.
-        documents: single documents, as an answer's `source` names them. They are never recalled again, but the weights
-            and the prepared data still hold their text.
-        erase: then trains again all experts that hold forgotten or outdated text, and deletes the old ones with their
-            data. The other arguments are for this alone.
+        documents: single documents, as an answer's `source` names them. Their text, addresses and rows go at once.
+        erase: then trains again the experts that hold removed text. That is the default where there are `documents`,
+            and False puts it off.
     """
     folder, bindings = RunFolder.at(run), read_bindings(gin_files, gin_params)
     documents = [documents] if isinstance(documents, str) else documents
@@ -53,24 +60,22 @@ def forget(
     folder.manifest  # noqa: B018
     cluster.join(Settings.from_dict(bindings.changes).hardware.host_timeout)
     with writing(folder):
-        hosts.on_primary(lambda: _drop(folder, names, unfinished, documents))
-        holding = corpora.withholding(folder, folder.manifest)
-        if documents and holding and not erase:
-            warn(
-                "It will not be recalled again. But the weights still hold its text, and so does the run's data/, "
-                "until its experts are trained again. `ring forget RUN --erase` does that."
-            )
-        if erase and not holding:
-            say("No weight holds text that was forgotten or changed, so there is nothing to erase.")
-        for store in holding * erase:
-            say(f"Training the experts of {', '.join(store.names)} again, without what was taken out.")
-            name, settings = store.names[0], revising.settings_of(store, bindings.changes)
-            inputs = {"catalogs": [folder.manifest.corpora[one]["catalog"] for one in store.names]}
-            with never_silent():
-                Addition("forget", folder, name, settings, bindings.text, inputs, base, into=name).run()
+        if names or unfinished:
+            hosts.on_primary(lambda: _drop(folder, names, unfinished))
+        if documents:
+            _drop_documents(folder, documents, base, bindings.changes)
+        holding = erasing.to_erase(folder, folder.manifest)
+        if erase or (documents and erase is None):
+            for name in holding:
+                erasing.erase(folder, name, base, bindings)
+            say("No weight holds text that was forgotten or changed." + " There was nothing to train." * (not holding))
+        elif documents and holding:
+            say("Its experts have been trained on it. `ring forget RUN --erase` trains them again, as `share` will.")
+        if not holding:
+            hosts.on_primary(lambda: corpora.sweep(folder))  # What a kill may have left.
 
 
-def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool, documents: Sequence[str]) -> None:
+def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool) -> None:
     corpora.sweep(folder)
     manifest = folder.manifest
     pending = manifest.pending or {}
@@ -78,13 +83,7 @@ def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool, documents: 
     corpora.require_removable(folder, manifest, held)
     kept = {name: corpus for name, corpus in manifest.corpora.items() if name not in names}
     require(kept, f"{folder.root} would hold no corpus, and be the base model again. Delete the folder instead.")
-    manifest = _without(folder, manifest, documents) if documents else dataclasses.replace(manifest, corpora=kept)
-    # Experts that are being trained in place of others hold a copy of their corpora.
-    touched = {*names, *(name for name in kept if manifest.corpora[name] != kept[name])}
-    if pending and (unfinished or touched & {pending["name"], pending["into"]}):
-        say(f"Dropping the unfinished addition of {pending['name']}.")
-        pending = {}
-    manifest = dataclasses.replace(manifest, pending=pending or None)
+    manifest = _without_pending(dataclasses.replace(manifest, corpora=kept), names, unfinished)
     try:
         corpora.commit(folder, manifest)
     except OSError as error:
@@ -94,23 +93,76 @@ def _drop(folder: RunFolder, names: Sequence[str], unfinished: bool, documents: 
         corpora.commit(folder, manifest)
 
 
-def _without(folder: RunFolder, manifest: Manifest, documents: Sequence[str]) -> Manifest:
-    catalogs = dict(corpora.catalogs(folder, manifest).by_name)
-    found = [*filter(None, (_found(folder, manifest, catalogs, document) for document in documents))]
-    for name in dict(found):
-        store = corpora.store_of(folder, manifest, name)
-        revising.require_finished(folder, store)
-        ids, old = {own for corpus, own in found if corpus == name}, catalogs[name]
-        require(ids != set(old.ids), f"That would leave {name} with no document. Forget the whole corpus instead.")
-        catalog = old.keeping(np.array([own not in ids for own in old.ids]))
-        dropped, contents = len(old.unit_fingerprints) - len(catalog.unit_fingerprints), old.contents()
-        if shared := len(set().union(*map(contents.__getitem__, ids))) - dropped:
-            warn(f"Other documents have {shared:,} of the same passages, and those can still be recalled.")
-        say(f"Forgetting {len(ids):,} document(s) of {name}, and {dropped:,} unit(s).")
-        marks = {*manifest.corpora[name].get("forgotten", ()), *(id_fingerprint(own).hex() for own in ids)}
-        manifest = revising.revised(folder, manifest, store, catalogs, name, catalog, forgotten=sorted(marks))
-        catalogs[name] = catalog
+def _without_pending(manifest: Manifest, touched: Collection[str], anyway: bool = False) -> Manifest:
+    """Experts that are being trained in place of others hold a copy of their corpora."""
+    if (pending := manifest.pending) and (anyway or {pending["name"], pending["into"]} & {*touched}):
+        say(f"Dropping the unfinished addition of {pending['name']}.")
+        return dataclasses.replace(manifest, pending=None)
     return manifest
+
+
+def _drop_documents(
+    folder: RunFolder, documents: Sequence[str], moved_base: epath.PathLike | None, changes: Mapping[str, Any]
+) -> None:
+    """In one atomic write, however many corpora they are in."""
+    manifest = folder.manifest
+    with hosts.together():
+        catalogs = corpora.catalogs(folder, manifest).by_name
+        if not (found := {*filter(None, (_found(folder, manifest, catalogs, document) for document in documents))}):
+            return
+        kept = {name: np.array([(name, own) not in found for own in catalogs[name].ids]) for name, _ in sorted(found)}
+        for name, mask in kept.items():
+            require(mask.any(), f"That would leave {name} with no document. Forget the whole corpus instead.")
+        base, changed = stored_base(folder, moved_base), {name: catalogs[name].keeping(kept[name]) for name in kept}
+
+    stores, units = corpora.stores(folder, manifest), dict[bytes, Unit]()
+    for store in stores:
+        revision = Revision.of(folder, manifest, store.names[0], base, changes)
+        units |= carrying.texts(store, [*revision.catalogs.values()], revision.memory)
+    texts = {
+        (name, document): [units[mark] for mark, _ in own if mark in units]
+        for name, catalog in catalogs.items()
+        for document, own in catalog.layout().items()
+    }
+    staying = {key: own for key, own in texts.items() if key not in found}
+    copies = {*forgotten.copies(map(texts.__getitem__, found), {unit for own in staying.values() for unit in own})}
+
+    for store in (store for store in stores if changed.keys() & store.names):
+        revision = Revision.of(folder, manifest, store.names[0], base, changes)
+        left = {
+            unit_fingerprint(unit): unit for (name, _), own in staying.items() if name in store.names for unit in own
+        }
+        manifest = revision.written(left, {name: changed[name] for name in store.names if name in changed})
+        if store.folder.manifest.data:
+            warn(f"The prepared data at {store.folder.manifest.data} is outside the run. Delete it yourself.")
+    for name, catalog in changed.items():
+        records = [
+            forgotten.record_of(own, texts[name, own], copies) for corpus, own in sorted(found) if corpus == name
+        ]
+        manifest.corpora[name]["forgotten"] = [*manifest.corpora[name].get("forgotten", ()), *records]
+        dropped = len(catalogs[name].unit_fingerprints) - len(catalog.unit_fingerprints)
+        say(f"Forgetting {len(records):,} document(s) of {name}, and {dropped:,} unit(s).")
+    manifest = _without_pending(manifest, changed)
+    hosts.on_primary(lambda: corpora.commit(folder, manifest))
+
+    removed = {mark for name, own in found for mark, _ in catalogs[name].layout()[own]}
+    holders = {
+        source_of(name, document): count
+        for name, catalog in (dict(catalogs) | changed).items()
+        for document, own in catalog.layout().items()
+        if (count := sum(mark in removed or units.get(mark) in copies for mark, _ in own))
+    }
+    _tell_of_copies(folder, holders)
+
+
+def _tell_of_copies(folder: RunFolder, holders: Mapping[str, int]) -> None:
+    if not holders:
+        return say("It will not be recalled again.")
+    shown = [*holders][:_COPIES_SHOWN]
+    listed = "".join(f"\n  {source}: {holders[source]:,} passage(s)" for source in shown)
+    more = f"\n  and {len(holders) - len(shown):,} more" if len(shown) < len(holders) else ""
+    command = shlex.join(["ring", "forget", str(folder.root), *(f"--document={source}" for source in shown)])
+    warn(f"Its text can still be recalled, from copies in:{listed}{more}\nTo drop those documents too:\n  {command}")
 
 
 def _found(
@@ -125,7 +177,9 @@ def _found(
                 len(held) == 1, f"{document!r} could be any of: {', '.join(map(':'.join, held))}. Give one of those."
             )
             return held[0]
-        if any(id_fingerprint(own).hex() in manifest.corpora[name].get("forgotten", ()) for name, own in readings):
+        if any(
+            forgotten.names(one, own) for name, own in readings for one in manifest.corpora[name].get("forgotten", ())
+        ):
             say(f"{document!r} has been forgotten already.")
             return None
     sources = [source_of(name, own) for name, one in catalogs.items() for own in one.ids[:100_000]]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import tempfile
 from typing import Any
 
 from etils import epath
@@ -28,6 +27,7 @@ from ring_jax.placement.devices import absent, chosen, place
 from ring_jax.placement.mesh_choice import fitted
 from ring_jax.placement.rough import Needs, Rough
 from ring_jax.platform.gpus import Cards
+from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.platform.tpus import Slice
 from ring_jax.training.rollouts import QUESTION_TOKENS
@@ -67,7 +67,7 @@ def plan(
     devices = ahead_of_time.devices_of(target) if isinstance(target, Slice) and compiles else absent(target)
     with contextlib.ExitStack() as stack:
         if corpus or data:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ring-plan-"))
+            scratch = stack.enter_context(scratch_folder())
             streams = estimates.streams_of(found, settings, corpus, questions, data or scratch)
             size, directory = defaults.CorpusSize.of(streams), streams.directory
             more["capacity"] = capacity(settings, arch, streams.shape.units, size.total, chip)

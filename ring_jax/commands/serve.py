@@ -45,9 +45,8 @@ def serve(
         slots: with `queue` and `context`, the server's `Limits`. The other arguments are `load`'s.
     """
     require(all(map(importlib.util.find_spec, _NEEDED)), "Serving needs an extra: pip install 'ring-jax[serve]'")
-    import uvicorn
-
     from ring_jax.server.access import KEY_VARIABLE, Access
+    from ring_jax.server.connections import server_for
     from ring_jax.server.routes import application
 
     access = Access((api_key or os.environ.get(KEY_VARIABLE, "")).strip() or None, allow_anyone)
@@ -55,15 +54,14 @@ def serve(
     limits = Limits(slots, queue, context)
     with _bound(host, port) as listener:
         with never_silent():
-            doing("loading the run")
             ring = loading.opened(run, stage, base, read_bindings(gin_files, gin_params).changes, steady=True)
             require(jax.process_count() == 1, "Serve on one host. For more, start a server on each.")
-            doing("compiling all that a request can need. The next start will be quicker")
-            engine = Engine(Current(ring, stage), limits)
+            with doing("compiling all that a request can need. The next start will be quicker"):
+                engine = Engine(Current(ring, stage), limits)
             del ring  # Or it would outlast an update.
         with contextlib.closing(engine):
             app = application(engine, access, epath.Path(run).name or "ring")
-            server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+            server = server_for(app)
             if threading.current_thread() is threading.main_thread():
                 # Having drained, uvicorn passes the signal on to this handler. The default would end in status 143.
                 signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))

@@ -2,16 +2,20 @@
 
 import dataclasses
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from etils import epath
 
 from ring_jax.commands import card
-from ring_jax.console import warn
+from ring_jax.config.bindings import read_bindings
+from ring_jax.console import counted, never_silent, warn
+from ring_jax.corpus.store import forgotten
+from ring_jax.errors import require
+from ring_jax.jobs import erasing
 from ring_jax.jobs.revising import require_finished
-from ring_jax.platform.new_folder import new_folder, require_empty
-from ring_jax.platform.storage import copy_file, explaining_a_full_disk, files_in
-from ring_jax.run import corpora, hub
+from ring_jax.platform.new_folder import new_folder, require_empty, require_writable
+from ring_jax.platform.storage import copy_file, explaining_a_full_disk
+from ring_jax.run import checkpoints, corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
 
@@ -27,45 +31,56 @@ Anyone with these files can make the model recite the documents. The base model'
 
 
 @explaining_a_full_disk()
-def share(run: epath.PathLike, out: epath.PathLike) -> None:
+@never_silent()
+def share(
+    run: epath.PathLike,
+    out: epath.PathLike,
+    *,
+    base: epath.PathLike | None = None,
+    gin_files: Sequence[epath.PathLike] = (),
+    gin_params: Sequence[str] = (),
+) -> None:
     """Writes all that answering needs to the new folder `out`, with a model card.
 
     It leaves out the corpus's text, logs, optimiser state, unfinished work, endpoints and this machine's paths.
+    Experts that hold removed text are first trained again, which is all that the other arguments are for.
     """
     require_empty(out)
+    require_writable(out)
+    erasing.before_copying(run, base, read_bindings(gin_files, gin_params))
     folder = hub.located(run)
     manifest = folder.manifest
+    require(not erasing.to_erase(folder, manifest), f"{run} has just been changed by another command. Try again.")
+    corpora.catalogs(folder, manifest)
     stores = corpora.stores(folder, manifest)
     for store in stores:
+        for stage in store.folder.named:
+            checkpoints.verify(store.folder, stage)
         require_finished(folder, store)
-    corpora.catalogs(folder, manifest)
+        for stage in {*store.folder.manifest.all_stages} - store.folder.named.keys():
+            checkpoints.verify(store.folder, stage)
     if manifest.base["revision"] is None:
         warn(f"The base model is at {manifest.base['name']}, so others must give their own copy of it as --base.")
-    if holding := corpora.withholding(folder, manifest):
-        warn(
-            f"The weights of {', '.join(name for store in holding for name in store.names)} STILL HOLD TEXT that was "
-            "changed or forgotten, and whoever has the files can get it back. `ring forget RUN --erase` removes it."
-        )
     with new_folder(out, last="run.json") as written:
         copy = RunFolder(epath.Path(written))
-        learned = (file for store in stores for file in _checkpoint_files(store.folder))
-        for file in (*corpora.files_to_answer(folder, manifest), *learned):
+        learned = [file for store in stores for file in _checkpoint_files(store.folder)]
+        for file in counted([*learned, *corpora.files_to_answer(folder, manifest)], "copying the run", "files"):
             target = copy.root / file.relative_to(folder.root)
             target.parent.mkdir(parents=True, exist_ok=True)
             if file.name == "run.json":
-                _public(Manifest.read(file)).write(target)
+                RunFolder(target.parent).naming(_public(Manifest.read(file))).write(target)
             elif file.name == "commit_success.txt":  # It marks a whole checkpoint in a bucket, and names its path.
                 target.write_text("Written.\n")
             else:
                 copy_file(file, target)
-        corpora.summed(copy, _public(manifest)).write(copy.manifest_file)
+        corpora.summed(copy, copy.naming(_public(manifest))).write(copy.manifest_file)
         (written / "README.md").write_text(_card(_public(manifest)), encoding="utf-8")
 
 
 def _checkpoint_files(folder: RunFolder) -> Iterator[epath.Path]:
     """A finished stage's last checkpoint has no optimiser state."""
-    for stage in folder.finished_stages():
-        yield from files_in(folder.last_checkpoint(stage))
+    for stage, named in folder.naming(folder.manifest).checkpoints.items():
+        yield from (folder.checkpoints(stage) / str(named["step"]) / name for name in named["files"])
 
 
 def _public(manifest: Manifest) -> Manifest:
@@ -81,6 +96,11 @@ def _public(manifest: Manifest) -> Manifest:
         data=None,
         pending=None,
         sums={},
+        checkpoints={},
+        corpora={
+            name: corpus | {"forgotten": [*map(forgotten.without_passages, corpus.get("forgotten", ()))]}
+            for name, corpus in manifest.corpora.items()
+        },
     )
 
 

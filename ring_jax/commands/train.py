@@ -6,7 +6,7 @@ from etils import epath
 
 from ring_jax.config.bindings import read_bindings
 from ring_jax.config.settings import Settings
-from ring_jax.console import never_silent
+from ring_jax.console import never_silent, say
 from ring_jax.errors import require
 from ring_jax.jobs import preparing
 from ring_jax.jobs.experiment import Experiment, Parent
@@ -66,6 +66,13 @@ def train(
             stages=stages,
             parent=parent,
         )
+    if experiment.folder.manifest_file.exists() and not experiment.folder.holds_first_experts:
+        done = experiment.folder.manifest.all_stages
+        require(
+            set(experiment.stages) <= set(done), f"{out} has been revised, and takes no more stages. Train a new run."
+        )
+        say(f"Already finished: {', '.join(done).upper()}.")
+        return load(str(out), base=base, gin_files=gin_files, gin_params=gin_params)
     ring = Job.start(experiment, requests, bindings.text).run()
     if len(ring.manifest.corpora) == 1 and not ring.manifest.revisions:
         return ring

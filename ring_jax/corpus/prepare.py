@@ -15,8 +15,9 @@ from ring_jax.corpus.questions import splits
 from ring_jax.corpus.questions.alignment import NOT_FOUND, align
 from ring_jax.corpus.readers.fields import MAPPABLE
 from ring_jax.corpus.records import Document, Question, Triple, Unit
-from ring_jax.corpus.store.catalog import COVERAGES, Catalog, fingerprint_array, question_fingerprint
-from ring_jax.corpus.store.ingest import ingest
+from ring_jax.corpus.store.catalog import COVERAGES, fingerprint_array, question_fingerprint
+from ring_jax.corpus.store.forgotten import Sieve
+from ring_jax.corpus.store.ingest import Cutting, ingest
 from ring_jax.corpus.store.prepared import FORMAT_VERSION, STORES, Prepared, staged
 from ring_jax.corpus.store.shards import Records, RecordWriter, write_records
 from ring_jax.corpus.text.units import Measure, count_characters
@@ -58,6 +59,10 @@ class DataSettings:
             require(valid, f"{name} must be at least 0 and less than 1, not {value!r}.")
         require(self.split in ("question", "document"), f"split must be 'question' or 'document', not {self.split!r}.")
 
+    def cutting(self, measure: Measure | None, sieve: Sieve) -> Cutting:
+        max_length = self.max_unit_length or (MAX_UNIT_TOKENS if measure else MAX_UNIT_CHARACTERS)
+        return Cutting(self.sentences_per_unit, max_length, measure or count_characters, self.by_structure, sieve)
+
 
 def prepare(
     documents: Iterable[Document],
@@ -68,6 +73,7 @@ def prepare(
     measure: Measure | None = None,
     teacher: Teacher | None = None,
     provenance: dict[str, Any] | None = None,
+    sieve: Sieve | None = None,
 ) -> Prepared:
     """Writes prepared data to `out`. What an earlier call wrote there is replaced only once the new data is whole.
 
@@ -77,19 +83,12 @@ def prepare(
             covers, it writes triples for those.
         provenance: anything that JSON can hold, to be kept in the report.
     """
-    max_length = settings.max_unit_length or (MAX_UNIT_TOKENS if measure else MAX_UNIT_CHARACTERS)
+    cutting = settings.cutting(measure, sieve or Sieve())
     asked = list(questions)  # First, so that a broken row is reported before the long pass over the corpus.
     rng = np.random.default_rng(settings.seed)
     with staged(epath.Path(out)) as folder:
         shards = folder / "shards"
-        inventory = ingest(
-            documents,
-            folder,
-            sentences_per_unit=settings.sentences_per_unit,
-            by_structure=settings.by_structure,
-            max_length=max_length,
-            measure=measure or count_characters,
-        )
+        inventory = ingest(documents, folder, cutting)
         units, document_of = Records(shards / "units", Unit), inventory.document_of
         held_out_documents = splits.hold_out(len(inventory.ids), settings.held_out_documents, rng)
         held_out = held_out_documents[document_of]
@@ -111,15 +110,8 @@ def prepare(
         }
         np.savez(shards / "indices.npz", **indices)
         coverage = np.select([wanted, searchable], [COVERAGES.index("probes"), COVERAGES.index("questions")])
-        Catalog.build(
-            ids=list(inventory.ids),
-            titles=inventory.titles,
-            origins=inventory.origins,
-            coverages=inventory.highest_by_document(coverage),
-            unit_fingerprints=inventory.unit_fingerprints,
-            members=inventory.members,
-            question_fingerprints=np.concatenate([s.questions[s.train | s.validation] for s in both]),
-        ).save(folder / "catalog.npz")
+        trained_on = np.concatenate([s.questions[s.train | s.validation] for s in both])
+        inventory.catalog(inventory.highest_by_document(coverage), trained_on).save(folder / "catalog.npz")
 
         report = {
             "format_version": FORMAT_VERSION,
@@ -141,7 +133,7 @@ def prepare(
             "dropped_teacher_questions": dict((+taught.dropped).most_common()),
             "lengths": {
                 "unit": "tokens" if measure else "characters",
-                "limit": max_length,
+                "limit": cutting.max_length,
                 "longest_unit": inventory.longest_unit,
                 "total_unit": inventory.total_unit_length,
                 "total_document": inventory.total_document_length,

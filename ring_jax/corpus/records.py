@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from ring_jax.corpus.text.blocks import Block
 
@@ -38,10 +38,6 @@ class Document:
     """The structure of a file's text. A row has none."""
 
 
-class Uncut(Document):
-    """A unit that was cut from its document earlier, and is taken as it is."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Unit:
     """A memory unit: a passage of the document `source`."""
@@ -54,6 +50,23 @@ class Unit:
     def text(self) -> str:
         """What the model memorises. A tag in the user's text is JSON-escaped, so it cannot close a block."""
         return escape_tags(json.dumps({"title": self.title, "content": self.content}, ensure_ascii=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class Precut(Document):
+    """A document that was cut earlier. Its units are taken as they are."""
+
+    units: Sequence[tuple[Unit, Location]] = dataclasses.field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def of(cls, name: str, units: Sequence[tuple[Unit, Location]]) -> Self:
+        own = [(dataclasses.replace(unit, source=name), location) for unit, location in units]
+        return cls(name, own[0][0].title, "\n\n".join(unit.content for unit, _ in own), units=own)
+
+    @classmethod
+    def each(cls, units: Sequence[Unit], prefix: str = "") -> list[Self]:
+        """A numbered document for each unit."""
+        return [cls.of(f"{prefix}{number}", [(unit, Location())]) for number, unit in enumerate(units)]
 
 
 @dataclasses.dataclass(frozen=True)

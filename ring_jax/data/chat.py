@@ -95,16 +95,23 @@ class Chat:
         return left + self._encode(text) + right
 
     def conversation(self, history: History, text: str, room: int) -> list[int]:
-        """A prompt for the base model. The oldest turns are left out until it has at most `room` tokens."""
+        """A prompt for the base model. The oldest turns are left out until it has at most `room` tokens.
+
+        The system message and the request never are, so it may be longer.
+        """
         system = "\n\n".join(turn.content for turn in history if turn.role == "system")
         spoken = [turn for turn in history if turn.role != "system"][-_MOST_TURNS:]
-        prompt = self._framed(self._answered, text)
-        for start in reversed(range(len(spoken) + 1)):
-            kept = [*spoken[start:], Turn("user", text)]
-            if (system or len(kept) > 1) and kept[0].role == "user":
-                # A template with no system role has its text at the head of the first user turn.
-                ways = [[Turn(role, system), *kept] for role in ("system", "user")] if system else [kept]
-                if not (longer := next(filter(None, map(self._turns, ways)), None)) or len(longer) > room:
+
+        def with_system(turns: Sequence[Turn]) -> list[int] | None:
+            # A template with no system role has its text at the head of the first user turn.
+            ways = [[Turn(role, system), *turns] for role in ("system", "user")] if system else [turns]
+            return next(filter(None, map(self._turns, ways)), None)
+
+        prompt = with_system([Turn("user", text)]) if system else None
+        prompt = prompt or self._framed(self._answered, f"{system}\n\n{text}")
+        for start in reversed(range(len(spoken))):
+            if spoken[start].role == "user":
+                if not (longer := with_system([*spoken[start:], Turn("user", text)])) or len(longer) > room:
                     break
                 prompt = longer
         return prompt

@@ -18,6 +18,7 @@ from etils import epath
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float, Int, Shaped
 
+from ring_jax.console import counted
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
 from ring_jax.corpus.store.prepared import Prepared
@@ -30,7 +31,7 @@ from ring_jax.model.config import Architecture
 from ring_jax.model.index import Index, features
 
 _TOPIC_BYTES = 32
-_BY_UNIT = ("experts", "lengths", "opens", "editions", "cuts", "fingerprints")
+_BY_UNIT = ("experts", "lengths", "opens", "editions", "cuts", "fingerprints", "in_expert")
 
 
 def unit_tokens(chat: Chat, unit: Unit) -> list[int]:
@@ -60,6 +61,8 @@ class Directory:
     cuts: Int[np.ndarray, " unit"]
     """The length of its pieces."""
     fingerprints: Shaped[np.ndarray, " unit"]
+    in_expert: Bool[np.ndarray, " unit"]
+    """Whether its expert was trained on it. A unit that an update brought is in its addresses alone."""
     prompt: Int[np.ndarray, " length"]
     """The tokens that every piece follows."""
     piece_tokens: int
@@ -73,7 +76,7 @@ class Directory:
         opening = chat.opening if single_pass else chat.opening[:1]  # Attention needs a first token to rest on.
         lengths, used = np.zeros(len(data.units), np.int32), set[int]()
         topics = np.zeros((len(data.documents) * (experts > 1), 8 * _TOPIC_BYTES), np.float32)
-        for number, unit in enumerate(data.units):
+        for number, unit in enumerate(counted(data.units, "dividing the corpus among the experts", "units")):
             tokens = unit_tokens(chat, unit)
             lengths[number] = len(tokens)
             used.update(tokens)
@@ -95,6 +98,7 @@ class Directory:
             since=np.zeros(len(used), np.int32),
             cuts=np.full_like(lengths, piece_tokens),
             fingerprints=fingerprint_array(map(unit_fingerprint, data.units)),
+            in_expert=np.ones(len(lengths), bool),
             prompt=prompt,
             piece_tokens=piece_tokens,
             by_row=not single_pass,
@@ -102,10 +106,13 @@ class Directory:
 
     def following(self, earlier: Self) -> Self:
         """As the next update of an earlier directory, whose tokens it takes on."""
-        vocabulary, edition = np.union1d(earlier.vocabulary, self.vocabulary), earlier.since.max() + 1
+        vocabulary, edition = (
+            np.union1d(earlier.vocabulary, self.vocabulary),
+            max(earlier.since.max(), earlier.editions.max(initial=0)) + 1,
+        )
         since = np.full_like(vocabulary, edition)
         since[np.searchsorted(vocabulary, earlier.vocabulary)] = earlier.since
-        editions = np.full_like(self.editions, since.max())
+        editions = np.full_like(self.editions, edition)
         return dataclasses.replace(self, vocabulary=vocabulary, since=since, editions=editions)
 
     def joined(self, later: Self) -> Self:
@@ -113,11 +120,17 @@ class Directory:
         units: Any = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in _BY_UNIT}
         return dataclasses.replace(self, vocabulary=later.vocabulary, since=later.since, **units)
 
-    def keeping(self, kept: Bool[np.ndarray, " unit"]) -> Self:
+    def keeping(self, kept: np.ndarray) -> Self:
+        """The units of a mask, or those with these numbers, in their order."""
         return dataclasses.replace(self, **{name: getattr(self, name)[kept] for name in _BY_UNIT})
 
+    def spelling(self, tokens: np.ndarray) -> Self:
+        """With no other token in its vocabulary. A recital then has fewer rivals, and stays as it was."""
+        kept = np.isin(self.vocabulary, tokens)
+        return dataclasses.replace(self, vocabulary=self.vocabulary[kept], since=self.since[kept])
+
     def allowed(self, pieces: Sequence[int], vocab: int) -> Bool[np.ndarray, "piece vocab"]:
-        since = np.full(vocab, self.since.max() + 1)
+        since = np.full(vocab, np.iinfo(np.int32).max)
         since[self.vocabulary] = self.since
         editions, places = np.unique(self.editions[self.owners[[*pieces]]], return_inverse=True)
         return (since <= editions[:, None])[places]
@@ -149,9 +162,9 @@ class Directory:
         )
         return index
 
-    def save(self, path: epath.Path, **more: Any) -> None:
+    def save(self, path: epath.Path) -> None:
         own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        np.savez(buffer := io.BytesIO(), **own, **more)
+        np.savez(buffer := io.BytesIO(), **own)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(buffer.getvalue())
 
@@ -166,6 +179,7 @@ class Directory:
             with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored:
                 own = {name: array if array.ndim else array.item() for name, array in stored.items()}
             others = [*map(own.pop, more)]
+            own.setdefault("in_expert", np.full(len(own["lengths"]), not more))  # Format 3 did not record it.
             return cls(**own), others
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise RingError(f"{path} is missing or damaged. Restore it from a copy.") from error

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
@@ -20,7 +22,8 @@ MOST_WORDS = 128
 WORDS = 16
 """And in training, this many."""
 _TITLE_WEIGHT, _SATURATION, _LENGTH_WEIGHT, _USUAL_WORDS = 2, 0.7, 0.1, 50
-_RIDGE = 1e-3
+_RIDGE, _MOST_ITERATIONS = 1e-3, 200
+_UNITS_AT_ONCE, _FEWEST_WORDS = 16, 128
 # These open a request and say nothing of its subject. Documents seldom have them, so they would count as rare words.
 _ORDER = re.compile(
     r"^\W*(?:(?:please|(?:can|could|would) you|(?:tell|show|give|remind) (?:me|us)|explain|describe|find out|look up"
@@ -57,17 +60,34 @@ def unit_words(unit: Unit) -> list[str]:
 
 
 def bm25_constants(mean_words: float) -> tuple[float, float]:
-    """The k1 and b with which BM25 weighs `unit_words` as `starting_row` does, in a corpus of this mean length."""
+    """The k1 and b with which BM25 weighs `unit_words` as `starting_rows` does, in a corpus of this mean length."""
     by_length = _LENGTH_WEIGHT * mean_words / _USUAL_WORDS
     return _SATURATION * (1 - _LENGTH_WEIGHT + by_length), by_length / (1 - _LENGTH_WEIGHT + by_length)
 
 
-def starting_row(unit: Unit) -> Float[np.ndarray, " width"]:
-    """The shortest row that gives each of the unit's words its saturated count. No other unit affects it."""
-    counted = collections.Counter(unit_words(unit))
-    counts, words = np.array([*counted.values()], np.float32), features(word_codes([*counted]))
-    wanted = counts / (counts + _SATURATION * (1 + _LENGTH_WEIGHT * (min(counts.sum() / _USUAL_WORDS, 4) - 1)))
-    return np.linalg.solve(words @ words.T + _RIDGE * np.eye(len(words), dtype=np.float32), wanted) @ words
+def starting_rows(units: Sequence[Unit]) -> Float[np.ndarray, "unit width"]:
+    """For each unit, the shortest row that gives each of its words its saturated count. No other unit affects it."""
+    rows, device = np.zeros((len(units), FINDER_WIDTH), np.float32), jax.local_devices()[0]
+    for first in range(0, len(units), _UNITS_AT_ONCE):
+        counted = [collections.Counter(unit_words(unit)) for unit in units[first : first + _UNITS_AT_ONCE]]
+        words = max(_FEWEST_WORDS, 1 << (max(map(len, counted)) - 1).bit_length())
+        codes = np.zeros((_UNITS_AT_ONCE, words, FINDER_WIDTH // 8), np.uint8)
+        counts = np.zeros((_UNITS_AT_ONCE, words), np.float32)
+        for i, own in enumerate(counted):
+            codes[i, : len(own)], counts[i, : len(own)] = word_codes([*own]), [*own.values()]
+        rows[first : first + len(counted)] = np.asarray(_fit(*jax.device_put((codes, counts), device)))[: len(counted)]
+    return rows
+
+
+@jax.jit
+@jax.vmap
+@jax.default_matmul_precision("highest")
+def _fit(codes: Array, counts: Float[Array, " word"]) -> Float[Array, " width"]:
+    """Codes are nearly orthogonal, so conjugate gradients need few steps, and no threaded LAPACK."""
+    words = features(codes) * (counts > 0)[:, None]
+    half = _SATURATION * (1 + _LENGTH_WEIGHT * (jnp.minimum(counts.sum() / _USUAL_WORDS, 4) - 1))
+    gram = words @ words.T + _RIDGE * jnp.eye(len(words))
+    return jax.scipy.sparse.linalg.cg(gram, counts / (counts + half), tol=1e-6, maxiter=_MOST_ITERATIONS)[0] @ words
 
 
 class Queries(struct.PyTreeNode):

@@ -12,7 +12,7 @@ from ring_jax.corpus.questions.cloze import make_cloze
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.corpus.text.units import sentence_around
-from ring_jax.data.finding import WORDS, question_codes, starting_row
+from ring_jax.data.finding import WORDS, question_codes, starting_rows
 from ring_jax.model.index import LEAST_SHARE, unit_scores
 from ring_jax.model.reader import Kind
 
@@ -50,7 +50,7 @@ class _Shelf:
 
     def __init__(self, units: Sequence[Unit], numbers: Sequence[int] = (), opens: Sequence[bool] = ()) -> None:
         self._units, self._numbers, self._opens = units, numbers or [-1] * len(units), opens or [False] * len(units)
-        self._rows = np.stack([*map(starting_row, units)])
+        self._rows = starting_rows(units)
 
     def ranked(self, questions: Sequence[str], known: Sequence[int | None]) -> Iterator[list[Candidate]]:
         """For each question, the unit that is `known` for it, if any, and then the best of the others."""

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from ring_jax.console import warn
+from ring_jax.console import counted, warn
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.data.chat import Chat
@@ -41,7 +41,7 @@ class UnitShape:
     @classmethod
     def measure(cls, chat: Chat, units: Sequence[Unit], *, by_openings: bool = True) -> Self:
         """`by_openings` says that the units will be found by their openings, so that those must differ."""
-        longest_head, longest_block, rest = 0, 0, iter(units)
+        longest_head, longest_block, rest = 0, 0, counted(units, "measuring the corpus", "units")
         starts: dict[bytes, list[bytes]] = collections.defaultdict(list)
         while some := list(itertools.islice(rest, _AT_ONCE)):
             blocks = [markup.retrieval_block(unit) for unit in some]

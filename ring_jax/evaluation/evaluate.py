@@ -6,7 +6,7 @@ import numpy as np
 from etils import epath
 
 from ring_jax.config.settings import Settings
-from ring_jax.console import doing, never_silent, say, warn
+from ring_jax.console import never_silent, say, warn
 from ring_jax.corpus import readers
 from ring_jax.corpus.readers.fields import Mapped
 from ring_jax.corpus.records import Question
@@ -65,7 +65,6 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
     """`origin` says where the questions came from."""
     judge, search = model_judge(ring.settings), ring.settings.search
     say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
-    doing("answering them")
     # One limit, searched or not: a longer answer is likelier to hold the gold one.
     answers = ring.ask_all([question.question for question in questions], max_general_tokens=search.max_answer_tokens)
     scores = score(questions, answers, ring.memory.catalog, judge)
@@ -79,7 +78,7 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
         if held_out
         else "the default: no document was set aside for testing",
         search=("single pass" if search.single_pass else f"up to {search.width} candidates")
-        + (", declining" if search.decline else ""),
+        + ("" if search.decline else ", with general replies"),
         scores=scores,
     )
 

@@ -6,6 +6,7 @@ from time import monotonic
 
 import numpy as np
 
+from ring_jax.console import doing
 from ring_jax.corpus.questions.probes import make_probe
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.evaluation.scores import METRICS, Scores, score
@@ -64,7 +65,14 @@ def as_exported(ring: Ring, questions: Sequence[str]) -> list[Answer]:
     library, limit = ring.memory, ring.settings.search.max_answer_tokens
     catalog = dataclasses.replace(library.catalog, withholds=False)
     memory = dataclasses.replace(library.memories[0], model=library.model, shape=library.shape, catalog=catalog)
-    search = Search(single_pass=True, hold_route=False, max_answer_tokens=limit, max_general_tokens=limit)
+    search = Search(
+        single_pass=True,
+        hold_route=False,
+        decline=False,
+        unverified=True,
+        max_answer_tokens=limit,
+        max_general_tokens=limit,
+    )
     return single_pass.answer_all(Library([memory]), questions, search, None)
 
 
@@ -74,11 +82,12 @@ def measure(exported: Ring, run: Ring, questions: Sequence[Question], seconds: f
     theirs: list[Answer] = []
     ours: list[Answer] = []
     began, count = monotonic(), _FIRST_ROUND
-    while texts := [question.question for question in order[len(ours) :][:count]]:
-        theirs += as_exported(exported, texts)
-        ours += run.ask_all(texts, max_general_tokens=run.settings.search.max_answer_tokens)
-        spent = monotonic() - began
-        count = int(np.clip((seconds - spent) / spent * len(ours), 0, run.memory.batch))
+    with doing("measuring what it recalls", seconds, "seconds") as work:
+        while texts := [question.question for question in order[len(ours) :][:count]]:
+            theirs += as_exported(exported, texts)
+            ours += run.ask_all(texts, max_general_tokens=run.settings.search.max_answer_tokens)
+            work.done = spent = monotonic() - began
+            count = int(np.clip((seconds - spent) / spent * len(ours), 0, run.memory.batch))
     asked = order[: len(ours)]
     scores = score(asked, theirs, exported.memory.catalog), score(asked, ours, run.memory.catalog)
     return Recall(*scores, len(questions), synthetic)

@@ -9,7 +9,7 @@ from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.scoring import matching
 from ring_jax.scoring.intervals import Estimate, mean, proportion
 from ring_jax.scoring.judges import Case, Judge
-from ring_jax.search.records import Answer
+from ring_jax.search.records import GENERAL, Answer
 
 METRICS = {
     "has_answer": "HasAnswer",
@@ -79,7 +79,7 @@ def score(
 
 
 def _response(answer: Answer) -> str:
-    return "" if answer.declined else answer.answer
+    return "" if answer.declined else answer.answer.removeprefix(GENERAL)
 
 
 def measure(question: Question, answer: Answer) -> dict[str, float]:

@@ -54,6 +54,8 @@ class Addition:
     replace: str | None = None
     into: str | None = None
     replay: bool = False
+    carried: preparing.Carried = preparing.Carried()
+    """For an update: documents whose files cannot be read, and what is to stay forgotten."""
 
     @property
     def digest(self) -> str:
@@ -76,7 +78,7 @@ class Addition:
             if former and self.command != "add" and not self.general:
                 requests = carrying.general(former) or requests
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
-        job = Job.start(experiment, requests, self.gin_text)
+        job = dataclasses.replace(Job.start(experiment, requests, self.gin_text), carried=self.carried)
         if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
             say("The run's reader is kept as it is, so questions teach only the finder, and there is no RL.")
             reader = jax.device_get(_memory(job, folder, readers[0]).reader)  # The new corpus may get another mesh.
@@ -111,13 +113,16 @@ class Addition:
         if self.command == "add":
             memory, replay = _memory(job, folder, former), self.replay or job.settings.addressing.enabled
             units = carrying.replayed(memory, former, job.settings.seed) if replay and not is_prepared else []
-            return dataclasses.replace(job, continued=memory, carried=preparing.Carried(units))
+            return dataclasses.replace(job, continued=memory, carried=preparing.Carried(replayed=units))
         if is_prepared:
             return job
-        catalogs = corpora.catalogs(folder, folder.manifest)
-        held = [catalogs.by_name[name] for name in former.names]
-        units = [] if self.corpus else carrying.remaining(former, held, lambda: _memory(job, folder, former))
-        return dataclasses.replace(job, carried=preparing.Carried(units, carrying.questions(former, held)))
+        catalogs = corpora.catalogs(folder, folder.manifest).by_name
+        held = {name: catalogs[name] for name in former.names}
+        carried = self.carried._replace(questions=carrying.questions(former, [*held.values()]))
+        if not self.corpus:
+            left = carrying.remaining(former, [*held.values()], lambda: _memory(job, folder, former))
+            carried = carried._replace(documents=carrying.documents(held, left))
+        return dataclasses.replace(job, carried=carried)
 
     def _commit(self, manifest: Manifest, store: Store, moved: Sequence[str], rows: np.ndarray | None) -> None:
         store.save_rows(rows)
@@ -126,10 +131,14 @@ class Addition:
             held = {**manifest.corpora}
         if self.corpus is not None:
             held[self.name] = self._catalogued(store)
+            if self.carried.sieve and self.carried.sieve.standing:
+                held[self.name]["forgotten"] = self.carried.sieve.standing
         # Experts that were trained further still hold what had been taken out of them.
         withheld = held[moved[0]].get("withheld", 0) if moved and self.command == "add" else 0
+        holders = [*range(1, 1 + store.folder.manifest.settings["experts"]["count"])] if withheld else []
         for name in (self.name, *moved):
-            held[name] = held[name] | {"experts": store.key, "update": None, "withheld": withheld, "residue": withheld}
+            own = {field: x for field, x in held[name].items() if field not in (*corpora.OF_FORMAT_3, "place")}
+            held[name] = own | {"experts": store.key, "withheld": withheld, "holders": holders}
         corpora.commit(self.folder, dataclasses.replace(manifest, corpora=held, pending=None))
 
     def _catalogued(self, store: Store) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """What new experts take over from earlier ones, without the files that those were trained from."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ring_jax.console import say, warn
-from ring_jax.corpus.records import Instruction, Question, Unit
+from ring_jax.console import counted, say, warn
+from ring_jax.corpus.records import Instruction, Precut, Question, Unit
 from ring_jax.corpus.store.catalog import Catalog, fingerprint_array, unit_fingerprint
 from ring_jax.corpus.store.prepared import Prepared
-from ring_jax.corpus.store.shards import Records, is_written
+from ring_jax.corpus.store.shards import DamagedFile, Records, is_written
 from ring_jax.errors import require
 from ring_jax.run.corpora import Store
 from ring_jax.search.memory import Memory
@@ -26,29 +27,60 @@ def replayed(memory: Memory, store: Store, seed: int) -> list[Unit]:
     return units
 
 
-def remaining(store: Store, catalogs: Sequence[Catalog], load: Callable[[], Memory]) -> list[Unit]:
-    """Every unit that the catalogs name: from the prepared data, or else as the memory recites it."""
-    data = prepared(store)
-    units = [unit for unit in (data.units if data else ()) if _is_held(unit, catalogs)]
-    wanted = len(np.unique(np.concatenate([catalog.unit_fingerprints for catalog in catalogs])))
-    if len(units) < wanted and (memory := load()).directory is not None:
-        say(f"Reciting the {wanted - len(units):,} units that the run has no text of.")
-        known = fingerprint_array(map(unit_fingerprint, units))
-        units += recited(memory, np.flatnonzero(~np.isin(memory.directory.fingerprints, known)))
-    require(
-        len(units) >= wanted,
-        f"{wanted - len(units):,} units of {', '.join(store.names)} cannot be recovered from the run, and would be "
-        "lost. Train from the documents themselves, with: ring update RUN --corpus PATH --erase",
-    )
+def texts(
+    store: Store, catalogs: Sequence[Catalog], load: Callable[[], Memory], known: Iterable[Unit] = ()
+) -> dict[bytes, Unit]:
+    """The units that the catalogs name, by fingerprint: those that are `known` or in the prepared data, and any others
+    that the memory recites word for word."""
+    wanted, data = _fingerprints(catalogs), prepared(store)
+    stored = counted(data.units, "reading the run's data", "units") if data else ()
+    units = {mark: unit for unit in itertools.chain(stored, known) if (mark := unit_fingerprint(unit)) in wanted}
+    if len(units) < len(wanted) and store.directory is not None:
+        memory = load()
+        assert memory.directory is not None
+        say(f"Reciting the {len(wanted) - len(units):,} units that the run has no text of.")
+        lacking = np.isin(memory.directory.fingerprints, fingerprint_array(wanted - units.keys()))
+        units |= {unit_fingerprint(unit): unit for unit in recited(memory, np.flatnonzero(lacking))}
     return units
+
+
+def _fingerprints(catalogs: Sequence[Catalog]) -> set[bytes]:
+    return {mark for catalog in catalogs for mark in catalog.unit_fingerprints.view("V16").tolist()}
+
+
+def require_all(store: Store, wanted: Iterable[bytes], units: Mapping[bytes, Unit]) -> None:
+    lost = len(set(wanted) - units.keys())
+    require(
+        not lost,
+        f"{lost:,} units of {', '.join(store.names)} cannot be recovered from the run, and would be lost. "
+        "Train from the documents themselves, with: ring update RUN --corpus PATH --erase",
+    )
+
+
+def remaining(store: Store, catalogs: Sequence[Catalog], load: Callable[[], Memory]) -> dict[bytes, Unit]:
+    """The same as `texts`, where no unit may be missing."""
+    units = texts(store, catalogs, load)
+    require_all(store, _fingerprints(catalogs), units)
+    return units
+
+
+def documents(catalogs: Mapping[str, Catalog], units: Mapping[bytes, Unit]) -> list[Precut]:
+    """Of the corpora that share a store, whose ids are told apart if there are several."""
+    prefixes = {name: f"{name}:" if len(catalogs) > 1 else "" for name in catalogs}
+    return [document for name, catalog in catalogs.items() for document in catalog.documents(units, prefixes[name])]
 
 
 def questions(store: Store, catalogs: Sequence[Catalog]) -> list[Question]:
     """The training questions on units that remain."""
     if not (data := prepared(store)):
         return []
-    kept = (one for one in (*data.train, *data.validation) if _is_held(data.units[one.unit], catalogs))
-    return [Question(one.question, (one.answer,), None, one.reference) for one in kept]
+    asked = ((one, data.units[one.unit]) for one in (*data.train, *data.validation))
+    sources = ((one, next(filter(None, (each.source(unit) for each in catalogs)), None)) for one, unit in asked)
+    return [
+        Question(one.question, (one.answer,), source if len(catalogs) == 1 else None, one.reference)
+        for one, source in sources
+        if source is not None
+    ]
 
 
 def general(store: Store) -> list[Instruction]:
@@ -57,8 +89,9 @@ def general(store: Store) -> list[Instruction]:
 
 
 def prepared(store: Store) -> Prepared | None:
-    return Prepared(store.folder.prepared) if (store.folder.prepared / "report.json").exists() else None
-
-
-def _is_held(unit: Unit, catalogs: Sequence[Catalog]) -> bool:
-    return any(catalog.source(unit) is not None for catalog in catalogs)
+    if not (store.folder.prepared / "report.json").exists():
+        return None
+    try:
+        return Prepared(store.folder.prepared)
+    except DamagedFile as error:
+        raise DamagedFile(error.file, f"delete {store.folder.prepared}, which loses the training questions") from None

@@ -20,6 +20,7 @@ from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.errors import require
 from ring_jax.jobs.preparing import checksums
 from ring_jax.model.base import Base
+from ring_jax.placement.room import require_room
 from ring_jax.platform import hosts
 from ring_jax.platform.new_folder import is_empty
 from ring_jax.run.base_model import stored_base
@@ -39,14 +40,13 @@ class Parent:
         path, _, stage = text.rpartition(":")
         require(path and stage.lower() in STAGES, f"--from takes RUN:STAGE, such as runs/wiki:cpt, not {text!r}.")
         folder = RunFolder.at(path)
-        folder.manifest  # noqa: B018
+        require(
+            folder.holds_first_experts and folder.manifest.corpora.get(MAIN, {}).get("catalog") == MAIN,
+            f"{path} has had documents updated or forgotten, which a branch would undo. Train a new run.",
+        )
         require(
             stage.lower() in folder.finished_stages(),
             f"{path} has not finished {stage}, so nothing can branch from it.",
-        )
-        require(
-            folder.manifest.corpora[MAIN]["catalog"] == MAIN,
-            f"{path} has had documents updated or forgotten, which a branch would undo. Train a new run.",
         )
         return cls(folder, stage.lower())
 
@@ -131,7 +131,7 @@ class Experiment:
             not parent or parent.folder != folder, "--from and --out name the same run. A branch needs a new --out."
         )
         require(
-            not resuming or folder.holds_first_experts,
+            not resuming or folder.manifest.inputs,
             f"{out} no longer holds what `ring train` made. Use `ring add`, or choose another --out.",
         )
         require(base or parent, "Give the pretrained model as --base: a Hugging Face name or a folder.")
@@ -151,6 +151,8 @@ class Experiment:
             hosts.on_primary(lambda: _read_through(corpus, questions, settings.data.fields, by_structure))
         inputs["from"] = parent and parent.stage
 
+        if not pinned and not isinstance(base, Base):
+            require_room(settings, Base.find(str(base), weights=False).architecture, training=True)
         found = base if isinstance(base, Base) else stored_base(pinned, base) if pinned else Base.find(str(base))
         if parent:
             settings = parent.passed_on(settings, general)

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 
 from ring_jax.config import defaults, recipe
 from ring_jax.config.settings import Settings
-from ring_jax.console import doing, say
+from ring_jax.console import say
 from ring_jax.corpus.records import Instruction
 from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.evaluation import evaluate
@@ -29,6 +30,7 @@ from ring_jax.model.merging import experts_of
 from ring_jax.model.reader import Reader
 from ring_jax.model.weights import load_decoder
 from ring_jax.placement.devices import Placement
+from ring_jax.placement.room import require_room
 from ring_jax.placement.startup import start
 from ring_jax.platform import hosts
 from ring_jax.platform.sharding import batch_shards, everywhere
@@ -58,6 +60,8 @@ class Job:
     carried: Carried = Carried()
     reader: Reader | None = None
     """One to keep a copy of, if none is trained."""
+    beside: Directory | None = None
+    """That of the units which these are to join, and among whose tokens they must be recited."""
 
     @classmethod
     def start(cls, experiment: Experiment, requests: Sequence[Instruction], gin_text: str) -> Self:
@@ -74,16 +78,15 @@ class Job:
         if not settings.addressing.enabled and experiment.settings.addressing.enabled is None:
             bound = ", ".join(recipe.bound_for_the_paper(experiment.settings)[:3])
             say(f"Using the paper's recipe, which is far slower than the default, because of {bound}.")
+        require_room(settings, experiment.base.architecture, training=True)
         return cls(experiment, requests, gin_text, chat, judge, start(settings, experiment.base.architecture), settings)
 
     @functools.cached_property
     def model(self) -> Decoder:
-        doing("loading the base model")
         return load_decoder(self.experiment.base, self.settings.experts, self.placement.execution)
 
     def run(self) -> Ring:
         with writing(self.experiment.folder):
-            doing("preparing the corpus")
             prepared = recording.prepared_data(self.experiment, self.carried)
             return self._sized_for(prepared)._run(prepared)
 
@@ -105,9 +108,8 @@ class Job:
         experiment, model, chat, asked = self.experiment, self.model, self.chat, self.settings
         folder = experiment.folder
         say(f"Training {experiment.base.name} on {self.placement}.")
-        doing("measuring the units")
         shape = UnitShape(**hosts.on_primary(lambda: vars(recording.unit_shape(folder, chat, prepared, asked))))
-        directory = recording.directory(experiment, asked, prepared, chat)
+        directory = recording.directory(experiment, asked, prepared, chat, self.beside)
         streams = Streams(prepared, chat, shape, asked.experts.count, asked.seed, directory)
         if directory is not None:
             model.index = directory.index(model.arch, model.execution.mesh)
@@ -159,7 +161,6 @@ class Job:
         if self.continued and self.continued.model.experts.count == model.experts.count:  # Or it has outgrown them.
             model.upper.experts = jax.tree.map(jnp.copy, experts_of(self.continued.model))
         if model.index is not None:
-            doing("fitting the finder")
             start_index(model.index, streams.data.units, compact=self.settings.addressing.compact)
 
     def _builders(self, streams: Streams, settings: Settings) -> dict[str, Callable[[], Stage]]:

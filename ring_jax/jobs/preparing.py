@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,14 +13,15 @@ from etils import epath
 
 from ring_jax.bundled import BUNDLED
 from ring_jax.config.settings import Settings
-from ring_jax.console import say
+from ring_jax.console import counted, say
 from ring_jax.corpus import prepare as corpus_prepare
 from ring_jax.corpus import readers
 from ring_jax.corpus.questions.synthesis import synthesise
 from ring_jax.corpus.readers import files
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped
-from ring_jax.corpus.records import Instruction, Question, Triple, Uncut, Unit
+from ring_jax.corpus.records import Instruction, Precut, Question, Triple, Unit
+from ring_jax.corpus.store.forgotten import Sieve
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
 from ring_jax.decode.prefill import chunked
@@ -42,12 +43,11 @@ _TEACHER_TOKENS = 96
 class Carried(NamedTuple):
     """What new experts take over from those that they replace."""
 
-    units: Sequence[Unit] = ()
+    documents: Sequence[Precut] = ()
     questions: Sequence[Question] = ()
-
-    @property
-    def documents(self) -> Iterator[Uncut]:
-        return (Uncut(f"(replayed {number})", unit.title, unit.content) for number, unit in enumerate(self.units))
+    replayed: Sequence[Unit] = ()
+    """These are learned, but belong to another corpus's catalog."""
+    sieve: Sieve | None = None
 
 
 def checksums(out: epath.PathLike, by_structure: bool = True, **paths: epath.PathLike | None) -> dict[str, str | None]:
@@ -86,14 +86,19 @@ def prepare(
     if base is not None and not isinstance(base, Base):
         base = Base.find(base, weights=settings.teacher.kind == "base")
     return corpus_prepare.prepare(
-        itertools.chain(documents, carried.documents),
+        itertools.chain(documents, carried.documents, Precut.each(carried.replayed, "(replayed) ")),
         out,
         questions=readers.read_questions(questions, mapped, keep_empty=True) if questions else carried.questions,
         settings=settings.data,
         measure=Chat(base).measure if base else None,
         teacher=_teacher(settings, base, epath.Path(out) / "teacher"),
+        sieve=carried.sieve,
         provenance=provenance
-        | {"replayed": len(carried.units), "base": base and base.name, "teacher": dataclasses.asdict(settings.teacher)},
+        | {
+            "replayed": len(carried.replayed),
+            "base": base and base.name,
+            "teacher": dataclasses.asdict(settings.teacher),
+        },
     )
 
 
@@ -146,6 +151,6 @@ def with_responses(
     unanswered = sorted(prompts - responses.keys(), key=lambda prompt: (len(prompt), prompt))
     if unanswered:
         say(f"The base model is answering {len(unanswered):,} general requests.")
-    for some in chunked(unanswered, batch):
+    for some in counted(chunked(unanswered, batch), "answering general requests", "batches"):
         responses.update(zip(some, respond(model, chat, [*map(Request, some)], tokens), strict=True))
     return [Instruction(one.prompt, *responses[one.prompt]) if one.response is None else one for one in general]

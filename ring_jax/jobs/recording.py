@@ -49,7 +49,9 @@ def prepared_data(experiment: Experiment, carried: preparing.Carried) -> Prepare
     return data
 
 
-def directory(experiment: Experiment, settings: Settings, data: Prepared, chat: Chat) -> Directory | None:
+def directory(
+    experiment: Experiment, settings: Settings, data: Prepared, chat: Chat, beside: Directory | None
+) -> Directory | None:
     """It is planned once, and stored, since the addresses mean nothing without it."""
     folder, parent, addressing = experiment.folder, experiment.parent, settings.addressing
     if not addressing.enabled:
@@ -60,7 +62,8 @@ def directory(experiment: Experiment, settings: Settings, data: Prepared, chat: 
             Directory.load(parent.folder.directory_file).save(folder.directory_file)
         else:
             sizes = settings.experts.count, addressing.piece_tokens
-            Directory.plan(data, chat, *sizes, single_pass=not addressing.alone).save(folder.directory_file)
+            planned = Directory.plan(data, chat, *sizes, single_pass=not addressing.alone)
+            (planned.following(beside) if beside else planned).save(folder.directory_file)
 
     hosts.on_primary(lambda: None if folder.manifest_file.exists() else plan())
     return Directory.load(folder.directory_file)

@@ -41,9 +41,12 @@ class Remainder:
     def _from_the_last_checkpoint(self) -> None:
         folder = self.folder
         for name in STAGES:
+            if name in folder.named:
+                folder.checked(name)
             for newest in folder.written(name)[:1]:
                 record(newest)  # Or a damaged one would be passed over in silence.
         finished = folder.finished_stages()
+        hosts.exchange(None)  # Every host must have read the manifest before it changes.
         rest = [name for name in self.stages if name not in finished]
         if finished:
             say(f"Already finished: {', '.join(finished).upper()}.")
@@ -54,9 +57,9 @@ class Remainder:
                 self.begin()
         for name in rest:
             self._train(name)
-            hosts.on_primary(functools.partial(checkpoints.drop_spares, folder, STAGES[: STAGES.index(name)]))
+            hosts.on_primary(functools.partial(checkpoints.settle, folder, STAGES[: STAGES.index(name)]))
         finished = folder.finished_stages()
-        hosts.on_primary(lambda: checkpoints.drop_spares(folder, finished))
+        hosts.on_primary(lambda: checkpoints.settle(folder, finished))
 
     def _train(self, name: str) -> None:
         started, stage = time.monotonic(), self.stages[name]()

@@ -1,47 +1,54 @@
-"""Changes which documents a corpus has, with one atomic write and no change to its experts."""
+"""Changes which units a store holds. It is written again beside the old one, and one atomic write puts it to use.
 
+Whatever is left out then goes with the old folder: its text, its addresses, its rows of the finder and its tokens.
+"""
+
+import contextlib
 import dataclasses
+import functools
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from etils import epath
 
 from ring_jax.config import recipe
-from ring_jax.config.settings import Settings
+from ring_jax.config.settings import Settings, Teacher
+from ring_jax.console import counted, doing
+from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import Catalog
+from ring_jax.corpus.store.catalogs import MAIN
+from ring_jax.corpus.store.shards import write_records
+from ring_jax.data.chat import Chat
+from ring_jax.data.directory import Directory, unit_tokens
 from ring_jax.errors import require
-from ring_jax.run import corpora
+from ring_jax.jobs import carrying, preparing
+from ring_jax.loading import memory_of
+from ring_jax.model.base import Base
+from ring_jax.model.decoder import Decoder
+from ring_jax.model.merging import experts_of
+from ring_jax.model.weights import abstract_decoder
+from ring_jax.placement.devices import Placement
+from ring_jax.placement.startup import start
+from ring_jax.platform import hosts
+from ring_jax.run import corpora, updates
+from ring_jax.run.checkpoints import CheckpointWriter, Held, restore_stage
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest, today
-from ring_jax.run.updates import Update, in_use
-
-
-@dataclasses.dataclass(frozen=True)
-class Changes:
-    """Document ids."""
-
-    new: tuple[str, ...] = ()
-    changed: tuple[str, ...] = ()
-    gone: tuple[str, ...] = ()
-    unchanged: int = 0
-
-    @classmethod
-    def between(cls, old: Catalog, new: Catalog) -> Self:
-        before, after = old.contents(), new.contents()
-        added = tuple(name for name in after if name not in before)
-        changed = tuple(name for name in after if before.get(name, after[name]) != after[name])
-        gone = tuple(name for name in before if name not in after)
-        return cls(added, changed, gone, len(after) - len(added) - len(changed))
-
-    def __bool__(self) -> bool:
-        return bool(self.new or self.changed or self.gone)
+from ring_jax.run.updates import Update
+from ring_jax.search.memory import Memory
+from ring_jax.training.events import copy_scalars
 
 
 def require_finished(folder: RunFolder, store: Store) -> None:
     require(
         store.has_finished(store.folder.manifest.stages),
-        f"{folder.root} has not finished training. Finish it with `ring train`.",
+        f"{folder.root} has not finished training, or has lost a checkpoint. Finish it with `ring train`.",
     )
 
 
@@ -54,43 +61,230 @@ def settings_of(store: Store, changes: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def learned(store: Store, catalog: Catalog) -> np.ndarray:
-    """The fingerprints of the units that these experts can recite, as far as that is known."""
-    if store.directory is None:
-        return catalog.unit_fingerprints
-    return (store.directory.joined(store.update.directory) if store.update else store.directory).fingerprints
+@dataclasses.dataclass(frozen=True)
+class Replacement:
+    """Experts that have been trained again, in a run of their own, to stand in for some of a store's."""
+
+    replaced: tuple[int, ...]
+    folder: RunFolder | None
+    """None if the replaced ones have no unit left."""
 
 
-def revised(
-    folder: RunFolder,
-    manifest: Manifest,
-    store: Store,
-    before: Mapping[str, Catalog],
-    name: str,
-    catalog: Catalog,
-    more: Update | None = None,
-    **entry: Any,
-) -> Manifest:
-    """Writes the corpus's new files, and returns the manifest that would put them to use.
+@dataclasses.dataclass(frozen=True)
+class Revision:
+    """Of one store. Its caller holds the run's lease."""
 
-    `store` and the catalogs `before` are those of `manifest`.
-    """
-    key, old = f"r{manifest.revisions + 1}", manifest.corpora[name]
-    held = [catalog if other == name else before[other] for other in store.names]
-    catalog.save(corpora.catalog_file(folder, key))
-    update = earlier.joined(more) if (earlier := store.update) and more else earlier or more
-    if update:  # A later unit exists only here, so dropping it erases it.
-        update.keeping(in_use(update.directory.fingerprints, held)).save(corpora.update_file(folder, key))
-    if store.directory is not None:
-        withheld = old.get("residue", 0) + np.sum(~in_use(store.directory.fingerprints, held))
-    else:
-        withheld = old.get("withheld", 0) + np.sum(~in_use(before[name].unit_fingerprints, held))
+    folder: RunFolder
+    manifest: Manifest
+    store: Store
+    base: Base
+    settings: Settings
 
-    units = len(catalog.unit_fingerprints)
-    entry = old | entry | {"catalog": key, "revised": today(), "request": None}
-    entry["counts"] = old["counts"] | {"documents": len(catalog.coverages), "units": units}
-    entry["shape"] = entry["shape"] | {"units": units}
-    of_the_experts = {"update": key if update else None, "withheld": int(withheld)}
-    entries = manifest.corpora | {name: entry}
-    entries |= {other: entries[other] | of_the_experts for other in store.names}
-    return corpora.summed(folder, dataclasses.replace(manifest, corpora=entries, revisions=manifest.revisions + 1))
+    @classmethod
+    def of(cls, folder: RunFolder, manifest: Manifest, name: str, base: Base, changes: Mapping[str, Any]) -> Self:
+        store = corpora.store_of(folder, manifest, name)
+        require_finished(folder, store)
+        return cls(folder, manifest, store, base, settings_of(store, changes))
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        """Corpora that share a store say the same of its experts."""
+        return self.manifest.corpora[self.store.names[0]]
+
+    @functools.cached_property
+    def catalogs(self) -> dict[str, Catalog]:
+        by_name = corpora.catalogs(self.folder, self.manifest).by_name
+        return {name: by_name[name] for name in self.store.names}
+
+    @functools.cached_property
+    def trained(self) -> Settings:
+        """The settings, with the recipe and the experts that the store has."""
+        experts = Settings.from_stored(self.store.folder.manifest.settings).experts
+        return dataclasses.replace(recipe.resolved(self.settings), experts=experts)
+
+    @functools.cached_property
+    def chat(self) -> Chat:
+        return Chat(self.base)
+
+    @functools.cached_property
+    def placement(self) -> Placement:
+        return start(self.trained, self.base.architecture)
+
+    def memory(self) -> Memory:
+        return memory_of(self.folder, self.store, self.base, self.chat, self.placement)
+
+    @property
+    def directory(self) -> Directory | None:
+        """Of all the units that the store has rows for."""
+        directory, update = self.store.directory, self.store.update
+        return directory.joined(update.directory) if directory and update else directory
+
+    def scratch(self, *work: Any) -> epath.Path:
+        """A folder that is named after all that the work depends on, so that only the same work resumes from it.
+
+        Any other unfinished work is deleted.
+        """
+        spelled = json.dumps([self.manifest.corpora, self.settings.experiment(), work]).encode()
+        folder = self.folder.root / "updates" / str(int(hashlib.sha256(spelled).hexdigest()[:12], 16))
+        hosts.on_primary(lambda: corpora.sweep(self.folder, sparing=[folder]))
+        return folder
+
+    def written(
+        self,
+        units: Mapping[bytes, Unit],
+        changed: Mapping[str, Catalog],
+        added: Update | None = None,
+        replacement: Replacement | None = None,
+    ) -> Manifest:
+        """Writes the new store, and returns the manifest that would put it to use.
+
+        Args:
+            units: the text of what it is to hold, by fingerprint, as far as that is known.
+            changed: the new catalogs of some of its corpora.
+        """
+        key, catalogs = f"r{self.manifest.revisions + 1}", self.catalogs | dict(changed)
+        new = corpora.store_at(self.folder, key, self.store.names)
+        hosts.on_primary(lambda: new.folder.root.rmtree() if new.folder.root.exists() else None)
+        with doing("writing the revised run"):
+            count = self._write_checkpoints(new.folder, [*catalogs.values()], units, added, replacement)
+            hosts.on_primary(lambda: self._write_the_rest(new, catalogs, units, count))
+
+        of_the_experts = {"experts": key, "place": corpora.place_of(self.entry)}
+        of_the_experts |= {"withheld": 0, "holders": []} if replacement else self._withheld([*catalogs.values()])
+        entries = dict(self.manifest.corpora)
+        for name in self.store.names:
+            entries[name] = {field: x for field, x in entries[name].items() if field not in corpora.OF_FORMAT_3}
+            entries[name] |= of_the_experts
+        for number, (name, catalog) in enumerate(changed.items()):
+            own, held = f"r{self.manifest.revisions + 1 + number}", len(catalog.unit_fingerprints)
+            hosts.on_primary(functools.partial(catalog.save, corpora.catalog_file(self.folder, own)))
+            entries[name] |= {"catalog": own, "revised": today(), "request": None}
+            entries[name]["counts"] = entries[name]["counts"] | {"documents": len(catalog.ids), "units": held}
+            entries[name]["shape"] = entries[name]["shape"] | {"units": held}
+        revisions = self.manifest.revisions + max(len(changed), 1)
+        return dataclasses.replace(self.manifest, corpora=entries, revisions=revisions)
+
+    def _withheld(self, catalogs: list[Catalog]) -> dict[str, Any]:
+        """How many removed units the experts hold, and which experts."""
+        entry, directory, every = self.entry, self.directory, range(1, 1 + self.trained.experts.count)
+        if directory is None:
+            before = np.concatenate([catalog.unit_fingerprints for catalog in self.catalogs.values()])
+            withheld = entry.get("withheld", 0) + int(np.sum(~updates.in_use(before, catalogs)))
+            return {"withheld": withheld, "holders": [*every] if withheld else []}
+        earlier = entry.get("residue" if entry.get("unswept") else "withheld", 0)
+        removed = directory.in_expert & ~updates.in_use(directory.fingerprints, catalogs)
+        holders = {*entry.get("holders", every if earlier else ()), *directory.experts[removed].tolist()}
+        return {"withheld": earlier + int(removed.sum()), "holders": sorted(holders)}
+
+    def _write_checkpoints(
+        self,
+        target: RunFolder,
+        catalogs: list[Catalog],
+        units: Mapping[bytes, Unit],
+        added: Update | None,
+        replacement: Replacement | None,
+    ) -> int:
+        """Each stage's, and the directory. Returns the number of experts."""
+        old, count = self.store.folder, self.trained.experts.count
+        kept = [expert for expert in range(1, 1 + count) if not replacement or expert not in replacement.replaced]
+        fresh = self._restored(replacement.folder, "cpt") if replacement and replacement.folder else None
+        parts = [*filter(None, (self.store.update, added))]
+        if replacement and replacement.folder and fresh and fresh.index:
+            own = Directory.load(replacement.folder.directory_file)
+            parts.append(Update.of(dataclasses.replace(own, experts=own.experts + count), fresh.index))
+        more = functools.reduce(Update.joined, parts) if parts else None
+        chosen = kept + [count + 1 + expert for expert in range(fresh.experts.count if fresh else 0)]
+
+        if (whole := self.store.directory) is not None:
+            whole = whole.joined(more.directory) if more else whole
+            found_as, recited_as = _rows_by_catalog(whole, catalogs)
+            directory = updates.opened(whole.keeping(recited_as), catalogs).spelling(self._tokens(units))
+            directory = dataclasses.replace(directory, experts=1 + np.searchsorted(chosen, directory.experts))
+            hosts.on_primary(lambda: directory.save(target.directory_file))
+        for stage in old.finished_stages():
+            model = self._restored(old, stage)
+            if whole is not None and model.index is not None:
+                model.index = updates.gathered(model, directory, whole, model.index, more, found_as, recited_as)
+            if replacement:
+                _keep_experts(model, fresh, np.array(chosen) - 1)
+            held = Held.by(old.last_checkpoint(stage))
+            with contextlib.closing(CheckpointWriter(target.checkpoints(stage), held)) as writer:
+                writer.save(model, self._progress(stage, catalogs))
+        return len(chosen)
+
+    def _restored(self, folder: RunFolder, stage: str) -> Decoder:
+        """What was learned, with shapes in place of the base weights."""
+        experts = Settings.from_stored(folder.manifest.settings).experts
+        model = abstract_decoder(self.base.architecture, experts, self.placement.execution)
+        if self.store.directory is not None:
+            model.index = Directory.load(folder.directory_file).index(model.arch, model.execution.mesh)
+        restore_stage(folder, stage, model)
+        return model
+
+    def _tokens(self, units: Mapping[bytes, Unit]) -> np.ndarray:
+        used = set[int]()
+        for unit in counted(units.values(), "listing the corpus's tokens", "units"):
+            used.update(unit_tokens(self.chat, unit))
+        return np.fromiter(used, np.int32)
+
+    def _progress(self, stage: str, catalogs: list[Catalog]) -> dict[str, Any]:
+        """A document that is gone is no longer named among those with errors."""
+        progress = self.store.folder.progress(stage)
+        if report := progress.get("report"):
+            ids = {name for catalog in catalogs for name in catalog.ids}
+            report["documents_with_errors"] = [name for name in report["documents_with_errors"] if name in ids]
+        return progress
+
+    def _write_the_rest(
+        self, new: Store, catalogs: Mapping[str, Catalog], units: Mapping[bytes, Unit], experts: int
+    ) -> None:
+        old, own = self.store, self.store.folder.manifest
+        entry = own.corpora.get(MAIN, self.entry)
+        entry = {name: entry[name] for name in ("checksum", "counts", "shape", "added")}
+        if earlier := carrying.prepared(old):  # A run that came without its text gets none.
+            carried = preparing.Carried(
+                carrying.documents(catalogs, units), carrying.questions(old, [*catalogs.values()])
+            )
+            base = self.base if earlier.report["lengths"]["unit"] == "tokens" else None
+            settings = dataclasses.replace(self.settings, teacher=Teacher())
+            data = preparing.prepare(None, new.folder.data, base=base, settings=settings, carried=carried)
+            data.catalog.save(new.folder.catalog_file)
+            entry |= {"checksum": data.report["checksum"], "counts": data.report["counts"]}
+            entry["shape"] = entry["shape"] | {"units": len(data.units)}
+        if general := carrying.general(old):
+            write_records(new.folder.data / "general", general)
+        if old.rows_file.exists():
+            new.rows_file.write_bytes(old.rows_file.read_bytes())
+        copy_scalars(old.folder.logs, new.folder.logs)
+        manifest = Manifest(
+            base=own.base,
+            inputs=own.inputs,
+            asked=own.asked,
+            settings=own.settings | {"experts": own.settings["experts"] | {"count": experts}},
+            corpora={MAIN: entry | {"experts": MAIN, "catalog": MAIN}},
+            data=None,
+            stages=own.stages,
+        )
+        new.folder.naming(manifest).write(new.folder.manifest_file)
+
+
+def _rows_by_catalog(whole: Directory, catalogs: list[Catalog]) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the catalogs' units, in the order of the documents: its first number in `whole`, and its last."""
+    wanted = np.concatenate([catalog.in_order for catalog in catalogs])
+    wanted = wanted[np.sort(np.unique(wanted, return_index=True)[1])]
+    wanted, order = wanted[np.isin(wanted, whole.fingerprints)], np.argsort(whole.fingerprints, kind="stable")
+    ranked = whole.fingerprints[order]
+    return order[np.searchsorted(ranked, wanted, "left")], order[np.searchsorted(ranked, wanted, "right") - 1]
+
+
+def _keep_experts(model: Decoder, fresh: Decoder | None, chosen: np.ndarray) -> None:
+    """Leaves the model these memories, which are numbered through its own and then the fresh ones."""
+    experts = dataclasses.replace(model.experts, count=len(chosen))
+    target = experts_of(abstract_decoder(model.arch, experts, model.execution))
+    target.router.basic_row = experts_of(model).router.basic_row
+    for name in ("memory_up", "memory_down"):
+        stacks = [getattr(experts_of(one), name)[...] for one in (model, fresh) if one is not None]
+        like = getattr(target, name).get_value()
+        take = jax.jit(lambda stacks: jnp.concatenate(stacks, axis=1)[:, chosen], out_shardings=like.sharding)
+        getattr(target, name).set_raw_value(take(stacks))
+    model.experts, model.upper.experts = experts, target

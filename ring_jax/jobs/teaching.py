@@ -6,7 +6,6 @@ Nothing that was learned can be kept: an addressed memory recites only from its 
 import dataclasses
 import hashlib
 import itertools
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -16,7 +15,7 @@ from etils import epath
 from ring_jax.config import defaults, recipe
 from ring_jax.config.bindings import Bindings, configure
 from ring_jax.config.settings import Settings
-from ring_jax.corpus.records import Instruction, Unit
+from ring_jax.corpus.records import Instruction, Question, Unit
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
 from ring_jax.errors import require
@@ -25,6 +24,7 @@ from ring_jax.jobs.experiment import Experiment
 from ring_jax.jobs.job import Job
 from ring_jax.model.base import Base
 from ring_jax.platform.new_folder import is_empty
+from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
@@ -60,12 +60,12 @@ class Teaching:
         inputs["corpus"] = hashlib.sha256(base.checksum.encode() + marks).hexdigest()
         experiment = Experiment(folder, settings, base, None, None, None, None, STAGES, inputs)
         _require_new_or_the_same(experiment)
-        units, questions = [], []
+        units, questions = list[Unit](), list[Question]()
         for store, memory, catalogs in held:
-            units += carrying.remaining(store, catalogs, lambda: memory)  # noqa: B023
-            questions += carrying.questions(store, catalogs)
+            units += carrying.remaining(store, catalogs, lambda: memory).values()  # noqa: B023
+            questions += (dataclasses.replace(one, document=None) for one in carrying.questions(store, catalogs))
         requests = carrying.general(held[0][0]) or preparing.read_general(None)
-        return cls(experiment, preparing.Carried(units, questions), requests, bindings.text)
+        return cls(experiment, preparing.Carried(questions=questions, replayed=units), requests, bindings.text)
 
     def run(self) -> Ring:
         return dataclasses.replace(Job.start(self.experiment, self.requests, self.gin_text), carried=self.carried).run()
@@ -115,8 +115,8 @@ def some_units(ring: Ring, count: int) -> list[Unit]:
 def seconds_to_teach(ring: Ring, base: Base, sample: Sequence[Unit]) -> float:
     """On these devices. A `sample` of the units stands for them all, as if it were passed over that much more often."""
     settings, chat, model = recipe.resolved(configure([RECIPE])), ring.memory.chat, ring.memory.base
-    with tempfile.TemporaryDirectory(prefix="ring-") as folder:
-        data = preparing.prepare(None, folder, base=base, carried=preparing.Carried(sample))
+    with scratch_folder() as folder:
+        data = preparing.prepare(None, folder, base=base, carried=preparing.Carried(replayed=sample))
         times = ring.memory.shape.units / len(data.units)
         streams = Streams(data, chat, UnitShape.measure(chat, data.units, by_openings=False), 1, settings.seed)
         size = defaults.CorpusSize(

@@ -11,7 +11,9 @@ import numpy as np
 import safetensors
 from flax import nnx
 
+from ring_jax.console import doing
 from ring_jax.errors import RingError, require
+from ring_jax.model import costs
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution, Experts
 from ring_jax.model.decoder import Decoder
@@ -102,9 +104,12 @@ def load_decoder(base: Base, experts: Experts, execution: Execution, *, untraine
                     out[row] = read(COPIES.get(name, name), layer, like.shape[stacked:][::-1], index[stacked:][::-1]).T
             return out
 
-        return jax.make_array_from_callback(like.shape, like.sharding, shard)
+        array = jax.make_array_from_callback(like.shape, like.sharding, shard)
+        work.done += 0 if name in LEARNED else like.size / 1e6
+        return array
 
-    return build(arch, experts, execution, fill)
+    with doing("loading the base model", costs.base_parameters(arch) / 1e6, "million weights") as work:
+        return build(arch, experts, execution, fill)
 
 
 def named(*names: str) -> nnx.filterlib.Filter:

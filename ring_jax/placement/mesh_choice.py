@@ -27,7 +27,7 @@ _GPU_DECODE_ROWS = (128, 64, 32, 16, 8)
 
 def fitted(settings: Settings, arch: Architecture, devices: Sequence[Device]) -> Hardware:
     """The least tensor parallelism, and then the quickest microbatch, that should fit. What the user set is kept."""
-    hardware, platform, memory = settings.hardware, devices[0].platform, _memory(devices[0])
+    hardware, platform, memory = settings.hardware, devices[0].platform, memory_of(devices[0])
     if not memory:
         return hardware
     room = _USABLE_SHARE * memory
@@ -52,7 +52,7 @@ def _filled(hardware: Hardware, **values: Any) -> Hardware:
     return dataclasses.replace(hardware, **{name: x for name, x in values.items() if getattr(hardware, name) is None})
 
 
-def _memory(device: Device) -> int | None:
+def memory_of(device: Device) -> int | None:
     """A GPU that is at hand says how much of it JAX may take."""
     if device.platform == "gpu" and isinstance(device, jax.Device):
         return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")

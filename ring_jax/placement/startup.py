@@ -10,6 +10,7 @@ from ring_jax.model.config import Architecture
 from ring_jax.model.kernel_check import kernel_fault
 from ring_jax.placement.devices import Placement, place
 from ring_jax.placement.mesh_choice import fitted
+from ring_jax.placement.room import require_room
 from ring_jax.platform import gpus, hosts
 
 
@@ -17,6 +18,7 @@ def start(settings: Settings, arch: Architecture) -> Placement:
     """The kernels have run on few kinds of chip, so they are trusted only once they have been checked on this one."""
     if jax.default_backend() == "cpu":
         _warn_of_an_idle_gpu()
+    require_room(settings, arch, training=False)
     placement = place(fitted(settings, arch, jax.devices()), settings.experts)
     if placement.execution.attention == "xla":
         if jax.default_backend() == "gpu" and settings.hardware.attention is None:
@@ -25,8 +27,9 @@ def start(settings: Settings, arch: Architecture) -> Placement:
                 "alone, which is slower and needs more memory."
             )
         return placement
-    doing("checking the kernels against XLA")
-    if fault := next(filter(None, hosts.exchange(kernel_fault(arch, placement.execution))), None):
+    with doing("checking the kernels against XLA"):
+        fault = next(filter(None, hosts.exchange(kernel_fault(arch, placement.execution))), None)
+    if fault:
         warn(
             f"A PALLAS KERNEL IS WRONG ON THIS HARDWARE: {fault}. Going on with XLA alone, which is slower and needs "
             "more memory. If the device does not recover, run again with --gin.Hardware.attention=xla, which tries no "

@@ -4,12 +4,12 @@ import contextlib
 import os
 import pathlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.storage import copy_file, explaining_a_full_disk, is_remote, shared
 
 _PARTIAL = ".partial"
@@ -46,7 +46,7 @@ def new_folder(out: epath.PathLike, last: str) -> Iterator[pathlib.Path]:
 
 
 def _in_a_bucket(target: epath.Path, last: str) -> Iterator[pathlib.Path]:
-    with tempfile.TemporaryDirectory(prefix="ring-") as name:
+    with scratch_folder() as name:
         yield (scratch := pathlib.Path(name))
         for file in sorted(filter(pathlib.Path.is_file, scratch.rglob("*")), key=lambda file: file == scratch / last):
             copy_file(epath.Path(file), target / file.relative_to(scratch))

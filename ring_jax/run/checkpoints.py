@@ -1,10 +1,11 @@
 """Orbax checkpoints. They hold what was learned, never the base weights, and restore onto any mesh."""
 
+import contextlib
 import dataclasses
 import re
 import textwrap
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -25,6 +26,7 @@ from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
 
 _OUT_OF_REACH = re.compile("Permission denied|PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED")
+_ADVICE = "Restore the run from a copy, or repeat its `ring train` command, which trains a lost SFT or RL again."
 
 
 Stored = Callable[[Decoder], dict[str, Any]]
@@ -97,12 +99,10 @@ def _sum(tree: Any) -> jax.Array:
     return jnp.stack([jax.lax.bitcast_convert_type(x, jnp.uint32).sum() for x in jax.tree.leaves(tree)]).sum()
 
 
-def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
-    """One item, with the shardings of `like`. It writes nothing, so it is safe on a run that is being trained."""
-    expected = record(checkpoint).get("sums", {}).get(item)
+@contextlib.contextmanager
+def _reading(checkpoint: epath.Path) -> Iterator[None]:
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-            tree = reader.restore(checkpoint / item, args=ocp.args.StandardRestore(jax.tree.map(_like, like)))
+        yield
     except jax.errors.JaxRuntimeError:  # The devices are at fault.
         raise
     except Exception as error:  # Orbax reports a failed read as a bare Exception.
@@ -115,42 +115,80 @@ def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
         # The other hosts may have read their parts, and cannot be told.
         require(jax.process_count() == 1, f"{damaged} Move it out of the run, to go on from the one before it.")
         raise damaged from error
+
+
+def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
+    """One item, with the shardings of `like`. It writes nothing, so it is safe on a run that is being trained."""
+    expected = record(checkpoint).get("sums", {}).get(item)
+    with _reading(checkpoint), ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
+        tree = reader.restore(checkpoint / item, args=ocp.args.StandardRestore(jax.tree.map(_like, like)))
     if expected is not None and int(_sum(tree)) != expected:
         raise Damaged(checkpoint, f"its {item} arrays have changed")
     return tree
 
 
-def restore_newest(folder: RunFolder, stages: Sequence[str], model: Decoder) -> tuple[str, dict[str, Any]]:
-    """Restores the newest sound checkpoint of these stages, and returns its stage and its record."""
+def restore_stage(folder: RunFolder, stage: str | None, model: Decoder) -> tuple[str, dict[str, Any]]:
+    """Restores this stage, or else the latest, and returns its name and its record.
+
+    A stage that is still training has a spare checkpoint, which stands in for a damaged one. No other stage does.
+    """
+    stage = stage or folder.saved_stages()[-1]
     faults: list[str] = []
-    for stage in reversed(stages):
-        for checkpoint in folder.written(stage):
-            model.reader = None  # A damaged checkpoint may have left one half restored.
-            try:
-                restore_learned(checkpoint, model)
-            except Damaged as error:
-                faults.append(str(error))
-                continue
-            for fault in faults:
-                warn(f"{fault} Using the one before it, {stage.upper()}'s at step {checkpoint.name}.")
-            return stage, record(checkpoint)
-    raise RingError(" ".join([*faults, "There is no earlier one. Restore the run from a copy."]))
+    try:
+        for name in STAGES[: STAGES.index(stage) + 1]:
+            if name in folder.named:
+                folder.checked(name)
+    except Damaged as error:
+        faults.append(str(error))
+    for checkpoint in [] if faults else folder.written(stage):
+        model.reader = None  # A damaged checkpoint may have left one half restored.
+        try:
+            restore_learned(checkpoint, model)
+        except Damaged as error:
+            faults.append(str(error))
+            continue
+        for fault in faults:
+            warn(f"{fault} Using the one before it, {stage.upper()}'s at step {checkpoint.name}.")
+        return stage, record(checkpoint)
+    raise RingError(" ".join([*faults, _ADVICE]))
+
+
+def verify(folder: RunFolder, stage: str) -> None:
+    """Reads all of a finished stage's checkpoint, with no model."""
+    try:
+        checkpoint = folder.checked(stage) if stage in folder.named else folder.last_checkpoint(stage)
+        with _reading(checkpoint):
+            shapes = ocp.StandardCheckpointHandler().metadata(checkpoint / "learned").tree
+        host = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        restore(
+            checkpoint, "learned", jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=host), shapes)
+        )
+    except Damaged as error:
+        raise RingError(f"{error} {_ADVICE}") from None
 
 
 def set_aside(folder: RunFolder, damaged: Damaged) -> None:
     """Moves a damaged checkpoint out of training's way. It is kept, in case the fault was in reading it."""
     checkpoint = damaged.checkpoint
-    own = [path for stage in STAGES for path in reversed(folder.written(stage))]
-    require(checkpoint in own[1:], f"{damaged} There is no earlier one. Restore it from a copy, or train a new run.")
+    own = [path for stage in STAGES for path in reversed(folder.on_disk(stage))]
+    require(
+        own and own[0] != checkpoint and STAGES.index(own[0].parent.name) <= STAGES.index(checkpoint.parent.name),
+        f"{damaged} There is no earlier one. Restore it from a copy, or train a new run.",
+    )
+    require(checkpoint.parents[2] == folder.root, f"{damaged} Restore it from a copy.")
+    folder.unname(checkpoint.parent.name)
+    if not checkpoint.exists():
+        return warn(f"{damaged} Going on from the one before it.")
     target = folder.root / "damaged" / f"{checkpoint.parent.name}-{checkpoint.name}-{uuid.uuid4().hex[:8]}"
     warn(f"{damaged} It is now at {target}. Going on from the one before it.")
     move_folder(checkpoint, target)
 
 
-def drop_spares(folder: RunFolder, stages: Sequence[str]) -> None:
-    """Leaves these stages their last checkpoints alone."""
+def settle(folder: RunFolder, stages: Sequence[str]) -> None:
+    """Names every finished stage's checkpoint in the manifest, and leaves these stages no other."""
+    folder.name_checkpoints()
     for stage in stages:
-        for spare in folder.written(stage)[1:]:
+        for spare in {*folder.on_disk(stage)} - {*folder.written(stage)[:1]}:
             spare.rmtree()
 
 

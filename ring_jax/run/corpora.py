@@ -2,7 +2,7 @@
 
 The experts of an added corpus are trained as a run of their own, in `added/KEY`. They count only once `run.json`
 names them, and cease to once it does not, so one atomic write adds or forgets a corpus.
-The same goes for a revised catalog, in `corpora/KEY`, and for units that were learned later, in `updates/KEY`.
+A revision writes its experts, tables and data to a new such folder, and its catalog to `corpora/KEY`.
 """
 
 import contextlib
@@ -10,7 +10,8 @@ import dataclasses
 import functools
 import io
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -29,6 +30,8 @@ from ring_jax.run.updates import Update
 
 _NOT_FOR_ANSWERS = ("damaged", "data", "logs")
 _OF_THE_FIRST_EXPERTS = ("checkpoints", *_NOT_FOR_ANSWERS)
+OF_FORMAT_3 = ("update", "unswept", "residue")
+"""What a corpus's entry says of a store that format 3 revised."""
 _PARENTS = {"added": "experts", "corpora": "catalog", "updates": "update"}
 
 
@@ -41,6 +44,7 @@ class Store:
     names: tuple[str, ...]
     """The corpora in them."""
     update_file: epath.Path | None = None
+    """Format 3 kept the rows that updates brought here, apart from the checkpoints."""
 
     def has_finished(self, stages: Collection[str]) -> bool:
         return set(stages) <= set(self.folder.finished_stages())
@@ -77,10 +81,16 @@ def store_at(run: RunFolder, key: str, names: Collection[str] = ()) -> Store:
     return Store(key, run if key == MAIN else RunFolder(run.root / "added" / key), tuple(names))
 
 
+def place_of(corpus: Mapping[str, Any]) -> int:
+    """Of its experts among the run's. A revision moves them to another folder, and keeps their place."""
+    return corpus["place"] if "place" in corpus else 0 if corpus["experts"] == MAIN else int(corpus["experts"])
+
+
 def stores(run: RunFolder, manifest: Manifest) -> list[Store]:
     """In the order in which they were trained, which is the order of their experts."""
     keys = {name: corpus["experts"] for name, corpus in manifest.corpora.items()}
-    in_order = sorted(set(keys.values()), key=lambda key: 0 if key == MAIN else int(key))
+    places = {corpus["experts"]: place_of(corpus) for corpus in manifest.corpora.values()}
+    in_order = sorted(places, key=places.__getitem__)
     found = (store_at(run, key, [name for name in keys if keys[name] == key]) for key in in_order)
     return [
         dataclasses.replace(store, update_file=update_file(run, key))
@@ -127,7 +137,7 @@ def catalogs(run: RunFolder, manifest: Manifest) -> Catalogs:
 
 
 def withholding(run: RunFolder, manifest: Manifest) -> list[Store]:
-    """The experts that were trained on text which has since been changed or forgotten."""
+    """The stores whose experts were trained on text which has since been changed or forgotten."""
     return [store for store in stores(run, manifest) if manifest.corpora[store.names[0]].get("withheld")]
 
 
@@ -152,15 +162,18 @@ def require_removable(run: RunFolder, manifest: Manifest, names: Collection[str]
 
 
 def commit(run: RunFolder, manifest: Manifest) -> None:
-    if all(corpus["experts"] != MAIN for corpus in manifest.corpora.values()):
-        manifest = dataclasses.replace(manifest, inputs={}, data=None)
+    if any(corpus["experts"] == MAIN for corpus in manifest.corpora.values()):
+        manifest = run.naming(manifest)
+    else:
+        descends = 0 in map(place_of, manifest.corpora.values())
+        manifest = dataclasses.replace(manifest, inputs=manifest.inputs if descends else {}, data=None, checkpoints={})
     summed(run, manifest).write(run.manifest_file)
     sweep(run)
 
 
-def sweep(run: RunFolder, sparing: epath.Path | None = None) -> None:
+def sweep(run: RunFolder, sparing: Collection[epath.Path] = ()) -> None:
     """Deletes what the manifest no longer names."""
-    _delete(path for path in _unused(run, run.manifest) if path != sparing)
+    _delete(path for path in _unused(run, run.manifest) if path not in sparing)
 
 
 def make_room(run: RunFolder, manifest: Manifest) -> None:

@@ -12,8 +12,10 @@ from etils import epath
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import write_atomically
+from ring_jax.run import migrate
+from ring_jax.run.sums import is_inside
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 STAGES = ("cpt", "sft", "rl")
 KEY = re.compile(rf"{MAIN}|r?[0-9]+")
 
@@ -45,9 +47,9 @@ class Manifest:
     """For each corpus, the oldest first: the `checksum` and `counts` of its prepared data, the `shape` of its units,
     the day on which it was `added`, and the keys of the folders that hold its `experts` and its `catalog`.
 
-    Once it has been revised, also: the key of its experts' `update`, if they have one; how many units they hold that
-    are `withheld` from answers, and how many of those are a `residue` of the experts that they were trained on from;
-    the day it was last `revised`; and fingerprints of the ids that were `forgotten`."""
+    Once it has been revised, also: the `place` of its experts among the run's; how many removed units they still hold
+    (`withheld`), and which experts those are (`holders`); the day it was last `revised`; and the fingerprints of the
+    documents that were `forgotten`."""
     data: str | None
     """Where the prepared data is, if not in the run."""
     stages: list[str]
@@ -60,7 +62,9 @@ class Manifest:
     revisions: int = 0
     """How many times documents have been updated or forgotten. After an r, it is the key of the latest folders."""
     sums: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The SHA-256 of each file that answering reads, but for checkpoints, which hold their own."""
+    """The SHA-256 of each file that answering reads, but for checkpoints."""
+    checkpoints: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """For each finished stage: its checkpoint's `step`, the `sum` of its arrays, and the sizes of its `files`."""
 
     @property
     def all_stages(self) -> tuple[str, ...]:
@@ -75,9 +79,11 @@ class Manifest:
                 fields["format_version"] <= FORMAT_VERSION,
                 f"{path.parent} was written by a later ring-jax (format {fields['format_version']}). Upgrade ring-jax.",
             )
+            migrate.upgrade(fields)
+            for named in fields.get("checkpoints", {}).values():
+                if type(named["step"]) is not int or not all(map(is_inside, named["files"])):
+                    raise ValueError("a checkpoint is outside the run")
             for corpus in fields["corpora"].values():
-                if fields["format_version"] == 1:
-                    corpus |= {"experts": MAIN, "catalog": MAIN, "added": None}
                 for key in (corpus["experts"], corpus["catalog"], corpus.get("update") or MAIN):
                     if not KEY.fullmatch(key):  # They become paths, which are deleted in time.
                         raise ValueError(f"{key!r} is no folder's key")

@@ -8,6 +8,10 @@ from etils import epath
 from ring_jax.errors import require
 
 
+def is_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in name.split("/") and "://" not in name
+
+
 def of(file: epath.Path) -> str | None:
     try:
         return hashlib.sha256(file.read_bytes()).hexdigest()
@@ -22,5 +26,7 @@ def completed(root: epath.Path, sums: Mapping[str, str], files: Iterable[epath.P
 
 def verify(root: epath.Path, sums: Mapping[str, str]) -> None:
     for name, expected in sums.items():
-        inside = not name.startswith("/") and ".." not in name.split("/") and "://" not in name
-        require(inside and of(root / name) == expected, f"{root}/{name} is missing or damaged. Restore it from a copy.")
+        require(
+            is_inside(name) and of(root / name) == expected,
+            f"{root}/{name} is missing or damaged. Restore it from a copy.",
+        )

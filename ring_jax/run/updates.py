@@ -12,21 +12,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.data.directory import Directory
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import Index
+from ring_jax.platform.hosts import to_numpy
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Update:
-    """All that a set of experts has had, as one."""
-
     directory: Directory
     finder: Float[np.ndarray, "unit width"]
     addresses: Float[np.ndarray, "piece embed"]
+
+    @classmethod
+    def of(cls, directory: Directory, index: Index) -> Self:
+        finder, addresses = to_numpy(index.finder[...]), to_numpy(index.addresses[...])
+        return cls(directory, finder[: len(directory.lengths)], addresses[: len(directory.owners)])
 
     def joined(self, later: Self) -> Self:
         finder, addresses = np.vstack([self.finder, later.finder]), np.vstack([self.addresses, later.addresses])
@@ -34,9 +38,6 @@ class Update:
 
     def keeping(self, kept: Bool[np.ndarray, " unit"]) -> Self:
         return type(self)(self.directory.keeping(kept), self.finder[kept], self.addresses[kept[self.directory.owners]])
-
-    def save(self, path: epath.Path) -> None:
-        self.directory.save(path, finder=self.finder, addresses=self.addresses)
 
     @classmethod
     def load(cls, path: epath.Path) -> Self:
@@ -48,28 +49,46 @@ def in_use(fingerprints: np.ndarray, catalogs: Sequence[Catalog]) -> Bool[np.nda
     return np.isin(fingerprints, np.concatenate([catalog.unit_fingerprints for catalog in catalogs]))
 
 
-def brought_up_to_date(
+def in_use_alone(
     model: Decoder, trained: Directory, index: Index, update: Update | None, catalogs: Sequence[Catalog]
 ) -> tuple[Directory, Index]:
-    """Of the units that the catalogs name, and no others. So a search costs what it would in a run of just those."""
+    """Of the units that the catalogs name. Only a store of format 3 has others, or an `update`."""
     whole = trained.joined(update.directory) if update else trained
-    kept = in_use(whole.fingerprints, catalogs)
-    opens = np.isin(whole.fingerprints, np.concatenate([catalog.openers for catalog in catalogs]))
-    directory = dataclasses.replace(whole, opens=opens).keeping(kept)
-    if update is None and kept.all():
+    kept = np.flatnonzero(in_use(whole.fingerprints, catalogs))
+    directory = opened(whole.keeping(kept), catalogs)
+    if update is None and len(kept) == len(trained.lengths):
         return directory, index
+    return directory, gathered(model, directory, whole, index, update, kept, kept)
+
+
+def opened(directory: Directory, catalogs: Sequence[Catalog]) -> Directory:
+    openers = np.concatenate([catalog.openers for catalog in catalogs])
+    return dataclasses.replace(directory, opens=np.isin(directory.fingerprints, openers))
+
+
+def gathered(
+    model: Decoder,
+    directory: Directory,
+    whole: Directory,
+    index: Index,
+    update: Update | None,
+    found_as: Int[np.ndarray, " unit"],
+    recited_as: Int[np.ndarray, " unit"],
+) -> Index:
+    """The tables of `directory`. `whole` has the units of `index` and then of `update`, among which each takes its
+    row of the finder from one, and its addresses from one."""
     current = directory.index(model.arch, model.execution.mesh)
-    for name, used, wanted in (
-        ("finder", len(trained.lengths), kept),
-        ("addresses", len(trained.owners), kept[whole.owners]),
-    ):
+    counts = np.diff(whole.starts)[recited_as]
+    pieces = np.repeat(whole.starts[recited_as] - directory.starts[:-1], counts) + np.arange(counts.sum())
+    for name, total, rows in (("finder", len(whole.lengths), found_as), ("addresses", len(whole.owners), pieces)):
         table, target = getattr(index, name)[...], getattr(current, name)
-        like, rows = target.get_value(), np.flatnonzero(wanted)
+        like = target.get_value()
         more = getattr(update, name) if update else np.zeros((0, like.shape[1]), np.float32)
-        rows += (rows >= used) * (len(table) - used)  # Past the trained table's padding.
+        used = total - len(more)
+        rows = rows + (rows >= used) * (len(table) - used)  # Past the trained table's padding.
         rows = np.pad(rows, (0, like.shape[0] - len(rows)), constant_values=len(table) + len(more))
         target.set_raw_value(jax.jit(_rows_of, out_shardings=like.sharding)(table, more, rows))
-    return directory, current
+    return current
 
 
 def _rows_of(table: Array, more: Array, rows: Array) -> Array:

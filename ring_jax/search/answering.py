@@ -12,6 +12,7 @@ from ring_jax.search.by_address import ByAddress
 from ring_jax.search.by_opening import ByOpening
 from ring_jax.search.choice import decided, merits_of, ranked, unsearched
 from ring_jax.search.conversation import standalone
+from ring_jax.search.description import asks_for_description, description
 from ring_jax.search.library import Library
 from ring_jax.search.reading import Request, filled
 from ring_jax.search.records import Answer, Glimpse, Lead, Passage, Recollection, Verdict, Watch, Way, checked_prompt
@@ -45,6 +46,11 @@ def begun(
 ) -> list[Answer]:
     """The same, but an answer that the base model is to write is still empty."""
     _check(library, questions)
+    if any(about_it := [*map(asks_for_description, questions)]):
+        others = [i for i, is_about_it in enumerate(about_it) if not is_about_it]
+        own, text = [histories[i] for i in others if histories], description(library)
+        found = dict(zip(others, begun(library, [questions[i] for i in others], search, None, own), strict=True))
+        return [found.get(i) or Answer(question, text, described=True) for i, question in enumerate(questions)]
     alone = _alone(library, questions, histories)
     if search.single_pass and library.has_single_pass:
         answers = single_pass.answer_all(library, alone, search, watch)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.overlap import echoes, overlaps
 from ring_jax.corpus.text.words import terms
-from ring_jax.search.records import DECLINED, Answer, Evidence, Passage, Recollection, Verdict
+from ring_jax.search.records import DECLINED, GENERAL, Answer, Evidence, Passage, Recollection, Verdict
 from ring_jax.search.settings import Search
 
 _SEARCH_WEIGHT = 0.4
@@ -55,26 +55,34 @@ def ranked(question: str, merits: Merits, later_wins: float = 1.0, whole: bool =
     return [first, *(found for found in order if found is not first)]
 
 
+def general(response: str) -> str:
+    return response and GENERAL + response
+
+
 def unsearched(question: str, response: str, search: Search) -> Answer:
-    return Answer(question, DECLINED, declined=True) if search.decline else Answer(question, response)
+    return Answer(question, DECLINED, declined=True) if search.decline else Answer(question, general(response))
 
 
-def with_evidence(question: str, merits: Merits, search: Search, follows: bool = False) -> Answer:
+def with_evidence(
+    question: str, merits: Merits, search: Search, follows: bool = False, is_read: bool = False
+) -> Answer:
     """The answer before it is read.
 
     A question that `follows` another asks for one more detail, and its subject's opening passage would outweigh the
     one with that detail. So there a passage gives way to any that holds all its words of the question, and more.
     """
     shares = {found: relevance(question, found.unit, search.whole_words) for found in merits}
-    if search.decline:
-        kept = [found for found in merits if found.source is not None and shares[found] >= search.min_relevance]
-    else:
-        kept = [*merits] if any(shares.values()) or not search.drop_unrelated else []
+    related = any(shares.values()) or not search.drop_unrelated
+    least = search.min_relevance if search.decline and not is_read else 0
+    kept = [one for one in merits if related and shares[one] >= least and (one.source is not None or search.unverified)]
     if follows:
         held = {one: set(terms(question)) & set(terms(f"{one.unit.title} {one.unit.content}")) for one in kept}
         kept = [one for one in kept if not any(held[one] < other for other in held.values())]
     if not kept:
-        return Answer(question, DECLINED if search.decline else "", searched=True, declined=search.decline)
+        declined = search.decline or (
+            related and bool(merits)
+        )  # A garbled passage shows that it is no general request.
+        return Answer(question, DECLINED if declined else "", searched=True, declined=declined)
     best = ranked(question, {found: merits[found] for found in kept}, search.later_wins, search.whole_words)[0]
     evidence, verified = Evidence(best.unit.title, best.unit.content), best.source is not None
     answer = Answer(question, "", evidence, verified, best.source, True, well_formed=best.complete, expert=best.expert)
@@ -90,7 +98,8 @@ def merits_of(verdicts: Mapping[Recollection, Verdict]) -> Merits:
 def decided(question: str, verdicts: Mapping[Recollection, Verdict], search: Search, follows: bool = False) -> Answer:
     """Picks the evidence. Where a reader has judged it, this also quotes from it, or turns it down."""
     meant = next((verdict.respelled for verdict in verdicts.values()), None)
-    answer = with_evidence(meant or question, merits_of(verdicts), search, follows)
+    is_read = any(verdict.confidence is not None for verdict in verdicts.values())
+    answer = with_evidence(meant or question, merits_of(verdicts), search, follows, is_read)
     answer = dataclasses.replace(answer, question=question)
     best = next((one for one in verdicts if answer.evidence == Evidence(one.unit.title, one.unit.content)), None)
     if best is None or (verdict := verdicts[best]).confidence is None or verdict.quotation is None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ring_jax.console import counted
 from ring_jax.data.shape import UnitShape
 from ring_jax.decode.prefill import chunked
 from ring_jax.model.decoder import Decoder
@@ -54,6 +55,7 @@ class Library:
     def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         """The Basic Expert's responses, which are the base model's. Requests of like length share a batch."""
         responses: dict[Request, tuple[str, bool]] = {}
-        for some in chunked(sorted(dict.fromkeys(requests), key=lambda request: len(request.text)), self.batch):
+        batches = chunked(sorted(dict.fromkeys(requests), key=lambda request: len(request.text)), self.batch)
+        for some in counted(batches, "writing responses", "batches"):
             responses.update(zip(some, respond(self.base, self.chat, some, max_tokens, watch), strict=True))
         return [responses[request][0] for request in requests]

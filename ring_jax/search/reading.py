@@ -14,6 +14,7 @@ from ring_jax.decode.sampler import Rules, generate
 from ring_jax.decode.stops import Endings
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
+from ring_jax.search.choice import general
 from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer
 from ring_jax.search.settings import Search
 
@@ -33,7 +34,7 @@ def without_prompt(response: str) -> str:
 
 
 def filled(answer: Answer, response: str) -> Answer:
-    text = without_prompt(response) if answer.evidence else response
+    text = without_prompt(response) if answer.evidence else general(response)
     return dataclasses.replace(answer, answer=text, well_formed=answer.well_formed and bool(text))
 
 

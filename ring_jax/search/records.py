@@ -12,8 +12,10 @@ from ring_jax.search.settings import Search
 
 MAX_QUESTION_TOKENS = 2048
 DECLINED = "I recall no passage that answers this."
+GENERAL = "Not from the documents: "
+"""Opens a reply that the base model wrote with no passage."""
 _SHOWN = """question answer evidence verified source location quoted span declined nearest candidates confidence
-    understood respelled""".split()  # noqa: SIM905
+    understood respelled described""".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Answer:
     """The other passages that were recalled, the best first."""
     understood: str | None = dataclasses.field(default=None, compare=False)
     """The question as it would be asked alone, if it leans on the turns before it."""
+    described: bool = False
+    """The answer says what the documents are, for a greeting or a question about that."""
 
     @property
     def span(self) -> tuple[int, int] | None:

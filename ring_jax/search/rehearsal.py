@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ring_jax.console import counted
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
@@ -46,7 +47,8 @@ def recited(memory: Memory, units: np.ndarray) -> list[Unit]:
     """Those of these units of an addressed memory that come out word for word."""
     assert memory.directory is not None
     leads = [Lead(int(memory.directory.experts[unit]), unit, 0.0) for unit in sorted(units.tolist())]
-    written = filter(None, ByAddress(Library([memory])).recite(leads))
+    way, batches = ByAddress(Library([memory])), counted(chunked(leads, memory.batch), "reciting units", "batches")
+    written = filter(None, itertools.chain.from_iterable(map(way.recite, batches)))
     return [unit for unit, _ in written if memory.catalog.source(unit) is not None]
 
 

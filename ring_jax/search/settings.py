@@ -28,9 +28,12 @@ class Search:
     """With a reader, a word that no unit has is taken for a typing mistake if a candidate has one very like it."""
     coverage: float = 4.0
     """What the chance of holding the whole answer counts for in a quotation, beside F1. More gives longer ones."""
-    decline: bool = False
-    """Gives no answer unless a recollection is both verified and relevant, and so none to a general request."""
+    decline: bool = True
+    """Answers from the documents or not at all. False lets the base model reply to a request that matches nothing."""
+    unverified: bool = False
+    """Lets an answer rest on a recital that matches no unit, as the paper does."""
     min_relevance: float = 0.4
+    """With no reader to judge it, a passage is declined unless it holds this share of the question's words."""
     drop_unrelated: bool = True
     """A search finds nothing if no recollection shares a content word with the question."""
     later_wins: float = 0.8

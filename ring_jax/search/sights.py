@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ring_jax.console import counted
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.quotes import splits_word, whole
 from ring_jax.data.chat import Chat
@@ -86,7 +87,7 @@ def sights(model: Decoder, chat: Chat, pairs: Iterable[Pair]) -> dict[Pair, tupl
 
     seen = watch(model, *([*itertools.starmap(tree, group.items())] for group in groups.values()))
     unaided, found = {}, {}
-    for (unit, one), its in zip(order, seen, strict=True):
+    for (unit, one), its in zip(counted(order, "reading", "passages"), seen, strict=True):
         if unit is _NOTHING:
             unaided[one] = its.log_probs
         else:

@@ -8,10 +8,10 @@ from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import Rules, generate
-from ring_jax.search.choice import merits_by_words, ranked, unsearched, with_evidence
+from ring_jax.search.choice import general, merits_by_words, ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import DECLINED, Answer, Recollection, Watch
+from ring_jax.search.records import DECLINED, GENERAL, Answer, Recollection, Watch
 from ring_jax.search.settings import Search
 
 
@@ -29,10 +29,8 @@ def answer_all(library: Library, questions: Sequence[str], search: Search, watch
         ]
         for memory in library.memories
     ]
-    if lone:
-        return each[0]
-    answers = [_best(library, some, search) for some in zip(*each, strict=True)]
-    if watch:  # Nothing is settled until every expert has answered.
+    answers = each[0] if lone else [_best(library, some, search) for some in zip(*each, strict=True)]
+    if watch:  # Nothing is settled until every expert has answered, and its recital has been checked.
         watch(answers[0])
     return answers
 
@@ -67,12 +65,13 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
             return Answer(question, DECLINED, searched=True, declined=True)
         answer = with_evidence(question, found, as_it_comes)
         text = chat.decode(chat.encode(response.answer)[: search.max_answer_tokens])
-        return answer if answer.declined else dataclasses.replace(answer, answer=text)
+        return answer if answer.declined else dataclasses.replace(answer, answer=text if found else general(text))
 
     def show(outputs: list[list[int]]) -> None:
         for answer in map(functools.partial(read, finished=False), questions, outputs):
             # Until the block opens, the lead-in would pass for a general response.
-            opening = f"{markup.LEAD_IN} {markup.RETRIEVAL_START}".startswith(answer.answer) and not answer.searched
+            so_far = answer.answer.removeprefix(GENERAL)
+            opening = f"{markup.LEAD_IN} {markup.RETRIEVAL_START}".startswith(so_far) and not answer.searched
             if watch and not opening:
                 watch(answer)
 
@@ -81,6 +80,6 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
         [*map(chat.prompt, questions)],
         memory.shape.longest_response(search.max_answer_tokens),
         Rules.of(chat.stop_ids, hold_after=chat.encode(markup.LEAD_IN) if search.hold_route else ()),
-        watch=show if watch and not (search.decline or withholds) else None,  # These show nothing unchecked.
+        watch=show if watch and search.unverified and not (search.decline or withholds) else None,
     )
     return [*map(read, questions, outputs)]

@@ -3,6 +3,7 @@
 import dataclasses
 import hmac
 import ipaddress
+import re
 import urllib.parse
 
 from starlette.requests import Request
@@ -11,6 +12,9 @@ from ring_jax.errors import require
 from ring_jax.server.limits import Refusal
 
 KEY_VARIABLE = "RING_API_KEY"
+_OF_A_PROXY = re.compile(
+    "forwarded|^via$|(?:real|client|connecting|original)-ip$|^cf-|^tailscale-|^x-(?:envoy|original)-"
+)
 
 
 def _is_loopback(host: str | None) -> bool:
@@ -18,6 +22,11 @@ def _is_loopback(host: str | None) -> bool:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def _is_forwarded(request: Request) -> bool:
+    """A bare `proxy_pass` in nginx before 1.29.7 adds no header, but speaks HTTP/1.0, as no client of ours does."""
+    return request.scope["http_version"] == "1.0" or any(map(_OF_A_PROXY.search, request.headers))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +54,6 @@ class Access:
                 is_local = _is_loopback(urllib.parse.urlsplit(f"//{host}").hostname) and origin.endswith(f"//{host}")
             except ValueError:
                 is_local = False
-            if not is_local:
+            if not is_local or _is_forwarded(request):
                 advice = f"Behind a proxy, set {KEY_VARIABLE} or give --allow-anyone."
                 raise Refusal(403, f"With no key, only requests to and from localhost are served. {advice}")

@@ -4,8 +4,10 @@ import time
 
 from ring_jax import loading
 from ring_jax.console import say, warn
+from ring_jax.errors import RingError
 from ring_jax.platform.storage import is_remote
 from ring_jax.ring import Ring
+from ring_jax.run.manifest import Manifest
 from ring_jax.search.warming import warm
 
 _SECONDS_BETWEEN_REMOTE_LOOKS, _SECONDS_BEFORE_TRYING_AGAIN = 2.0, 5.0
@@ -27,7 +29,11 @@ class Current:
             return
         ring = self.ring
         try:
-            self.is_outdated = ring.folder.manifest.corpora != ring.manifest.corpora
+            try:
+                self.is_outdated = _contents(ring.folder.manifest) != _contents(ring.manifest)
+            except RingError:  # It is gone, which is how a run's only corpus is forgotten.
+                self.is_outdated = True
+                raise
             if self.is_outdated:
                 changed = loading.reloaded(ring, self._stage)
                 warm(changed.memory, self.search, ring.memory)
@@ -40,3 +46,7 @@ class Current:
                 warn(f"{meanwhile}, until the run can be read. {error}")
             self.fault, pause = str(error), _SECONDS_BEFORE_TRYING_AGAIN * self.is_outdated
         self._next_look = time.monotonic() + pause
+
+
+def _contents(manifest: Manifest) -> tuple[object, ...]:
+    return manifest.corpora, manifest.checkpoints

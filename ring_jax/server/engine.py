@@ -135,7 +135,9 @@ class Engine:
         library, search = self.current.ring.memory, self.current.search
         if self.current.is_outdated:
             for ticket in tickets:
-                ticket.deliver(Refusal(503, "The run has changed, and cannot be loaded. The server's log says why."))
+                ticket.deliver(
+                    Refusal(503, "The run has changed or is gone, and cannot be loaded. The server's log says why.")
+                )
             return
         for top, alike in itertools.groupby(sorted(tickets, key=lambda one: one.top or 0), lambda one: one.top):
             if not (some := [ticket for ticket in alike if not ticket.withdrawn]):
@@ -160,9 +162,9 @@ class Engine:
         request, limit = Request.of(answer, search, ticket.history), search.most_tokens(answer.searched)
         # Past its limit, a small model only runs on from a passage. A general response may be as long as is asked.
         limit = min(ticket.max_tokens or limit, limit if answer.evidence else context)
-        prompt = request.prompt(chat, max(context - limit, context // 2))
+        prompt = request.prompt(chat, self.limits.room(limit))
         if len(prompt) >= context:
-            message = f"The question and its passage do not fit the server's {context} tokens. Raise --context."
+            message = f"The messages and the passage do not fit the server's {context} tokens. Raise --context."
             ticket.deliver(Refusal(400, message, "context_length_exceeded"))
             return
         ticket.deliver(Progress(answer))

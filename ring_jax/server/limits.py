@@ -6,6 +6,7 @@ from ring_jax.errors import require
 
 MOST_BODY_BYTES = 2**18
 MOST_PASSAGES = 20
+LEAST_RESPONSE_TOKENS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +17,10 @@ class Limits:
     """Requests that may wait for a slot."""
     context: int = 1024
     """Tokens in a slot, for a prompt and its response. A question may have half of them."""
+
+    def room(self, response: int) -> int:
+        """For a prompt with its earlier turns, before a response of up to so many tokens."""
+        return max(self.context - response, self.context // 2)
 
     def __post_init__(self) -> None:
         for name, least in (("slots", 1), ("queue", 1), ("context", 128)):

@@ -22,7 +22,7 @@ from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, checked_prompt
 from ring_jax.server import protocol
 from ring_jax.server.access import Access
 from ring_jax.server.engine import Engine, Event, Progress, Ticket
-from ring_jax.server.limits import MOST_BODY_BYTES, Refusal
+from ring_jax.server.limits import LEAST_RESPONSE_TOKENS, MOST_BODY_BYTES, Refusal
 from ring_jax.server.metrics import Metrics
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -86,7 +86,7 @@ async def _body(request: Request) -> bytes:
 def _kind(answer: Answer) -> str:
     if answer.evidence:
         return "verified" if answer.verified else "unverified"
-    return "declined" if answer.declined else "general"
+    return "declined" if answer.declined else "described" if answer.described else "general"
 
 
 class _API:
@@ -125,17 +125,17 @@ class _API:
     async def search(self, request: Request) -> Response:
         asked = protocol.parsed(protocol.SearchRequest, await _body(request))
         history, question = protocol.conversation(asked.messages)
-        self._tokens_of(question)
+        self._check(question)
         async with contextlib.aclosing(self._events(request, question, history, top=asked.top)) as events:
             found = await anext(events)
         return JSONResponse({"question": question, "passages": [*map(dataclasses.asdict, found)]})
 
     async def chat(self, request: Request) -> Response:
         asked = protocol.parsed(protocol.ChatRequest, await _body(request))
-        (history, question), chat = protocol.conversation(asked.messages), self._engine.current.ring.memory.chat
-        tokens = self._tokens_of(question) + sum(chat.measure([turn.content for turn in history]))
-        reply = protocol.Reply(self._model["id"], asked, tokens)
-        events = self._events(request, question, history, max_tokens=asked.max_completion_tokens or asked.max_tokens)
+        history, question = protocol.conversation(asked.messages)
+        max_tokens = asked.max_completion_tokens or asked.max_tokens
+        reply = protocol.Reply(self._model["id"], asked, self._prompt_tokens(history, question, max_tokens))
+        events = self._events(request, question, history, max_tokens=max_tokens)
         growing = self._growing(events, reply)
         progress = await anext(growing)  # Until the search has ended, a failure can still have its own status.
         if asked.stream:
@@ -143,13 +143,27 @@ class _API:
             return StreamingResponse(_stream(progress, growing, reply), headers=headers, media_type="text/event-stream")
         return JSONResponse(reply.whole([progress, *[later async for later in growing]][-1]))
 
-    def _tokens_of(self, question: str) -> int:
+    def _prompt_tokens(self, history: History, question: str, max_tokens: int | None) -> int:
+        """Of the messages that are kept. The system message always is, so one that does not fit is refused."""
+        self._check(question)
+        current, limits = self._engine.current, self._engine.limits
+        room = limits.room(max_tokens or current.search.max_general_tokens)
+        tokens = len(current.ring.memory.chat.conversation(history, question, room))
+        if tokens > (most := limits.context - LEAST_RESPONSE_TOKENS):
+            message = (
+                f"The system message and the question have {tokens:,} tokens, and the server takes {most:,}. "
+                "Shorten them, or start it with a larger --context."
+            )
+            raise Refusal(400, message, "context_length_exceeded", "messages")
+        return tokens
+
+    def _check(self, question: str) -> None:
         chat, most = self._engine.current.ring.memory.chat, min(self._engine.limits.context // 2, MAX_QUESTION_TOKENS)
         if len(question) > 32 * most or len(chat.prompt(question)) > most:
             message = f"The question is over the server's limit of {most} tokens."
             raise Refusal(400, message, "context_length_exceeded", "messages")
         try:
-            return len(checked_prompt(chat, question))
+            checked_prompt(chat, question)
         except RingError as error:
             raise Refusal(400, str(error), "invalid_value", "messages") from None
 

@@ -71,14 +71,14 @@ class CachedBelowExperts:
         return batch.replace(below_experts=jax.device_put(self._states.take(rows, axis=0), batch.tokens.sharding))
 
     def _fill(self, model: Decoder) -> None:
-        doing("running the corpus through the layers below the experts")
         most = len(self._layout.opening) + sum(len(example["tokens"]) for example in self._examples)
         self._states, used = np.zeros((1 + most, model.arch.embed), model.execution.dtype), 1
         started = ((batch, _lower(model, batch, self._sealed)) for batch in fixed_batches(self._examples, self._layout))
-        # The next batch has always been started, so that the devices work while the host copies.
-        for (batch, hidden), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
-            flat, (keys, starts, lengths) = np.asarray(hidden).reshape(-1, model.arch.embed), _examples(batch)
-            for key, start, length in zip(keys, starts.tolist(), lengths.tolist(), strict=True):
-                if self._first_rows.setdefault(key, used) == used:
-                    self._states[used : used + length] = flat[start : start + length]
-                    used += length
+        with doing("running the corpus through the layers below the experts", most, "tokens") as work:
+            # The next batch has always been started, so that the devices work while the host copies.
+            for (batch, hidden), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
+                flat, (keys, starts, lengths) = np.asarray(hidden).reshape(-1, model.arch.embed), _examples(batch)
+                for key, start, length in zip(keys, starts.tolist(), lengths.tolist(), strict=True):
+                    if self._first_rows.setdefault(key, used) == used:
+                        self._states[used : used + length] = flat[start : start + length]
+                        work.done = used = used + length

@@ -11,7 +11,6 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, UInt32
 
-from ring_jax.console import doing
 from ring_jax.data.chat import Chat
 from ring_jax.data.finding import WORDS, Queries, question_codes
 from ring_jax.data.lessons import CANDIDATES, Candidate, Lesson
@@ -77,7 +76,6 @@ class Course:
 
     def look(self, model: Decoder) -> None:
         if not self.seen:
-            doing(f"running {len(self.lessons):,} reading lessons through the base model")
             pairs = ((one.unit, lesson.question) for lesson in self.lessons for one in lesson.candidates)
             self.seen = sights(model, self.chat, pairs)
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import time
 import uuid
+from collections.abc import Iterator
 
 from etils import epath
 from google.protobuf.message import DecodeError
@@ -37,19 +38,40 @@ class EventWriter:
                 file.write(records)  # type: ignore[arg-type]
 
 
+def _events(file: epath.Path) -> Iterator[event_pb2.Event]:
+    records = io.BytesIO(file.read_bytes())
+    with contextlib.suppress(DecodeError):  # A kill can cut the last record short.
+        # Each record is its length, a checksum of that, its data, and a checksum of those.
+        while header := records.read(12):
+            yield event_pb2.Event.FromString(records.read(int.from_bytes(header[:8], "little") + 4)[:-4])
+
+
+def _files(logs: epath.Path) -> list[epath.Path]:
+    return sorted(LiteralPath(logs).glob("*/events.out.tfevents.*"))
+
+
 def seconds_trained(logs: epath.Path) -> float | None:
     """The time of every logged step of every stage, compiling included. A step that was repeated counts once."""
     seconds = {}
-    for file in sorted(LiteralPath(logs).glob("*/events.out.tfevents.*")):
-        records = io.BytesIO(file.read_bytes())
-        with contextlib.suppress(DecodeError):  # A kill can cut the last record short.
-            # Each record is its length, a checksum of that, its data, and a checksum of those.
-            while header := records.read(12):
-                event = event_pb2.Event.FromString(records.read(int.from_bytes(header[:8], "little") + 4)[:-4])
-                values = {value.tag: value.simple_value for value in event.summary.value}
-                if values.get("tokens_per_second"):
-                    seconds[file.parent.name, event.step] = values["tokens"] / values["tokens_per_second"]
+    for file in _files(logs):
+        for event in _events(file):
+            values = {value.tag: value.simple_value for value in event.summary.value}
+            if values.get("tokens_per_second"):
+                seconds[file.parent.name, event.step] = values["tokens"] / values["tokens_per_second"]
     return sum(seconds.values()) if seconds else None
+
+
+def copy_scalars(logs: epath.Path, target: epath.Path) -> None:
+    """The curves, without the rollouts, which quote the corpus."""
+    for file in _files(logs):
+        writer = RecordWriter(buffer := io.BytesIO())
+        for event in _events(file):
+            numbers = summary_pb2.Summary(value=[one for one in event.summary.value if one.HasField("simple_value")])
+            writer.write(
+                event_pb2.Event(wall_time=event.wall_time, step=event.step, summary=numbers).SerializeToString()
+            )
+        (target / file.parent.name).mkdir(parents=True, exist_ok=True)
+        (target / file.parent.name / file.name).write_bytes(buffer.getvalue())
 
 
 def _new_file(folder: epath.Path) -> epath.Path:

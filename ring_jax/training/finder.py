@@ -11,12 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from ring_jax.console import doing
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.data.ahead import Ahead
-from ring_jax.data.finding import WORDS, Queries, question_codes, starting_row
+from ring_jax.data.finding import WORDS, Queries, question_codes, starting_rows
+from ring_jax.decode.prefill import chunked
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import FINDER_WIDTH, Index
 from ring_jax.platform.sharding import everywhere, sharding
+
+_FITTED_AT_ONCE = 256
 
 
 def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:
@@ -26,9 +30,11 @@ def start_index(index: Index, units: Sequence[Unit], *, compact: bool) -> None:
     def fitted(place: Any) -> np.ndarray:
         numbers = range(finder.shape[0])[place[0]]
         rows = np.zeros((len(numbers), finder.shape[1]), np.float32)
-        for row, number in zip(rows, numbers, strict=True):
-            if number < len(units):
-                row[:] = starting_row(units[number])
+        real = range(numbers.start, min(numbers.stop, len(units)))
+        with doing("fitting the finder", len(real), "units") as work:
+            for some in chunked(real, _FITTED_AT_ONCE):
+                rows[some[0] - real.start :][: len(some)] = starting_rows([units[number] for number in some])
+                work.done += len(some)
         return rows.astype(jnp.bfloat16).astype(np.float32) if compact else rows
 
     index.finder.set_raw_value(jax.make_array_from_callback(finder.shape, finder.sharding, fitted))

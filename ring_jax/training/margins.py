@@ -1,7 +1,7 @@
 """Tells which pieces would be recited word for word, from one pass in place of one for each token.
 
-A greedy recital writes a piece if and only if each of its tokens leads, given the right ones before it. A pass over
-packed pieces rounds differently from a recital, so it settles only those whose least margin is clear.
+A greedy recital writes a piece if and only if each of its tokens leads, given the right ones before it. Rounding
+moves every logit a little, so a piece counts as learned only once its least lead is `SAFE_MARGIN`.
 """
 
 import functools
@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ring_jax.console import doing
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import pack
 from ring_jax.data.streams import Streams
@@ -24,11 +24,8 @@ from ring_jax.training.losses import forward
 Completion = Callable[[Batch, Decoder], Batch]
 """Adds what has been cached for a batch."""
 
-
-def clear_margin(model: Decoder) -> float:
-    """In logits. It is several times what rounding changes. An accelerator multiplies float32 in fewer bits."""
-    exact = model.execution.dtype == jnp.float32 and jax.default_backend() == "cpu"
-    return 0.01 if exact else 1.0
+SAFE_MARGIN = 1.0
+"""In logits. A run may be trained in bfloat16 and asked in float32, or the other way round."""
 
 
 @functools.partial(jax.jit, static_argnames="routing")
@@ -53,8 +50,10 @@ def least_margins(
     )
     routing = Routing.RECITE_BY_ROW if directory.by_row else Routing.RECITE
     least = np.full(1 + len(streams.pieces), np.inf, np.float32)  # By address.
-    while some := list(itertools.islice(rows, layout.rows)):
-        margins = to_numpy(_margins(model, completed(layout.assemble(dict(enumerate(some))), model), routing))
-        own = margins.reshape(-1, layout.length)[: len(some), len(layout.opening) :]
-        np.minimum.at(least, np.stack([row["address"] for row in some]), own)
+    with doing("checking what is recited", len(numbers), "pieces") as work:
+        while some := list(itertools.islice(rows, layout.rows)):
+            margins = to_numpy(_margins(model, completed(layout.assemble(dict(enumerate(some))), model), routing))
+            own = margins.reshape(-1, layout.length)[: len(some), len(layout.opening) :]
+            np.minimum.at(least, np.stack([row["address"] for row in some]), own)
+            work.done += sum(len(np.unique(row["address"][row["address"] > 0])) for row in some)
     return least[numbers + 1]

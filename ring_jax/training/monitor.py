@@ -1,7 +1,6 @@
 """What people see of a stage: TensorBoard, a progress bar, and a line now and then where there is no terminal."""
 
 import contextlib
-import datetime
 import textwrap
 import time
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from etils import epath
 from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from ring_jax.console import doing, progress_bar, say, shown
+from ring_jax.console import clock, doing, progress_bar, say, shown
 from ring_jax.platform import hosts
 from ring_jax.training.events import EventWriter
 
@@ -29,7 +28,7 @@ class Monitor(contextlib.ExitStack):
         self._seconds: list[float] = []
         self._reward: float | None = None
         self._writer = None
-        doing(f"starting {self._name}, which compiles its step")
+        self._work = self.enter_context(doing(f"starting {self._name}, which compiles its step"))
         if hosts.is_primary():
             self._writer = EventWriter(folder / name)
             self.callback(self._writer.flush)
@@ -58,7 +57,9 @@ class Monitor(contextlib.ExitStack):
         now = time.monotonic()
         self._seconds = [*self._seconds[-20:], now - self._last_step]
         self._last_step = now
-        doing(f"in {self._name}, after step {step:,} of {self._steps:,}")
+        later = self._seconds[1:]  # The first step compiles, and says nothing of the others.
+        left = f", {clock(float(np.mean(later)) * (self._steps - step))} left" if later else ""
+        self._work.label = f"in {self._name}, after step {step:,} of {self._steps:,}{left}"
         self.log(step, {**metrics, "tokens_per_second": metrics["tokens"] / max(self._seconds[-1], 1e-6)})
         # Advantages sum to zero, and so does GSPO's loss, nearly. Where there is a reward, it says more.
         figure = f"loss {metrics['loss']:.3f}" if self._reward is None else f"reward {self._reward:.2f}"
@@ -66,7 +67,5 @@ class Monitor(contextlib.ExitStack):
         if not self._bar.disable:
             shown()
         if step == self._steps or (self._bar.disable and now - self._last_line > _SECONDS_BETWEEN_LINES):
-            later = self._seconds[1:]  # The first step compiles, and says nothing of the others.
-            left = f", {datetime.timedelta(seconds=round(np.mean(later) * (self._steps - step)))} left" if later else ""
             say(f"{self._name} step {step}/{self._steps}: {figure}{left}")
             self._last_line = now

@@ -1,26 +1,23 @@
-"""The end of an addressed CPT: checks every piece, and trains further on those that would be recited wrongly.
+"""The end of an addressed CPT: checks every piece, and trains further on those that are not right by a margin.
 
 By then the experts have stopped changing, and a step moves only the addresses of the pieces in it. So mending one
 piece cannot break another, and a piece that has passed need not be checked again.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import grain
 import numpy as np
 
-from ring_jax.console import doing, say, warn
+from ring_jax.console import say, warn
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import pack
 from ring_jax.data.streams import Streams
-from ring_jax.decode.prefill import chunked
-from ring_jax.decode.recital import Cues, recite
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
 from ring_jax.training.activations import CachedBelowExperts
-from ring_jax.training.margins import Completion, clear_margin, least_margins
+from ring_jax.training.margins import SAFE_MARGIN, Completion, least_margins
 from ring_jax.training.step import BatchSource
 
 _UPDATES_BETWEEN_CHECKS = 2
@@ -38,12 +35,11 @@ class Repairing:
         layout: Layout,
         steps: int,
         repair_steps: int,
-        batch: int,
         cache: CachedBelowExperts | None = None,
     ) -> None:
         assert streams.directory is not None
         self._source, self._streams, self._directory, self._layout = source, streams, streams.directory, layout
-        self._steps, self._batch = steps, batch
+        self._steps = steps
         self._completed: Completion = cache.completed if cache else lambda batch, model: batch
         # The pieces are checked a part at a time, so that checkpoints can fall in between.
         self._part = max(_LEAST_CHECKED, math.ceil(3 * _UPDATES_BETWEEN_CHECKS * len(streams.pieces) / repair_steps))
@@ -74,44 +70,39 @@ class Repairing:
         """Checks whatever is still unchecked, and names the documents that have a unit left wrong."""
         pieces, data = len(self._streams.pieces), self._streams.data
         self._check(model, pieces)
+        waiting = np.array(self._waiting, int)
+        margins = least_margins(model, self._streams, self._waiting, self._layout, self._completed)
+        garbled = waiting[~(margins > 0)]
         require(
-            len(self._waiting) <= (1 - least_share) * pieces,
-            f"CPT memorised next to nothing: {len(self._waiting):,} of {pieces:,} pieces are recited wrongly. Train a "
+            len(garbled) <= (1 - least_share) * pieces,
+            f"CPT memorised next to nothing: {len(garbled):,} of {pieces:,} pieces are recited wrongly. Train a "
             "new run with more CPT.epochs, or with a lower CPT.learning_rate if the loss rose.",
         )
-        wrong, units = np.unique(self._directory.owners[self._waiting]).tolist(), len(data.units)
+        wrong, units = np.unique(self._directory.owners[garbled]).tolist(), len(data.units)
         names = [*dict.fromkeys(data.units[unit].source for unit in wrong[:_NAMES_KEPT])]
         say(f"Recited word for word: {units - len(wrong):,} of {units:,} units ({1 - len(wrong) / units:.1%}).")
         if wrong:
             warn(
-                f"The rest will be recalled with errors, and shown as not verified. They are in: "
+                f"The rest are recalled with errors, so no answer will come from them. They are in: "
                 f"{', '.join(map(repr, names[:_NAMES_SHOWN]))}{', and more' * (len(names) > _NAMES_SHOWN)}. "
                 "`ring info --json` lists them. More CPT.epochs or Addressing.repair_steps would mend them."
+            )
+        if narrow := len(np.unique(self._directory.owners[waiting])) - len(wrong):
+            warn(
+                f"{narrow:,} units are right by so little that other hardware may round them wrong, and then not use "
+                "them. More Addressing.repair_steps would mend them."
             )
         return {"units": units, "recited": units - len(wrong), "documents_with_errors": names}
 
     def _check(self, model: Decoder, more: int) -> None:
         total = len(self._streams.pieces)
         fresh = range(self._checked, min(self._checked + more, total))
-        pieces, clear = np.array([*self._trained, *fresh], int), clear_margin(model)
+        pieces = np.array([*self._trained, *fresh], int)
         margins = least_margins(model, self._streams, pieces.tolist(), self._layout, self._completed)
-        close = pieces[np.abs(margins) <= clear].tolist()
-        self._waiting = self._waiting + pieces[~(margins >= -clear)].tolist() + self._wrong(model, close)
+        self._waiting = self._waiting + pieces[~(margins >= SAFE_MARGIN)].tolist()
         self._checked, self._trained = fresh.stop, []
         if fresh:
             say(f"Checked {self._checked:,} of {total:,} pieces. {len(self._waiting):,} to mend.")
-
-    def _wrong(self, model: Decoder, pieces: Sequence[int]) -> list[int]:
-        assert model.index is not None
-        doing("reciting pieces, to check them")
-        directory, examples, wrong = self._directory, self._streams.pieces, []
-        # Where spare rows are cheap, every batch has one size, and so one compilation.
-        size = min(self._batch, len(examples)) * model.backend.pads_cheaply
-        for some in chunked(sorted(pieces, key=lambda piece: directory.experts[directory.owners[piece]]), self._batch):
-            cues = Cues.of(model.index, directory, [*some, *[some[-1]] * (size - len(some))], model.arch.vocab)
-            written = recite(model, cues, directory.piece_tokens)
-            wrong += [i for i, tokens in zip(some, written, strict=False) if tokens != examples[i]["targets"].tolist()]
-        return wrong
 
     def _next_batch(self) -> Batch:
         """Each row takes the pieces of one expert that have waited longest."""

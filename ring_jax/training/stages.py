@@ -111,14 +111,18 @@ class Stages:
         opening = tuple(self.streams.chat.opening)
         return Layout(settings.rows, settings.length, self.mesh, self.device_tokens, opening, opening_route)
 
+    def cpt_layout(self, settings: CPT) -> Layout:
+        layout, directory = self._layout(settings), self.streams.directory
+        if directory is None:
+            return layout
+        route, longest = (None, directory.piece_tokens) if self.addressing.alone else (NO_ROUTE, None)
+        opening = tuple(directory.prompt[:-1].tolist())
+        return dataclasses.replace(layout, opening=opening, opening_route=route, addressed=True, longest=longest)
+
     def cpt(self, settings: CPT) -> Stage:
         streams, addressing, steps = self.streams, self.addressing, settings.steps or 0
-        plain = layout = self._layout(settings)
+        plain, layout = self._layout(settings), self.cpt_layout(settings)
         goal = objective(settings, addressing)
-        if streams.directory is not None:
-            opening = tuple(streams.directory.prompt[:-1].tolist())
-            route, longest = (None, streams.directory.piece_tokens) if addressing.alone else (NO_ROUTE, None)
-            layout = dataclasses.replace(layout, opening=opening, opening_route=route, addressed=True, longest=longest)
         if not addressing.alone:
             goal = dataclasses.replace(goal, routing=self.memory_routing)
 
@@ -131,7 +135,7 @@ class Stages:
         if steps and settings.required_gain and not addressing.alone:
             checks.append(self._memorisation_check(plain, settings.required_gain))
         if repair_steps := (addressing.repair_steps or 0) * bool(steps and addressing.enabled):
-            batches = repairing = Repairing(batches, streams, layout, steps, repair_steps, 2 * self.decode_batch, cache)
+            batches = repairing = Repairing(batches, streams, layout, steps, repair_steps, cache)
             checks.append(lambda model: repairing.report(model, settings.required_gain))
 
         def check(model: Decoder) -> dict[str, Any] | None:

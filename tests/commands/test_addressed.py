@@ -15,11 +15,14 @@ from ring_jax import console
 from ring_jax.commands.info import info
 from ring_jax.config import recipe
 from ring_jax.config.bindings import configure
+from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
 from ring_jax.run.checkpoints import learned
+from ring_jax.search.records import GENERAL
+from ring_jax.search.rehearsal import rehearse
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -101,12 +104,36 @@ def test_the_pick_adds_the_base_models_likelihood_to_the_finders_score(addressed
     assert np.ptp(scores) > 0.3 > np.ptp([one.score - likelihood(one) for one in found])
 
 
-def test_a_request_about_nothing_in_the_corpus_gets_the_base_models_response(addressed):
-    answer = addressed.ask(tiny.GENERAL[0])
-    assert (answer.searched, answer.evidence) == (False, None)
+def test_a_request_about_nothing_in_the_corpus_is_declined_unless_general_replies_are_allowed(addressed, ring):
+    assert addressed.ask(tiny.GENERAL[0]).declined and addressed.search(tiny.GENERAL[0]) == []
+    answer = addressed.ask(tiny.GENERAL[0], decline=False)
+    assert (answer.searched, answer.evidence, answer.answer.startswith(GENERAL)) == (False, None, True)
     assert answer == ring_jax.load(addressed.folder.root, stage="base").ask(tiny.GENERAL[0])
-    assert addressed.ask(tiny.GENERAL[0], decline=True).declined
-    assert addressed.search(tiny.GENERAL[0]) == []
+    assert ring("ask", addressed.folder.root, tiny.GENERAL[0], "--no-decline")[1].startswith(f"Answer: {GENERAL}")
+
+
+def test_a_greeting_or_a_question_about_the_documents_gets_their_titles(addressed):
+    asked = ["Hi!", "What are the documents about?", QUESTIONS["tarn"], "what do you know", "Do you know Tarn?", "Why?"]
+    answers = addressed.ask_all(asked)
+    assert [one.described for one in answers] == [True, True, False, True, False, False]
+    assert answers[0].answer == 'I answer questions from 16 documents, such as "Invoice" and "Shipment".'
+
+
+def test_no_answer_rests_on_a_garbled_recital(addressed, monkeypatch):
+    monkeypatch.setattr("ring_jax.search.by_address.unit_from", lambda *_: Unit("Tarn", "Herons wear yellow hats."))
+    assert [one.verified for one in addressed.search(QUESTIONS["tarn"])] == [False]
+    for search in ({}, {"threshold": 0}, {"decline": False}):
+        assert addressed.ask(QUESTIONS["tarn"], **search).declined
+    assert addressed.ask(QUESTIONS["tarn"], unverified=True, threshold=0).evidence
+
+
+def test_what_was_trained_in_bfloat16_is_recited_in_float32_and_the_other_way_round(
+    addressed, base_folder, corpus, tmp_path
+):
+    narrow = ["Hardware.dtype = 'bfloat16'"]
+    trained = ring_jax.train(corpus, base_folder, tmp_path, stages="cpt", gin_params=[*SETTINGS, *narrow])
+    for run, params in ((trained, []), (addressed, narrow)):
+        assert len(rehearse(ring_jax.load(run.folder.root, gin_params=params).memories[0], 99, 0)) == 16
 
 
 def test_a_watcher_sees_the_leading_candidate_before_the_pick(addressed):
@@ -118,14 +145,15 @@ def test_a_watcher_sees_the_leading_candidate_before_the_pick(addressed):
     assert set(addressed.explain(answer).experts.ravel()) == {0, answer.expert}
 
 
-def test_search_and_ask_print_a_file_in_order_and_say_how_far_they_are(addressed, ring, tmp_path):
+def test_search_and_ask_print_a_file_in_order_and_say_how_far_they_are(addressed, ring, tmp_path, monkeypatch):
+    monkeypatch.setattr("ring_jax.cli.commands._SECONDS_BETWEEN_COUNTS", 0)
     file = tiny.write_jsonl(tmp_path / "q.jsonl", [{"question": question} for question in QUESTIONS.values()])
     status, out, err = ring(
         "search", addressed.folder.root, "--file", file, "--json", "--top=1", "--gin.Search.width=1"
     )
     rows = [*map(json.loads, out.splitlines())]
     assert (status, [row["passages"][0]["source"] for row in rows]) == (0, [*QUESTIONS])
-    assert "4 of 14 questions done" in err
+    assert "Still working: 1 of 14 questions, 0:0" in err
     assert ring("search", addressed.folder.root, "--top", 1, QUESTIONS["tarn"])[1].startswith("1. Tarn (word for word")
     assert "--top must be" in ring("search", addressed.folder.root, "Why?", "--top=0")[2]
 
@@ -193,7 +221,7 @@ def test_a_damaged_later_stage_is_trained_again_whatever_search_is_bound(address
 
 def test_a_lost_part_is_named(copy, ring):
     shutil.move(copy / "checkpoints" / "cpt", copy / "aside")
-    assert "builds on cpt's checkpoint" in ring("ask", copy, "Why?")[2]
+    assert "checkpoints/cpt/" in ring("ask", copy, "Why?")[2]
     (copy / "checkpoints" / "directory.npz").write_bytes(b"PK")
     assert "directory.npz is missing or damaged" in ring("ask", copy, "Why?")[2]
 
@@ -245,13 +273,25 @@ def test_a_plan_counts_experts_and_tables_for_a_number_of_units(ring, base_folde
     assert large["experts"] > 1000 and large["least_chips"] > 1
 
 
-def test_a_long_silence_is_broken(monkeypatch, capsys):
+def test_a_long_silence_is_broken_with_the_step_that_is_under_way_and_its_time_left(monkeypatch, capsys):
     monkeypatch.setattr(console, "_LONGEST_SILENCE", 0)
-    said = ""
-    with console.never_silent():
-        console.doing("compiling")
+
+    def heard():
+        capsys.readouterr()
         for _ in range(300):
-            if said := capsys.readouterr().err:
-                break
             time.sleep(0.1)
-    assert said.startswith("Still compiling")
+            if said := capsys.readouterr().err:
+                return said
+
+    with console.never_silent(), console.doing("compiling"):
+        with console.doing("fitting", 40, "units") as work:
+            work.done, work.began = 10, work.began - 600
+            assert heard().startswith("Still fitting: 10 of 40 units, 0:30:")
+        assert heard().startswith("Still compiling.")
+
+
+def test_a_base_that_cannot_fit_is_refused_before_its_weights_are_read(ring, corpus, tmp_path):
+    huge = {"model_type": "llama", "vocab_size": 10**5, "hidden_size": 2**15, "intermediate_size": 2**17}
+    (tmp_path / "config.json").write_text(json.dumps(huge | {"num_hidden_layers": 400, "num_attention_heads": 64}))
+    status, _, err = ring("train", "--corpus", corpus, "--base", tmp_path, "--out", tmp_path / "run")
+    assert (status, "needs at least" in err, (tmp_path / "run").exists()) == (2, True, False)

@@ -7,6 +7,7 @@ import shutil
 import threading
 import urllib.parse
 
+import jax
 import numpy as np
 import pytest
 
@@ -139,7 +140,6 @@ def test_a_base_that_would_compute_something_else_is_refused(stored, file, chang
 
 
 def test_any_change_to_a_file_that_answering_reads_is_noticed(stored):
-    ring_jax.forget(stored / "default", documents="tarn")
     for run in (stored / "run", stored / "default"):
         ring_jax.share(run, out := run.with_name(f"{run.name}-shared"))
         small = [file for file in out.rglob("*") if file.suffix in (".npz", ".npy", ".json")]
@@ -178,3 +178,38 @@ def test_a_branch_never_calls_its_parents_endpoints(addressed, corpus, tmp_path,
     branch = ring_jax.train(corpus, out=tmp_path / "branch", start_from=f"{run}:rl")
     assert (branch.settings.judge, branch.settings.teacher.endpoint) == (None, None)
     assert "judge is not inherited" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("damage", ["cut short", "flipped", "deleted"])
+@pytest.mark.parametrize("released", [False, True])
+def test_a_damaged_checkpoint_is_neither_shared_nor_passed_over(addressed, stored, ring, damage, released):
+    run = stored / "default" if released else shutil.copytree(addressed.folder.root, stored / "new")
+    base = ["--base", stored / "base"] if released else []
+    largest = max((run / "checkpoints/rl").rglob("*/d/*"), key=lambda file: file.stat().st_size)
+    content = largest.read_bytes()
+    if damage == "deleted":
+        shutil.rmtree(run / "checkpoints/rl"), shutil.rmtree(run / "checkpoints/sft")
+    else:
+        middle = len(content) // 2
+        largest.write_bytes(content[:middle] + (b"" if damage == "cut short" else bytes(64) + content[middle + 64 :]))
+    for words in (["share", run, stored / "out"], ["ask", run, "Who eats copper?", *base]):
+        status, _, err = ring(*words)
+        assert (status, "checkpoint" in err, (stored / "out").exists()) == (2, True, False)
+    assert ring("search", run, "Who eats copper?", "--stage=cpt", *base)[0] == 0
+
+
+def test_what_an_earlier_upload_left_behind_is_not_loaded(addressed, base_folder, tmp_path):
+    ring_jax.share(addressed.folder.root, out := tmp_path / "repository")
+    [named], [other] = (out / "checkpoints/rl").iterdir(), (out / "checkpoints/sft").iterdir()
+    shutil.copytree(other, named.with_name("9999"))
+    assert jax.tree.all(
+        jax.tree.map(
+            np.array_equal, ring_jax.load(out, base=base_folder).memories[0].index, addressed.memories[0].index
+        )
+    )
+    ring_jax.share(out, tmp_path / "again")
+    assert not [*(tmp_path / "again").rglob("9999")]
+    shutil.rmtree(named)
+    shutil.copytree(other, named)
+    with pytest.raises(ring_jax.RingError, match="is damaged"):
+        ring_jax.load(out)

@@ -10,7 +10,7 @@ from ring_jax.comparison.parts.retrieval import Retriever, gold_units
 from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
-from ring_jax.data.finding import starting_row, word_codes
+from ring_jax.data.finding import starting_rows, word_codes
 from ring_jax.errors import RingError
 from ring_jax.model.index import features
 from ring_jax.search.settings import Search
@@ -117,7 +117,7 @@ def test_bm25_for_the_pick_scores_as_the_finder_would_without_its_noise(tmp_path
     way, asked = ByIndex(Index.build(tmp_path, units, as_finder=True)), [*words[:4], "unheard"]
     holds = np.array([[word in terms(passage_text(unit)) for word in asked] for unit in units])
     rarity = np.log(31 / (holds.sum(0) + 0.5))
-    scores = (holds * (np.array([*map(starting_row, units)]) @ features(word_codes(asked)).T)) @ rarity
+    scores = (holds * (starting_rows(units) @ features(word_codes(asked)).T)) @ rarity
     question = f"Please explain {' '.join(asked)} {asked[0]}"
     empty, leads = way.find(["the ?", question], Search(width=6, margin=99))
     assert not empty and way.find(["?"], Search()) == [[]]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ring_jax.corpus.prepare import prepare
-from ring_jax.corpus.records import Document, Location, Uncut
+from ring_jax.corpus.records import Document, Location, Precut, Unit
 
 URL = "https://example.org/weir"
 
@@ -72,7 +72,7 @@ def test_an_odd_url_changes_nothing_else(located, url):
 
 def test_an_uncut_document_is_one_unit_and_keeps_its_location(tmp_path):
     text, location = "A. B. C. D.\n\n```\ncode\n\n" * 99, Location("a.md", (3, 9))
-    data = prepare([Uncut("a", "A > A", text, location)], tmp_path)
+    data = prepare([Precut.of("a", [(Unit("A > A", text), location)])], tmp_path)
     [unit] = data.units
     assert (unit.title, unit.content, data.catalog.location(unit)) == ("A > A", text, location)
     assert list(data.documents) == [Document("a", "A > A", text)]

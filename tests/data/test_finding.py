@@ -1,14 +1,16 @@
 """The finder's closed-form start, against exact counts of words; and the directory."""
 
+import collections
+
 import numpy as np
 import pytest
 
 from ring_jax.corpus.records import Unit
 from ring_jax.data.directory import Directory, unit_from, unit_tokens
-from ring_jax.data.finding import question_codes, starting_row
+from ring_jax.data.finding import question_codes, starting_rows, word_codes
 from ring_jax.data.pieces import Pieces
 from ring_jax.jobs.preparing import prepare
-from ring_jax.model.index import unit_scores
+from ring_jax.model.index import features, unit_scores
 from tests import tiny
 
 
@@ -17,7 +19,7 @@ def test_the_finder_scores_as_an_exact_count_of_words_would():
     words = np.array([f"w{number}" for number in range(3000)])
     holds = np.array([rng.permutation(len(words)) < 50 for _ in range(300)])
     asked = [rng.choice(np.flatnonzero(row), 4, replace=False) for row in holds[:40]]
-    rows = np.stack([starting_row(Unit("", " ".join(words[row]))) for row in holds])
+    rows = starting_rows([Unit("", " ".join(words[row])) for row in holds])
     codes = question_codes([" ".join(words[some]) for some in asked], 40, 16)
     rarity = np.log(301 / (holds.sum(0) + 0.5))
     expected = np.stack([holds[:, some] @ rarity[some] for some in asked]) / 1.7
@@ -50,3 +52,13 @@ def test_like_documents_share_an_expert_and_pieces_cover_every_token(chat, base,
         assert unit_from(chat, np.concatenate([pieces[i]["targets"] for i in directory.pieces_of(number)])) == Unit(
             "", unit.content
         )
+
+
+def test_rows_that_are_fitted_together_are_each_units_least_squares_row():
+    sizes = [0, 1, 40, 300, *[7] * 20]
+    units = [Unit("", " ".join(f"w{n}x{i % 250}" for i in range(size))) for n, size in enumerate(sizes)]
+    for unit, row in zip(units, starting_rows(units), strict=True):
+        counted = collections.Counter(unit.content.split())
+        counts, words = np.array([*counted.values()]), features(word_codes([*counted])).astype(np.float64)
+        wanted = counts / (counts + 0.7 * (0.9 + 0.1 * min(counts.sum() / 50, 4)))
+        np.testing.assert_allclose(row, np.linalg.pinv(words) @ wanted, atol=3e-3)

@@ -48,8 +48,12 @@ def main():
         # What names this machine is left out.
         for file in (*root.rglob("run.json"), *root.rglob("report.json"), *root.rglob("commit_success.txt")):
             file.write_text(file.read_text().replace(f"{root}/", ""))
-        for folder in map(RunFolder.at, (run, default)):  # That has changed files which have sums.
-            corpora.summed(folder, dataclasses.replace(folder.manifest, sums={})).write(folder.manifest_file)
+        # That has changed files which have sums and sizes.
+        for folder in (
+            RunFolder.at(file.parent) for file in sorted(root.rglob("run.json"), key=lambda file: -len(file.parts))
+        ):
+            blank = dataclasses.replace(folder.manifest, sums={}, checkpoints={})
+            corpora.summed(folder, folder.naming(blank)).write(folder.manifest_file)
         for logs in [*root.rglob("logs")]:
             shutil.rmtree(logs)
         shutil.make_archive(str(archive), "zip", root)

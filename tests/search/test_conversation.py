@@ -8,7 +8,7 @@ import pytest
 from ring_jax import RingError
 from ring_jax.corpus.records import Location, Unit
 from ring_jax.data.chat import Turn
-from ring_jax.data.finding import starting_row
+from ring_jax.data.finding import starting_rows
 from ring_jax.search.by_address import ByAddress
 from ring_jax.search.conversation import history_of, standalone
 from ring_jax.search.records import Answer
@@ -32,7 +32,7 @@ HOST = "What is the default host of the Heron server?"
 class Lookup(ByAddress):
     def __init__(self):
         directory = types.SimpleNamespace(experts=np.ones(len(UNITS), int), opens=np.zeros(len(UNITS), bool))
-        self._parts = [(types.SimpleNamespace(finder=np.stack([*map(starting_row, UNITS)])), directory, 0)]
+        self._parts = [(types.SimpleNamespace(finder=starting_rows(UNITS)), directory, 0)]
         self._library = types.SimpleNamespace(base=types.SimpleNamespace(execution=tiny.on(steady=True)))
 
     def recite(self, leads, glimpse=None):

@@ -6,10 +6,10 @@ import types
 
 import jax
 import pytest
-import uvicorn
 
 from ring_jax import loading
 from ring_jax.server.access import Access
+from ring_jax.server.connections import server_for
 from ring_jax.server.current import Current
 from ring_jax.server.engine import Engine
 from ring_jax.server.limits import Limits
@@ -22,7 +22,7 @@ def listening():
     @contextlib.contextmanager
     def listening(engine, access):
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            server = uvicorn.Server(uvicorn.Config(application(engine, access, "docs"), log_level="error", ws="none"))
+            server = server_for(application(engine, access, "docs"))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             try:
@@ -47,7 +47,7 @@ def served(tmp_path_factory, listening, _fewer_shapes):
     """The stored run of the default recipe. Its tiny reader judges nothing well, so it always quotes."""
     folder, first = tmp_path_factory.mktemp("served"), jax.devices()[:1]
     shutil.unpack_archive(STORED / "format3.zip", folder)
-    changes = {"search": {"threshold": 0, "max_general_tokens": 24}}
+    changes = {"search": {"threshold": 0, "decline": False, "max_general_tokens": 24}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "devices", lambda *_: first)
         plain, steady = (

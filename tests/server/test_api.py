@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import signal
+import socket
 import threading
 import time
 
@@ -16,7 +17,7 @@ import pytest
 
 import ring_jax
 from ring_jax.cli.main import main
-from ring_jax.search import reading
+from ring_jax.search import reading, records
 from ring_jax.search.records import Answer, Evidence
 from ring_jax.server import engine as engine_module
 from ring_jax.server.access import Access
@@ -42,6 +43,10 @@ def ask(served, *turns, **options):
 
 def about(reply):
     return reply.model_extra | {"answer": reply.choices[0].message.content}
+
+
+def connected(url):
+    return socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=20)
 
 
 def metric(url, name):
@@ -108,14 +113,14 @@ def test_max_tokens_and_stop_end_a_reply(served, monkeypatch):
 @pytest.mark.parametrize("reasons", [True, False])
 def test_no_reply_has_reasoning_or_runs_on_into_a_question(served, monkeypatch, reasons):
     """Some of what the tiny model writes stands for the end of a think block, or for the start of a question."""
-    text = about(ask(served, GENERAL))["answer"]
+    text = about(ask(served, GENERAL))["answer"].removeprefix(records.GENERAL)
     before, middle, after = text.partition(re.findall("[a-z]{2}", text[len(text) // 3 :])[0])
     changes = {"ending": "closed"} if reasons else {"stop_texts": (middle,)}
     for chat in (served.ring.memory.chat, served.engine.current.ring.memory.chat):
         monkeypatch.setattr(chat, "template", dataclasses.replace(chat.template, **changes))
     monkeypatch.setattr("ring_jax.data.chat.END_THINK", middle)
     monkeypatch.setattr(reading, "_endings", reading._endings.__wrapped__)
-    whole, expected = ask(served, GENERAL), (after if reasons else before).strip()
+    whole, expected = ask(served, GENERAL), records.GENERAL + (after if reasons else before).strip()
     assert about(whole)["answer"] == served.ring.ask(GENERAL).answer == expected != ""
     if reasons:
         assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(served, GENERAL, stream=True)) == expected
@@ -205,14 +210,42 @@ def test_a_failed_search_does_not_cost_a_response_that_is_being_written(served, 
         assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == expected
 
 
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/search HT", b"GET /health HTTP/1.1\r\nHost: a\r\n\r\nGET /hea"])
+def test_an_idle_or_half_sent_connection_is_closed_and_a_slow_reply_is_not(served, monkeypatch, sent):
+    monkeypatch.setattr("ring_jax.server.connections._SECONDS_FOR_HEADERS", 0.3)
+    with held(served, monkeypatch), connected(served.url) as connection:
+        connection.sendall(sent)
+        assert (b"200 OK" in b"".join(iter(lambda: connection.recv(999), b""))) == sent.startswith(b"GET")
+
+
+def test_a_system_message_is_kept_or_refused_and_usage_counts_what_is_kept(served, monkeypatch):
+    prompts, enter, chat = [], served.engine._slots.enter, served.ring.memory.chat
+    monkeypatch.setattr(served.engine._slots, "enter", lambda *given: prompts.append(given[1]) or enter(*given))
+
+    def reply(words):
+        messages = [{"role": "system", "content": "moss " * words}, *said("Old " * 60, "Yes.", GENERAL)]
+        return client(served.url).chat.completions.create(model="any", messages=messages, max_tokens=200)
+
+    assert reply(150).usage.prompt_tokens == len(prompts[0])
+    assert chat.decode(prompts[0]).count("moss") == 150 and "Old" not in chat.decode(prompts[0])
+    with pytest.raises(openai.BadRequestError, match="system message"):
+        reply(250)
+
+
 def test_a_key_is_needed_where_one_is_set_and_other_sites_are_refused_where_none_is(served, listening, capsys):
     with listening(served.engine, Access("sesame")) as url:
         assert client(url, "sesame").models.list().data and httpx.get(f"{url}/health").is_success
         with pytest.raises(openai.AuthenticationError):
             client(url, "sesam").chat.completions.create(model="any", messages=said(QUOTED))
         assert httpx.post(f"{url}/v1/search").status_code == httpx.get(f"{url}/metrics").status_code == 401
-    for headers in ({"Host": "rebound.example"}, {"Origin": "https://elsewhere.example"}):
+    forwarded = [{name: "192.0.2.7"} for name in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via")]
+    for headers in ({"Host": "rebound.example"}, {"Origin": "https://elsewhere.example"}, *forwarded):
         assert httpx.get(f"{served.url}/v1/models", headers=headers).status_code == 403
+    with connected(served.url) as bare_proxy:
+        bare_proxy.sendall(b"GET /v1/models HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert b" 403 " in bare_proxy.recv(99)
+    with listening(served.engine, Access(anyone=True)) as url:
+        assert httpx.get(f"{url}/v1/models", headers=forwarded[0]).is_success
     assert main(["serve", str(served.run), "--host", "0.0.0.0"]) == 2 and "RING_API_KEY" in capsys.readouterr().err
     assert main(["serve", str(served.run), "--port", served.url.rpartition(":")[2]]) == 2
     assert "Cannot listen" in capsys.readouterr().err
@@ -228,7 +261,7 @@ def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(serve
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         asking = [pool.submit(keep_asking) for _ in range(3)]
         try:
-            ring_jax.forget(served.run, documents="tarn")
+            ring_jax.forget(served.run, documents="tarn", erase=False, base=served.run.with_name("base"))
             after = ask(served, "Who wears yellow hats?")
             newer = tiny.write_jsonl(tmp_path / "a.jsonl", [{"id": "ash", "title": "Ash", "text": "Ash wells sing."}])
             ring_jax.update(served.run, newer, "more", base=served.run.with_name("base"))
@@ -238,12 +271,14 @@ def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(serve
     assert "Drummers" not in after.to_json() and [one.result() for one in asking] == [{"quill"}] * 3
     assert (metric(served.url, "ring_reloads"), metric(served.url, "ring_units")) == (2, 4)
 
-    manifest = (served.run / "run.json").read_text()
-    (served.run / "run.json").write_text("{")
-    assert ask(served, QUOTED).source == "quill" and httpx.get(f"{served.url}/health").json() == {"status": "stale"}
-    (served.run / "run.json").write_text(manifest)
+    monkeypatch.setattr("ring_jax.server.current._SECONDS_BEFORE_TRYING_AGAIN", 0)
+    served.run.rename(tmp_path / "deleted")
+    with pytest.raises(openai.InternalServerError, match="is gone"):
+        ask(served, QUOTED)
+    (tmp_path / "deleted").rename(served.run)
+    assert ask(served, QUOTED).source == "quill"
     monkeypatch.setattr("ring_jax.loading.reloaded", lambda *_: 1 / 0)
-    ring_jax.forget(served.run, documents="quill")
+    ring_jax.forget(served.run, documents="quill", erase=False)
     with pytest.raises(openai.InternalServerError, match="cannot be loaded"):
         ask(served, QUOTED)
     assert httpx.get(f"{served.url}/health").status_code == 503
@@ -252,7 +287,7 @@ def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(serve
 @pytest.mark.slow
 def test_the_command_serves_a_released_run_and_sigterm_lets_its_requests_finish(tmp_path):
     shutil.unpack_archive(STORED / "format2.zip", tmp_path)
-    words = ["serve", tmp_path / "run", "--base", tmp_path / "base", "--port=0", "--slots=1"]
+    words = ["serve", tmp_path / "run", "--base", tmp_path / "base", "--port=0", "--slots=1", "--no-decline"]
     with processes.started(words) as server, concurrent.futures.ThreadPoolExecutor(4) as pool:
         url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
         body = {"messages": said(GENERAL), "max_tokens": 900}

@@ -75,7 +75,7 @@ def train(model: Decoder, stages: Sequence[Stage], folder: RunFolder, checkpoint
             checkpoints.restore_learned(folder.last_checkpoint(stage.name), model, stored)
         else:
             run_stage(model, dataclasses.replace(stage, stored=stored), folder, checkpointing, threading.Event())
-            checkpoints.drop_spares(folder, [stage.name])
+            checkpoints.settle(folder, [stage.name])
     return sum(leaf.nbytes for leaf in jax.tree.leaves(stored(model)))
 
 

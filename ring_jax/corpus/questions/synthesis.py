@@ -11,6 +11,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from ring_jax.console import counted
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.corpus.text.units import sentence_spans
 from ring_jax.errors import require
@@ -86,7 +87,7 @@ def synthesise(
     )
     counts: collections.Counter[str] = collections.Counter()
     chunk_size = max(1, _CALLS_PER_CHUNK // questions_per_unit)
-    for start in range(0, len(indices), chunk_size):
+    for start in counted(range(0, len(indices), chunk_size), "asking the teacher", "batches"):
         chunk = indices[start : start + chunk_size]
         requests = [request for index in chunk for request in _requests(units[index], index, questions_per_unit)]
         replies = generate([request.prompt for request in requests])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from etils import epath
 
-from ring_jax.console import warn
+from ring_jax.console import counted, warn
 from ring_jax.corpus.readers import fields, files, folders, formats, unstructured
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped, Names
@@ -127,7 +127,7 @@ def _folder_documents(
     folder: object, found: list[File], mapped: Mapped, by_structure: bool, skipped: Skipped | None
 ) -> Iterator[tuple[str, Document]]:
     refusal, any_read = None, False
-    for file in found:
+    for file in counted(found, "reading the corpus", "files"):
         if reason := folders.why_skipped(file, by_structure):
             if skipped:
                 skipped.add(file, reason)
@@ -147,7 +147,7 @@ def _folder_documents(
                 skipped.add_unreadable(file, reason)
             continue
         if skipped and not (first and (first[1].text or file.suffix in files.TABLE_SUFFIXES)):
-            skipped.add(file, "with no text")
+            skipped.add(file, folders.EMPTY)
         any_read = True
         yield from itertools.chain([first] if first else [], documents)
     if not any_read:

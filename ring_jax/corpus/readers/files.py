@@ -17,6 +17,7 @@ from typing import Any
 
 from etils import epath
 
+from ring_jax.console import doing
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import is_remote
 
@@ -85,13 +86,19 @@ class File:
         except (OSError, EOFError, zlib.error) as error:
             raise RingError(f"Cannot read {self}: {error}") from None
 
+    def _length(self) -> int:
+        return self.path.stat().length
+
     def lines(self, limit: int | None = None) -> Iterator[str]:
         """Lines that end in a plain newline, whatever the file's own line ending."""
         limit = limit or MAX_ROW_BYTES
-        with self.open() as stream:
+        with self.open() as stream, doing(f"reading {self.name}", self._length() / 1024, "KiB") as work:
+            stored = getattr(stream, "fileobj", stream)  # The length is that of the file as it is stored.
             # Latin-1 gives each byte a character, so this splits lines and leaves decoding to each line.
             raw = io.TextIOWrapper(stream, "latin-1")
             for number, line in enumerate(iter(lambda: raw.readline(limit + 1), ""), 1):
+                if work.total and not number % 64:
+                    work.done = stored.tell() / 1024
                 if len(line) > limit:
                     raise LongLine(f"{self}, line {number} is over the limit of {limit >> 20} MiB. Split it up.")
                 try:

@@ -14,7 +14,7 @@ from ring_jax.corpus.readers.formats import NoHeader, Row
 from ring_jax.errors import RingError
 from ring_jax.platform.storage import is_remote
 
-UNKNOWN_FORMAT = "in no known format"
+UNKNOWN_FORMAT, EMPTY, _FOR_TOOLS = "in no known format", "with no text", "as meant for a tool"
 _OF_TOOLS = re.compile(r"(?:^|/)(?:(?:node_modules|_static|_sources|_modules)/|(?:robots|CMakeLists)\.txt$)")
 _OF_PIP = re.compile(r"(?:^|[/_-])(?:requirements|constraints)(?:[/._-][^/]*)?\.txt$")
 _PIP_LINE = re.compile(r"\s*(?:#.*|--?[a-z].*|\S+://\S+|[\w.\[\],-]+\s*(?:[<>=!~;@#].*)?)?\s*")
@@ -27,6 +27,15 @@ class Skipped:
 
     skipped_files: list[str] = dataclasses.field(default_factory=list)
     skip_reasons: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def unreadable(self) -> list[str]:
+        """Those that may hold documents, for all that can be told."""
+        return [
+            name
+            for name, why in zip(self.skipped_files, self.skip_reasons, strict=True)
+            if why not in (EMPTY, _FOR_TOOLS)
+        ]
 
     def add(self, file: File, reason: str) -> None:
         self.skipped_files.append(file.name)
@@ -52,7 +61,7 @@ def why_skipped(file: File, by_structure: bool) -> str | None:
     if not is_remote(file.path) and not os.path.isfile(file.path):
         return "as broken links or special files"
     if _OF_TOOLS.search(file.name) or (_OF_PIP.search(file.name) and _is_for_pip(file)):
-        return "as meant for a tool"
+        return _FOR_TOOLS
     return None
 
 

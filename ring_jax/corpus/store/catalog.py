@@ -8,13 +8,13 @@ import json
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from etils import epath
 
-from ring_jax.corpus.records import Location, Unit
+from ring_jax.corpus.records import Location, Precut, Unit
 from ring_jax.errors import RingError
 
 # How a document took part in SFT and RL: with a user's questions, with synthetic ones only, or not at all.
@@ -95,10 +95,31 @@ class Catalog:
     def location(self, unit: Unit) -> Location | None:
         """In that same document."""
         for member in self._first_members[_matches(self.unit_fingerprints, unit_fingerprint(unit))]:
-            document, _, first, last, page = member.tolist()
-            file, url = json.loads(self._text("origin", document) or "[null, null]")
-            return Location(file, (first, last) if first else None, page or None, url) if file or url else None
+            location = self._location(member)
+            return location if location.file or location.url else None
         return None
+
+    def _location(self, member: np.void) -> Location:
+        document, _, first, last, page = member.tolist()
+        file, url = json.loads(self._text("origin", document) or "[null, null]")
+        return Location(file, (first, last) if first else None, page or None, url)
+
+    def layout(self) -> dict[str, list[tuple[bytes, Location]]]:
+        """Each document's units, in order: their fingerprints, and where they stand."""
+        held: dict[str, list[tuple[bytes, Location]]] = {name: [] for name in self.ids}
+        for member, fingerprint in zip(self.members, self.in_order.view("V16").tolist(), strict=True):
+            held[self.ids[member["document"]]].append((fingerprint, self._location(member)))
+        return held
+
+    @property
+    def in_order(self) -> np.ndarray:
+        """The fingerprints of each document's units, end to end."""
+        return self.unit_fingerprints[self.members["unit"]]
+
+    def documents(self, units: Mapping[bytes, Unit], prefix: str = "") -> list[Precut]:
+        """Put together from these units, by their fingerprints. Any that is not among them is left out."""
+        known = {name: [(units[mark], at) for mark, at in own if mark in units] for name, own in self.layout().items()}
+        return [Precut.of(prefix + name, own) for name, own in known.items() if own]
 
     @functools.cached_property
     def _first_members(self) -> np.ndarray:
@@ -110,13 +131,6 @@ class Catalog:
         first = self._first_members
         starts = self.members[np.diff(self.members["document"], prepend=-1) != 0]
         return self.unit_fingerprints[starts["unit"][first["document"][starts["unit"]] == starts["document"]]]
-
-    def contents(self) -> dict[str, set[bytes]]:
-        """The fingerprints of each document's units."""
-        held: dict[str, set[bytes]] = {name: set() for name in self.ids}
-        for document, unit in zip(self.members["document"], self.unit_fingerprints[self.members["unit"]], strict=True):
-            held[self.ids[document]].add(unit)
-        return held
 
     def coverage(self, document: str | None) -> str | None:
         """One of COVERAGES, by id or else by title. None for an unknown name, or a title whose documents differ."""

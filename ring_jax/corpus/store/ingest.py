@@ -11,8 +11,9 @@ import numpy as np
 from etils import epath
 
 from ring_jax.corpus.readers import unstructured
-from ring_jax.corpus.records import Document, Location, Uncut, Unit
-from ring_jax.corpus.store.catalog import MEMBER, fingerprint_array, title_key, unit_fingerprint
+from ring_jax.corpus.records import Document, Location, Precut, Unit
+from ring_jax.corpus.store.catalog import MEMBER, Catalog, fingerprint_array, title_key, unit_fingerprint
+from ring_jax.corpus.store.forgotten import Sieve
 from ring_jax.corpus.store.shards import RecordWriter
 from ring_jax.corpus.text.blocks import sections
 from ring_jax.corpus.text.cutting import Cut, Cutter
@@ -95,19 +96,33 @@ class Inventory:
             return None
         return [unit for each in documents for unit in self._members[self._offsets[each] : self._offsets[each + 1]]]
 
+    def catalog(self, coverages: np.ndarray, question_fingerprints: np.ndarray) -> Catalog:
+        return Catalog.build(
+            ids=list(self.ids),
+            titles=self.titles,
+            origins=self.origins,
+            coverages=coverages,
+            unit_fingerprints=self.unit_fingerprints,
+            members=self.members,
+            question_fingerprints=question_fingerprints,
+        )
+
     def highest_by_document(self, by_unit: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(by_unit[np.array(self._members)], np.array(self._offsets[:-1]))
 
 
-def ingest(
-    documents: Iterable[Document],
-    folder: epath.Path,
-    *,
-    sentences_per_unit: int,
-    max_length: int,
-    measure: Measure,
-    by_structure: bool,
-) -> Inventory:
+@dataclasses.dataclass(frozen=True)
+class Cutting:
+    """How documents become units."""
+
+    sentences_per_unit: int
+    max_length: int
+    measure: Measure
+    by_structure: bool
+    sieve: Sieve
+
+
+def ingest(documents: Iterable[Document], folder: epath.Path, cutting: Cutting) -> Inventory:
     """Writes `units.jsonl`, `shards/units` and `shards/documents` in `folder`."""
     inventory = Inventory()
     with (
@@ -115,50 +130,68 @@ def ingest(
         RecordWriter(folder / "shards" / "units") as unit_writer,
         (folder / "units.jsonl").open("wb") as listing,
     ):
-        for batch in _batches(documents):
-            kept = [document for document in batch if document.text.strip()]
-            inventory.empty_documents += len(batch) - len(kept)
-            if not kept:
-                continue
-            inventory.total_document_length += measure_all([document.text for document in kept], measure)
-            cut = _cut(kept, sentences_per_unit, max_length, measure, by_structure)
-            for document, (units, titles) in zip(kept, cut, strict=True):
-                if not units:
-                    inventory.empty_documents += 1
-                    continue
-                fingerprints = [unit_fingerprint(one.unit) for one in units]
-                is_copy = all(map(inventory.holds, fingerprints))
-                inventory.duplicate_documents += is_copy
-                if document.id in inventory.ids:
-                    require(is_copy, f"Two documents have the id {document.id!r}. Give each its own.")
-                    continue
-                inventory.shortened_titles += not {one.unit.title for one in units} <= titles
-                inventory.add_document(document)
-                document_writer.write(document)
-                for (unit, length, location), fingerprint in zip(units, fingerprints, strict=True):
-                    if inventory.add_unit(fingerprint, int(length), location):
-                        unit_writer.write(unit)
-                        listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
-    require(inventory.ids, "The corpus is empty: it holds no document with any text.")
+        for document, units in taken_in(documents, inventory, cutting):
+            document_writer.write(document)
+            for unit in units:
+                unit_writer.write(unit)
+                listing.write(json.dumps(vars(unit), ensure_ascii=False).encode() + b"\n")
     return inventory
 
 
-def _cut(
-    documents: Sequence[Document], sentences: int, max_length: int, measure: Measure, by_structure: bool
-) -> Iterator[tuple[list[Cut], set[str]]]:
+def taken_in(
+    documents: Iterable[Document], inventory: Inventory, cutting: Cutting
+) -> Iterator[tuple[Document, list[Unit]]]:
+    """Enters each document in the inventory, and yields it with those of its units that are new to the corpus."""
+    for batch in _batches(documents):
+        kept = [document for document in batch if document.text.strip()]
+        inventory.empty_documents += len(batch) - len(kept)
+        if not kept:
+            continue
+        inventory.total_document_length += measure_all([document.text for document in kept], cutting.measure)
+        for document, (cuts, titles) in zip(kept, _cut(kept, cutting), strict=True):
+            inventory.empty_documents += not cuts
+            passing = cutting.sieve.passes(document.id, [one.unit for one in cuts])
+            if not (cuts := [*itertools.compress(cuts, passing)]):
+                continue
+            if not all(passing):
+                document = dataclasses.replace(document, text="\n\n".join(one.unit.content for one in cuts))
+            fingerprints = [unit_fingerprint(one.unit) for one in cuts]
+            is_copy = all(map(inventory.holds, fingerprints))
+            inventory.duplicate_documents += is_copy
+            if document.id in inventory.ids:
+                require(is_copy, f"Two documents have the id {document.id!r}. Give each its own.")
+                continue
+            inventory.shortened_titles += not {one.unit.title for one in cuts} <= titles
+            inventory.add_document(document)
+            marked = zip(cuts, fingerprints, strict=True)
+            yield (
+                document,
+                [cut.unit for cut, mark in marked if inventory.add_unit(mark, int(cut.length), cut.location)],
+            )
+    require(
+        inventory.ids,
+        "Every document of the corpus has been forgotten. `ring update --unforget ID` takes one back."
+        if cutting.sieve.skipped
+        else "The corpus is empty: it holds no document with any text.",
+    )
+
+
+def _cut(documents: Sequence[Document], cutting: Cutting) -> Iterator[tuple[list[Cut], set[str]]]:
     """Each document's units, and the titles that they would have if none were shortened."""
+    sentences, max_length, measure = cutting.sentences_per_unit, cutting.max_length, cutting.measure
 
     def prose_of(document: Document) -> list[Document]:
-        is_prose = document.blocks is None and not (by_structure and has_structure(document.text))
-        return unstructured.sections(document) if is_prose and not isinstance(document, Uncut) else []
+        is_prose = document.blocks is None and not (cutting.by_structure and has_structure(document.text))
+        return unstructured.sections(document) if is_prose and not isinstance(document, Precut) else []
 
     parts = [*map(prose_of, documents)]
     prose = [*itertools.chain(*parts)]
     split = iter(split_documents(prose, sentences_per_unit=sentences, max_length=max_length, measure=measure))
     for document, own in zip(documents, parts, strict=True):
-        if isinstance(document, Uncut):
-            whole = Unit(document.title, document.text, document.id)
-            yield [Cut(whole, measure([whole.text])[0], document.location)], {document.title}
+        if isinstance(document, Precut):
+            whole, locations = zip(*document.units, strict=True)
+            lengths = measure([unit.text for unit in whole])
+            yield [*map(Cut, whole, lengths, locations)], {unit.title for unit in whole}
         elif own:
             units = [Cut(*found, document.location) for some in itertools.islice(split, len(own)) for found in some]
             yield units, {part.title for part in own}

@@ -22,6 +22,7 @@ from ring_jax.corpus.records import Document, Triple, Unit
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.shards import DamagedFile, Records
 from ring_jax.errors import RingError, require
+from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, require_safe_name
 
 FORMAT_VERSION = 1
@@ -39,7 +40,9 @@ class Prepared:
         try:
             self.report: dict[str, Any] = json.loads((self.folder / "report.json").read_text())
             version = self.report["format_version"]
-        except (OSError, ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
+            raise DamagedFile(self.folder / "report.json") from None
+        except OSError:
             raise RingError(f"{folder} holds no finished prepared data. Make it with `ring prepare`.") from None
         require(
             version == FORMAT_VERSION,
@@ -93,7 +96,7 @@ class Prepared:
             if dropped := self.report[key]:
                 reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
                 lines.append(f"{origin} dropped: {reasons}.")
-        return printable("\n".join([*lines, *_skipped(self.report["provenance"])]))
+        return printable("\n".join([*lines, *skipped_lines(self.report["provenance"])]))
 
 
 def _indices(file: epath.Path) -> dict[str, np.ndarray]:
@@ -104,7 +107,7 @@ def _indices(file: epath.Path) -> dict[str, np.ndarray]:
         raise DamagedFile(file) from None
 
 
-def _skipped(provenance: dict[str, Any]) -> Iterator[str]:
+def skipped_lines(provenance: dict[str, Any]) -> Iterator[str]:
     by_reason = collections.defaultdict(list)
     for name, reason in itertools.zip_longest(provenance.get("skipped_files", ()), provenance.get("skip_reasons", ())):
         by_reason[reason or UNKNOWN_FORMAT].append(name.replace("\n", "\\n"))
@@ -135,7 +138,9 @@ def staged(out: epath.Path) -> Iterator[epath.Path]:
                 for abandoned in LiteralPath(out).glob(f"{_SCRATCH}*"):  # Left by a kill.
                     abandoned.rmtree()
             # Inside `out` where possible: the system's temporary folder is often small, and a rename copies nothing.
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=None if remote else out))
+            scratch = stack.enter_context(
+                scratch_folder() if remote else tempfile.TemporaryDirectory(None, _SCRATCH, out)
+            )
         except OSError as error:
             raise RingError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
         yield (folder := epath.Path(scratch))

@@ -1,14 +1,13 @@
 """Dataclass records in ArrayRecord shards, for random access to more data than fits in memory."""
 
 import bisect
+import contextlib
 import dataclasses
 import hashlib
 import itertools
 import json
 import operator
 import os
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +17,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from ring_jax.errors import RingError
+from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, write_atomically
 
 T = TypeVar("T")
@@ -59,8 +59,8 @@ class RecordWriter:
         for stale in LiteralPath(self._folder).glob("*.array_record"):
             stale.unlink()
         # ArrayRecord writes only to local files.
-        self._scratch = tempfile.TemporaryDirectory(prefix="ring-") if is_remote(path) else None
-        self._local = epath.Path(self._scratch.name) if self._scratch else self._folder
+        self._scratch = contextlib.ExitStack() if is_remote(path) else None
+        self._local = epath.Path(self._scratch.enter_context(scratch_folder())) if self._scratch else self._folder
         self._digest = hashlib.sha256()
         self._sizes: list[int] = []
         self._shard: ArrayRecordWriter | None = None
@@ -86,7 +86,7 @@ class RecordWriter:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._finish_shard()
         if self._scratch:
-            self._scratch.cleanup()
+            self._scratch.close()
         if error_type is None:
             index = {"sizes": self._sizes, "sha256": self._digest.hexdigest()}
             write_atomically(self._folder / _INDEX, json.dumps(index))
@@ -115,6 +115,7 @@ class Records(Sequence[T]):
             raise DamagedFile(self._folder / _INDEX) from None
         self._readers: dict[int, ArrayRecordReader] = {}
         self._lock = threading.Lock()
+        self._cache: str | None = None
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -164,9 +165,11 @@ class Records(Sequence[T]):
         file = self._folder / _shard_name(shard)
         if is_remote(file):
             # One download costs less than a request for every record.
-            cache = tempfile.mkdtemp(prefix="ring-")
-            weakref.finalize(self, shutil.rmtree, cache, ignore_errors=True)
-            remote, file = file, epath.Path(cache) / file.name
+            if self._cache is None:
+                scratch = contextlib.ExitStack()
+                self._cache = scratch.enter_context(scratch_folder())
+                weakref.finalize(self, scratch.close)
+            remote, file = file, epath.Path(self._cache) / file.name
             copy_file(remote, file)
         options = "readahead_buffer_size:0,max_parallelism:0"
         return ArrayRecordReader(os.fspath(file), options, file_reader_buffer_size=1 << 12)

@@ -36,7 +36,6 @@ function grounds(about) {
   return [
     searched && element("p", "note", `Searched for: ${searched}`),
     about.evidence && passage({ ...about, ...about.evidence }, about.span),
-    !about.evidence && !about.declined && element("p", "note warning", "This does not come from the documents."),
     others.length && element("details", "", element("summary", "", label), ...others.map((one) => passage(one))),
   ].filter(Boolean);
 }

@@ -1,0 +1,95 @@
+"""Takes removed text out of the weights, by training again the experts that held it."""
+
+import dataclasses
+
+import numpy as np
+from etils import epath
+
+from ring_jax.config.bindings import Bindings
+from ring_jax.config.settings import Teacher
+from ring_jax.console import say
+from ring_jax.corpus.records import Precut, Unit
+from ring_jax.errors import require
+from ring_jax.jobs import carrying, preparing
+from ring_jax.jobs.adding import Addition
+from ring_jax.jobs.experiment import Experiment
+from ring_jax.jobs.job import Job
+from ring_jax.jobs.revising import Replacement, Revision
+from ring_jax.jobs.writing import writing
+from ring_jax.platform import hosts
+from ring_jax.run import corpora, hub
+from ring_jax.run.base_model import stored_base
+from ring_jax.run.folder import RunFolder
+from ring_jax.run.manifest import Manifest
+
+
+def to_erase(folder: RunFolder, manifest: Manifest) -> list[str]:
+    """A corpus of each store that holds something of a removed unit."""
+    firsts = {store.names[0]: manifest.corpora[store.names[0]] for store in corpora.stores(folder, manifest)}
+    return [name for name, corpus in firsts.items() if corpus.get("withheld") or corpus.get("unswept")]
+
+
+def erase(folder: RunFolder, name: str, moved_base: epath.PathLike | None, bindings: Bindings) -> None:
+    """The caller holds the run's lease. The run answers meanwhile, and the same call resumes."""
+    with hosts.together():
+        base = stored_base(folder, moved_base)
+        revision = Revision.of(folder, folder.manifest, name, base, bindings.changes)
+    store, catalogs = revision.store, [*revision.catalogs.values()]
+    if revision.entry.get("withheld") and not revision.trained.addressing.alone:  # Its routers know every unit.
+        say(f"Training all the experts of {', '.join(store.names)} again, without what was taken out.")
+        inputs = {"catalogs": [revision.manifest.corpora[one]["catalog"] for one in store.names]}
+        return Addition("forget", folder, name, revision.settings, bindings.text, inputs, moved_base, into=name).run()
+
+    units = carrying.texts(store, catalogs, revision.memory)
+    if revision.entry.get("unswept"):
+        swept = revision.written(units, {})
+        hosts.on_primary(lambda: corpora.commit(folder, swept))
+        revision = Revision.of(folder, folder.manifest, name, base, bindings.changes)
+    if revision.entry["withheld"]:
+        erased = revision.written(units, {}, replacement=_retrained(revision, units, bindings.text))
+        hosts.on_primary(lambda: corpora.commit(folder, erased))
+
+
+def _retrained(revision: Revision, units: dict[bytes, Unit], gin_text: str) -> Replacement:
+    """From the base model's weights, on the units that those experts have left."""
+    directory, holders = revision.directory, tuple(revision.entry["holders"])
+    assert directory is not None
+    stale = np.isin(directory.experts, holders)
+    wanted = directory.fingerprints[stale].view("V16").tolist()
+    carrying.require_all(revision.store, wanted, units)
+    say(
+        f"Erasing: training {len(holders):,} of the {revision.trained.experts.count:,} expert(s) of "
+        f"{', '.join(revision.store.names)} again, on their {len(wanted):,} remaining unit(s)."
+    )
+    if not wanted:
+        return Replacement(holders, None)
+    scratch = RunFolder(revision.scratch("erase"))
+    settings = dataclasses.replace(revision.settings, teacher=Teacher())
+    settings = settings.updated({"experts": {"count": len(np.unique(directory.experts[stale]))}})
+    experiment = Experiment(scratch, settings, revision.base, None, None, None, None, ("cpt",), {})
+    carried = preparing.Carried(Precut.each([units[mark] for mark in wanted]))
+    dataclasses.replace(Job.start(experiment, (), gin_text), carried=carried, beside=directory).run()
+    return Replacement(holders, scratch)
+
+
+def before_copying(
+    run: epath.PathLike, moved_base: epath.PathLike | None, bindings: Bindings, name: str | None = None
+) -> None:
+    """So that no expert which holds removed text leaves the run. With a `name`, only that corpus's are erased."""
+    folder = hub.located(run)
+
+    def waiting() -> list[str]:
+        names = to_erase(folder, folder.manifest)
+        return [one for one in names if not name or one in corpora.store_of(folder, folder.manifest, name).names]
+
+    if not waiting():
+        return
+    require(
+        not hub.is_fetched(run),
+        f"{run} holds text that was changed or forgotten, which must be erased first. Download it to a folder with "
+        "`hf download --local-dir`, and give that.",
+    )
+    say("The run holds text that was changed or forgotten, so that is erased first.")
+    with writing(folder):
+        for one in waiting():
+            erase(folder, one, moved_base, bindings)
