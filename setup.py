@@ -15,7 +15,14 @@ setup(
     package_dir={"ring_jax.gin": "gin"},
     package_data={
         "pallas_kernels": ["py.typed"],
-        "ring_jax": ["py.typed", "bundled/*.jsonl", "bundled/*.md", "comparison/*.html", "server/page/*"],
+        "ring_jax": [
+            "py.typed",
+            "bundled/*.jsonl",
+            "bundled/*.md",
+            "bundled/primer/*",
+            "comparison/*.html",
+            "server/page/*",
+        ],
         "ring_jax.gin": ["*/*.gin"],
     },
     entry_points={"console_scripts": ["ring = ring_jax.cli.main:main"]},
@@ -31,6 +38,7 @@ setup(
         "grain>=0.2.12",
         "httpx",
         "huggingface_hub",
+        "icu4py>=1.2",
         "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported beside 0.12.2.
         "jaxtyping",
         "jinja2",
@@ -45,6 +53,7 @@ setup(
         "pyyaml",
         "rich",
         "safetensors",
+        "scipy",
         "sentencex",
         "tensorboard",
         "tokenizers<1",  # 1.0 has another API, and transformers does not allow it yet.

@@ -1,113 +1,100 @@
 """How well runs answer, and how well they know when not to.
 
-    python -m benchmarks.answers RUN[:STAGE] ... --questions nq-1k/test.jsonl.gz [--corpus FILE --out OUT]
+    python -m benchmarks.answers SET RUN[:STAGE] ... --out OUT [--rivals rag-pick,rag-rerank] [--foreign SET]
 
-The runs must share a corpus and a base model. With --corpus, RAG answers too. Differences are from the first row.
+The runs must be of that set's corpus. Differences are from the first row, on the same questions.
 """
 
 import argparse
-from collections.abc import Mapping, Sequence
+import pathlib
+from collections.abc import Sequence
 
 import numpy as np
 
 import ring_jax
-from benchmarks import shortcuts
-from benchmarks.rewording import REWORDINGS
-from ring_jax.cli.allocator import keep_freed_memory
-from ring_jax.cli.commands import keep_compiled_programs
-from ring_jax.corpus.records import Question
-from ring_jax.evaluation.evaluate import read_gold
+from benchmarks import sets, shortcuts
+from benchmarks.sets import Asked
+from ring_jax.corpus.records import yes_or_no
+from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.evaluation.scores import measure
 from ring_jax.jobs.preparing import read_general
 from ring_jax.ring import Ring
 from ring_jax.scoring.intervals import mean, paired_difference, proportion
-from ring_jax.search.answering import search_all
+from ring_jax.search.readers import yes_or_no_in
 from ring_jax.search.records import Answer
 
-_MEASURES = {"evidence_recall": "evidence recall", "has_answer": "HasAnswer", "f1": "F1"}
+_ANSWERED, _LOST = 0.7, 0.05
 
 
-def _column(name: str, gold: Sequence[Question], answers: Sequence[Answer]) -> list[float]:
-    return [measure(*pair)[name] for pair in zip(gold, answers, strict=True)]
+def _columns(asked: Sequence[Asked], answers: Sequence[Answer]) -> list[list[float]]:
+    pairs = [*zip(asked, answers, strict=True)]
+    scored = [[measure(one.gold, answer)[name] for one, answer in pairs] for name in ("has_answer", "f1")]
+    return [[one.has_right_evidence(answer) for one, answer in pairs], *scored]
 
 
-def _table(gold: Sequence[Question], rows: Mapping[str, Sequence[Answer]], first: Sequence[Answer]) -> None:
-    print(f"\n| | {' | '.join(f'{name} | paired' for name in _MEASURES.values())} | words |\n" + "| --- " * 8 + "|")
-    for name, answers in rows.items():
-        cells = [name]
-        for key in _MEASURES:
-            own = _column(key, gold, answers)
-            cells += [
-                str(mean(own)),
-                "" if answers is first else str(paired_difference(own, _column(key, gold, first))),
-            ]
-        words = np.mean([len(one.answer.split()) for one in answers if not one.declined])
-        print(f"| {' | '.join(cells)} | {words:.1f} |", flush=True)
+def _sureness(answers: Sequence[Answer]) -> np.ndarray:
+    return np.array([one.confidence or 0 for one in answers])
 
 
-def _searched(ring: Ring, questions: Sequence[str]) -> list[Answer]:
-    """The base model's own responses are left unwritten."""
-    return search_all(ring.memory, questions, ring.settings.search)
-
-
-def _robustness(ring: Ring, gold: Sequence[Question], plain: Sequence[Answer], args: argparse.Namespace) -> None:
-    recall = np.mean(_column("evidence_recall", gold, plain))
-    for name, reword in REWORDINGS.items() if args.reworded else ():
-        rng = np.random.default_rng(0)
-        found = _column("evidence_recall", gold, _searched(ring, [reword(one.question, rng) for one in gold]))
-        print(f"Evidence recall {name}: {mean(found)}, or {np.mean(found) / recall:.0%} of the plain one.", flush=True)
+def _declining(ring: Ring, asked: Sequence[Asked], unanswerable: Sequence[Asked], args: argparse.Namespace) -> None:
+    """Each trade-off is given at the default threshold, and at the one that meets a stated cost."""
+    questions = [one.query for one in asked]
+    usual, always = ring.answer(questions), ring.answer(questions, threshold=0)
+    if unanswerable:
+        theirs = ring.answer([one.query for one in unanswerable], threshold=0)
+        declined = proportion(one.declined for one in ring.answer([one.query for one in unanswerable]))
+        print(f"Declined, of {len(unanswerable)} questions with no answer: {declined}")
+        print(f"Answered, of the {len(asked)} others: {proportion(not one.declined for one in usual)}")
+        least = np.quantile(_sureness(always), 1 - _ANSWERED)
+        print(f"Declined, at the threshold that answers 70% of the others: {proportion(_sureness(theirs) < least)}")
     if args.foreign:
-        others = [one.question for one in read_gold(args.foreign) if ring.memory.catalog.coverage(one.document) is None]
-        others = others[:: args.every]
-        refused = proportion(one.evidence is None for one in _searched(ring, others))
-        print(f"Not answered from a passage, of {len(others)} questions about other documents: {refused}", flush=True)
+        others = Asked.read(args.foreign / f"{args.split}.jsonl.gz")
+        others = [one.query for one in others if ring.memory.catalog.coverage(one.gold.document) is None]
+        theirs, right = ring.answer(others[:: args.foreign_every]), np.array(_columns(asked, always)[1], bool)
+        print(f"Declined, of {len(theirs)} questions about other documents: {proportion(x.declined for x in theirs)}")
+        print(f"Right answers that declining loses: {proportion(~np.array(_columns(asked, usual)[1], bool)[right])}")
+        least = np.quantile(_sureness(usual)[right], _LOST)
+        print(f"Declined, at the threshold that loses 5% of them: {proportion(_sureness(theirs) < least)}")
     if args.general:
-        prompts = [one.prompt for one in read_general(args.general)][:: args.every]
-        answers = _searched(ring, prompts)
-        answered = proportion(one.evidence is not None for one in answers)
-        print(f"Answered from a passage, of {len(prompts)} general requests: {answered}")
-        print(f"Declined, of those: {proportion(one.declined for one in answers)}", flush=True)
+        answers = ring.ask_all([one.prompt for one in read_general(args.general)][:: args.foreign_every])
+        print(f"Declined, of {len(answers)} general requests: {proportion(one.declined for one in answers)}")
+    if verdicts := [yes_or_no(one.gold.answers) for one in asked if yes_or_no(one.gold.answers) is not None]:
+        said = [(one, yes_or_no_in(its.answer)) for one, its in zip(asked, always, strict=True)]
+        print(f"Answered with a yes or a no, and not the sentence alone: {proportion(its for _, its in said)}")
+        print(f"The commoner of yes and no: {max(np.mean(verdicts), 1 - np.mean(verdicts)):.1%}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = sets.parser(__doc__)
+    parser.add_argument("set", type=pathlib.Path)
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--questions", required=True)
-    parser.add_argument("--corpus")
-    parser.add_argument("--out", help="keeps RAG's index")
-    parser.add_argument("--rivals", default="rag-bm25,rag-reader")
-    parser.add_argument("--unrecited", action="store_true", help="look units up, and do not recite them")
-    parser.add_argument("--reworded", action="store_true", help="also ask the first run in other ways")
-    parser.add_argument("--foreign", help="also ask those of these questions whose `document` the runs lack")
+    parser.add_argument("--rivals", default="")
+    parser.add_argument("--always-search", action="store_true", help="also answer with no declining")
+    parser.add_argument("--foreign", type=pathlib.Path, help="also ask this set's questions about other documents")
     parser.add_argument("--general", help="also make these requests, which need no documents")
-    parser.add_argument("--every", type=int, default=1, help="of those two files, take one row in this many")
+    parser.add_argument("--foreign-every", type=int, default=1)
     args = parser.parse_args()
-    keep_freed_memory()
-    keep_compiled_programs()
-    shortcuts.share_sights()
-    gold, rows = read_gold(args.questions), dict[str, Sequence[Answer]]()
-    questions = [one.question for one in gold]
+    read, rows = Asked.read(args.set / f"{args.split}.jsonl.gz")[:: args.every], dict[str, Sequence[Answer]]()
     for name in args.runs:
-        run, _, stage = name.partition(":")
-        ring = ring_jax.load(run, stage=stage or None)
-        if args.unrecited:
-            shortcuts.look_units_up(ring)
-        limit = ring.settings.search.max_answer_tokens
-        rows[name] = answers = ring.ask_all(questions, max_general_tokens=limit)
-        rows[f"{name}, --always-search"] = always = ring.ask_all(questions, max_general_tokens=limit, threshold=0)
-        right = [
-            (one, its) for one, its, hit in zip(gold, answers, _column("has_answer", gold, always), strict=True) if hit
-        ]
-        if right:
-            lost = proportion(not measure(*pair)["has_answer"] for pair in right)
-            print(f"\n{name} loses this share of --always-search's {len(right)} right answers: {lost}", flush=True)
-        _robustness(ring, gold, answers, args)
-        args.reworded = False
-    if args.corpus:
-        rivals = ring_jax.rivals(args.runs[0].partition(":")[0], args.corpus, args.out)
-        rows |= {name: rivals[name].ask_all(questions) for name in args.rivals.split(",")}
-    names = [*rows]
-    _table(gold, rows, rows[names[0]])
+        ring, label = sets.loaded(name, args), pathlib.Path(name).name
+        asked = sets.findable(read, [*Prepared(ring.folder.prepared).units])
+        rows[label] = ring.answer([one.query for one in asked])
+        if args.always_search:
+            rows[f"{label}, never declining"] = ring.answer([one.query for one in asked], threshold=0)
+        if name == args.runs[0]:
+            print(f"Questions that are scored: {len(asked)} of {len(read)}")
+            _declining(ring, asked, [one for one in read if not one.gold.answers], args)
+    if args.rivals:
+        rivals = ring_jax.rivals(args.runs[0], args.set / "corpus.jsonl.gz", args.out / args.set.name)
+        shortcuts.remember_readings(rivals.library, args.out / "readings.sqlite")
+        rows |= {name: rivals[name].ask_all([one.query.question for one in asked]) for name in args.rivals.split(",")}
+
+    sets.header("", "evidence recall", "paired", "HasAnswer", "paired", "F1", "paired", "words")
+    first = _columns(asked, next(iter(rows.values())))
+    for at, (name, answers) in enumerate(rows.items()):
+        pairs = zip(_columns(asked, answers), first, strict=True)
+        cells = [cell for own, its in pairs for cell in (mean(own), paired_difference(own, its) if at else "")]
+        sets.row(name, *cells, f"{np.mean([len(one.answer.split()) for one in answers if not one.declined] or 0):.1f}")
 
 
 if __name__ == "__main__":

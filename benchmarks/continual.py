@@ -18,8 +18,9 @@ from ring_jax.commands.info import info
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import score
-from ring_jax.search.answering import search_all
+from ring_jax.search.asking import begun
 from ring_jax.search.library import Library
+from ring_jax.search.records import Query
 from ring_jax.search.settings import Search
 
 ARMS: dict[str, tuple[str, dict[str, Any]]] = {"new": ("an expert each", {}), "into": ("one expert", {"into": "main"})}
@@ -28,7 +29,7 @@ QUIET = ["Settings.scorecard_questions = 0"]
 
 def _recalls(memory: Library, search: Search, sets: Sequence[Sequence[Question]]) -> list[str]:
     """The sets are searched together, so that a unit is recited once."""
-    answers = iter(search_all(memory, [one.question for questions in sets for one in questions], search))
+    answers = iter(begun(memory, [Query(one.question) for questions in sets for one in questions], search))
     scores = (score(questions, [next(answers) for _ in questions], memory.catalog) for questions in sets)
     return [str(one.groups["all"]["evidence_recall"]) for one in scores]
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from ring_jax.corpus.text.words import STOP_WORDS
 
-_ORDERS = ("Tell me {}.", "Please find out {}.", "Explain {}.", "I need to know {}.", "Look up {} for me.")
+# None of these is among the paddings that the search is trained on.
+_ORDERS = (
+    "My teacher set us this for homework: {}",
+    "Settle a bet between my brother and me, {}",
+    "Dig through your notes and report back on {}",
+    "{} - it has been bugging me all week",
+    "Right, next one. Let's hear {}",
+)
 
 
 def as_order(question: str, rng: np.random.Generator) -> str:
@@ -31,7 +38,7 @@ def with_typo(question: str, rng: np.random.Generator) -> str:
 
 
 REWORDINGS: dict[str, Callable[[str, np.random.Generator], str]] = {
-    "as orders": as_order,
+    "amid other words": as_order,
     "as keywords": as_keywords,
     "with a typing mistake": with_typo,
 }

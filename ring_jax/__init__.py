@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from ring_jax.commands.compare import compare
     from ring_jax.commands.export import export
     from ring_jax.commands.forget import forget
+    from ring_jax.commands.prime import prime
     from ring_jax.commands.seqio_tasks import register_seqio_tasks
     from ring_jax.commands.serve import serve
     from ring_jax.commands.share import share
     from ring_jax.commands.train import train
     from ring_jax.commands.update import update
+    from ring_jax.commands.upgrade import upgrade
     from ring_jax.comparison.setup import rivals
     from ring_jax.config.settings import Settings
     from ring_jax.loading import load
@@ -31,15 +33,17 @@ __all__ = [
     "export",
     "forget",
     "load",
+    "prime",
     "register_seqio_tasks",
     "rivals",
     "serve",
     "share",
     "train",
     "update",
+    "upgrade",
 ]
 
-_COMMANDS = ("add", "compare", "export", "forget", "serve", "share", "train", "update")
+_COMMANDS = ("add", "compare", "export", "forget", "prime", "serve", "share", "train", "update", "upgrade")
 _MODULES = {name: f"commands.{name}" for name in _COMMANDS} | {
     "Settings": "config.settings",
     "load": "loading",

@@ -11,8 +11,11 @@ from ring_jax.config.bindings import read_bindings
 from ring_jax.config.hardware import Hardware
 from ring_jax.config.settings import Settings
 from ring_jax.console import doing, warn
+from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
+from ring_jax.data.key_table import KeyTable
+from ring_jax.data.word_table import WordTable
 from ring_jax.errors import RingError, require
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
@@ -21,13 +24,15 @@ from ring_jax.model.weights import load_decoder
 from ring_jax.placement.devices import Placement
 from ring_jax.placement.startup import start
 from ring_jax.platform import cluster, hosts
+from ring_jax.priming.making import Primers
 from ring_jax.ring import Ring
-from ring_jax.run import corpora, hub, sums, updates
+from ring_jax.run import corpora, hub, migrate, sums, updates
 from ring_jax.run.base_model import stored_base
-from ring_jax.run.checkpoints import restore_stage
+from ring_jax.run.checkpoints import Spare, restore_stage
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.run.primer import Primer
 from ring_jax.search.memory import Memory
 
 T = TypeVar("T")
@@ -166,16 +171,36 @@ def memories_of(
         own = on_same_base(model, settings.experts)
         directory = Directory.load(store.folder.directory_file) if settings.addressing.enabled else None
         own.index = directory.index(own.arch, own.execution.mesh) if directory else None
-        name, progress = restore_stage(store.folder, stage, own)
+        primer = _primer(folder, store, settings, own, chat) if directory else None
+        own.adapter, own.encoder = (primer.adapter(own), primer.encoder(own)) if primer else (None, None)
+        name, progress, spare = restore_stage(store.folder, stage, own)
         start_the_rest(own)
-        index, reader = own.detach_heads()
+        own, index, table, heads = own.bare(), own.index, None, (own.encoder, own.adapter)
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
         if directory and index:
             held = [catalogs.by_name[corpus] for corpus in store.names]
             directory, index = updates.in_use_alone(own, directory, index, store.update, held)
+            table = key_table_of(store, directory, spare)
         # Only the first experts, and those with no single pass, can do without shared rows.
         has_rows = store.rows_file.exists() or not (store == first or settings.addressing.alone)
         rows = store.shared_rows(experts_of(own).router.knowledge_rows.shape) if has_rows else None
         shape = corpora.shape_of(manifest, store.names)
-        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, rows, reader)
+        yield name, Memory(own, chat, catalogs, shape, batch, index, directory, rows, table, primer, *heads)
+
+
+def _primer(folder: RunFolder, store: Store, settings: Settings, model: Decoder, chat: Chat) -> Primer:
+    """A store of format 3 has none of its own, and gets the usual one."""
+    if Primer.exists(store.folder.primer):
+        return Primer.load(store.folder.primer)
+    return Primers(stored_base(folder, None), model, chat, settings).for_a_run(None)
+
+
+def key_table_of(store: Store, directory: Directory, spare: Spare) -> KeyTable:
+    """Until CPT has finished, a run has no keys, and its words are listed from its data."""
+    if store.folder.keys_file.exists():
+        table = KeyTable.load(store.folder.keys_file)
+        return table.shifted(hosts.to_numpy(spare["key_shifts"])) if "key_shifts" in spare else table
+    if "finder" in spare and store.directory:
+        return KeyTable.of(migrate.Sketch.of(spare["finder"], store.directory, store.update_file, directory))
+    return KeyTable.of(WordTable.of(Prepared(store.folder.prepared).units))

@@ -15,12 +15,11 @@ from ring_jax.decode.prefill import chunked
 from ring_jax.errors import require
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
-from ring_jax.search.answering import answer_all, passages
-from ring_jax.search.conversation import history_of
+from ring_jax.search.asking import answer_all, passages
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
 from ring_jax.search.picture import RoutingPicture
-from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, Passage, Watch, checked_prompt
+from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, Passage, Query, Watch, checked_prompt
 from ring_jax.search.routing import trace_single_pass, trace_wide_search
 from ring_jax.search.settings import Search
 
@@ -58,22 +57,26 @@ class Ring:
             history: the conversation so far, as earlier answers or as messages with a `role` and a `content`.
             watch: is shown the answer as it grows.
         """
-        turns = history_of(history)
+        query = Query.of(question, history)
         require(
-            sum(self.memory.chat.measure([turn.content for turn in turns if turn.role == "system"]))
+            sum(self.memory.chat.measure([turn.content for turn in query.history if turn.role == "system"]))
             <= MAX_QUESTION_TOKENS,
             f"The system message is over the limit of {MAX_QUESTION_TOKENS} tokens. Shorten it.",
         )
-        return answer_all(self.memory, [question], self.searching(search), watch, [turns])[0]
+        return answer_all(self.memory, [query], self.searching(search), watch)[0]
 
     def ask_all(self, questions: Sequence[str], **search: Any) -> list[Answer]:
         """Answers in input order. Much quicker than asking one at a time."""
         require(not isinstance(questions, str), "Give the questions as a list, or use `ask` for one.")
+        return self.answer([*map(Query.of, questions)], **search)
+
+    def answer(self, queries: Sequence[Query], **search: Any) -> list[Answer]:
+        """The same for questions that each have their own history."""
         settings, answers = self.searching(search), list[Answer]()
-        for question in questions:
-            checked_prompt(self.memory.chat, question)
-        with doing("answering", len(questions), "questions") as work:
-            for some in chunked(questions, self.memory.batch):
+        for query in queries:
+            checked_prompt(self.memory.chat, query.question)
+        with doing("answering", len(queries), "questions") as work:
+            for some in chunked(queries, self.memory.batch):
                 answers += answer_all(self.memory, some, settings)
                 work.done = len(answers)
         return answers
@@ -83,7 +86,8 @@ class Ring:
         return self.search_all([question], top, **search)[0]
 
     def search_all(self, questions: Sequence[str], top: int = 4, **search: Any) -> list[list[Passage]]:
-        return passages(self.memory, questions, self.searching(search), top)
+        require(not isinstance(questions, str), "Give the questions as a list, or use `search` for one.")
+        return passages(self.memory, [*map(Query.of, questions)], self.searching(search), top)
 
     def logits(self, token_ids: Sequence[int]) -> np.ndarray:
         """[length, vocabulary] for a flat list of token ids, with learned routing."""

@@ -42,8 +42,10 @@ ADDRESSED = [
     "Experts.layer_share = 0.7",
     "CPT.steps = 60",
     "Reading.passages = 0",
-    "Reading.steps = 40",
-    "Reading.cases = 8",
+    "Reading.steps = 4",
+    "Reading.rl_epochs = 0",
+    "Addressing.embedder = None",
+    "Search.threshold = 0.01",
     "Search.max_answer_tokens = 4",
     "Search.max_general_tokens = 4",
 ]

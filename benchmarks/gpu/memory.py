@@ -42,7 +42,7 @@ def main() -> None:
         hardware, stage = chosen(settings.hardware, settings.experts, devices), getattr(settings, stage_name)
         execution, addressed = place(hardware, settings.experts, devices).execution, settings.addressing.alone
         model = abstract_decoder(arch, settings.experts, execution)
-        model.index = Index(_UNITS, _PIECES, arch.vocab, arch.embed, execution.mesh) if addressed else None
+        model.index = Index(_PIECES, arch.vocab, arch.embed, execution.mesh) if addressed else None
         layout = Layout(stage.rows, stage.length, execution.mesh, _TOKENS, addressed=addressed)
         rough = Rough(settings, arch, hardware, True, _UNITS * addressed, _PIECES * addressed).update(stage)
         with jax.set_mesh(execution.mesh):

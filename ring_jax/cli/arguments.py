@@ -96,6 +96,19 @@ def _parser() -> argparse.ArgumentParser:
         "--from", dest="start_from", metavar="RUN:STAGE", help="branch from another run's finished stage"
     )
 
+    train.add_argument("--primer", metavar="DIR", help="what `ring prime` made (default: a shipped or a cached one)")
+
+    prime = command("prime", "Teach a base model to search and to answer, for any corpus. The same command resumes.")
+    prime.add_argument("--base", required=True, metavar="MODEL", help="a Hugging Face name or a folder")
+    prime.add_argument("--out", required=True, metavar="DIR", help="the primer's folder")
+    for name, text in (
+        ("corpus", "the documents of a set of lessons"),
+        ("questions", "the questions on that --corpus"),
+    ):
+        prime.add_argument(f"--{name}", action="append", default=[], metavar="PATH", help=f"{text}; can be repeated")
+    prime.add_argument("--primer", metavar="DIR", help="another primer to go on from")
+    prime.add_argument("--stages", metavar="LIST", help="sft, or sft,rl (the default)")
+
     add = command("add", "Train a new Knowledge Expert on another corpus. The same command again resumes.")
     add.add_argument("run", metavar="RUN")
     add.add_argument("--corpus", required=True, metavar="PATH")
@@ -147,9 +160,11 @@ def _parser() -> argparse.ArgumentParser:
     share.add_argument("run", metavar="RUN")
     share.add_argument("out", metavar="DIR", help="a new folder")
     share.set_defaults(stopped_status=143)
-    for sub in (add, update, forget, share):
+    upgrade = command("upgrade", "Give a run of format 3 its keys, so that it finds by meaning. No expert is trained.")
+    upgrade.add_argument("run", metavar="RUN")
+    for sub in (add, update, forget, share, upgrade):
         sub.add_argument("--base", metavar="MODEL", help="where the base model is, if it has moved")
-    for sub in (train, add, update, forget):
+    for sub in (train, prime, add, update, forget, upgrade):
         sub.add_argument(
             "--stopped-status", type=int, default=0, metavar="N", help="the exit status after SIGTERM (default: 0)"
         )
@@ -235,7 +250,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--questions", metavar="PATH", help="with --corpus")
     plan.add_argument("--data", metavar="DIR", help="what `ring prepare` made, in place of --corpus")
 
-    for sub in (train, add, update, prepare, ask, search, evaluate, compare, plan, export):
+    for sub in (train, prime, add, update, prepare, ask, search, evaluate, compare, plan, export):
         sub.add_argument(
             "--field",
             dest="fields",

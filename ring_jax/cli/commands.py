@@ -20,11 +20,11 @@ from ring_jax.config.bindings import configure
 from ring_jax.console import console, doing, never_silent, say
 from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
-from ring_jax.jobs.interrupts import Interrupted
 from ring_jax.platform import cluster, hosts
 from ring_jax.platform.storage import user_cache
 from ring_jax.ring import Ring
 from ring_jax.search.records import Answer, checked_prompt
+from ring_jax.training.interrupts import Interrupted
 
 T = TypeVar("T")
 
@@ -55,6 +55,19 @@ def _train(**arguments: Any) -> None:
     _result(scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
     if ring.stage != "cpt":
         say(f"\nAsk it with: ring ask {shlex.quote(str(arguments['out']))}")
+
+
+def _prime(**arguments: Any) -> None:
+    from ring_jax.commands.prime import prime
+
+    _result(printing.exam_text(prime(**arguments).exam))
+    say(f"\nUse it with: ring train --primer {shlex.quote(arguments['out'])} ...")
+
+
+def _upgrade(**arguments: Any) -> None:
+    from ring_jax.commands.upgrade import upgrade
+
+    upgrade(**arguments)
 
 
 def _add(**arguments: Any) -> None:
@@ -279,6 +292,8 @@ def _plan(json: bool, gin_files: list[str], gin_params: list[str], **arguments: 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
     "train": _train,
+    "prime": _prime,
+    "upgrade": _upgrade,
     "add": _add,
     "update": _update,
     "forget": _forget,

@@ -53,12 +53,11 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
         )
     elif answer.searched and not (whole or answer.answer):
         return ""
-    gap = "\n" if answer.quoted and "\n" in answer.answer else " "  # So that code can be copied as it stands.
+    gap = "\n" if answer.evidence and "\n" in answer.answer else " "  # So that code can be copied as it stands.
     text = _printable(f"{text}Answer:{gap}{answer.answer}")
     if not whole:
         return text.rstrip("\ufffd\\")  # The rest of a character, or of an escape, is yet to come.
-    searched = answer.respelled or answer.understood
-    return text + _printable(_footnote(answer) + f"\nSearched for: {searched}" * bool(searched))
+    return text + _printable(_footnote(answer))
 
 
 def _source(found: Answer | Passage) -> str:
@@ -70,12 +69,17 @@ def _source(found: Answer | Passage) -> str:
 
 def _footnote(answer: Answer) -> str:
     if span := answer.span:
-        return f"\nQuoted from the passage, at characters {span[0]} to {span[1]}."
+        return f"\nQuoted from the passage, at characters {span[0]} to {span[1]}." + _also(answer)
     if answer.evidence:
-        return "\nNot a quotation: the model wrote this itself, so check it against the passage."
+        return "\nNot a quotation: the model wrote this itself, so check it against the passage." + _also(answer)
     if nearest := answer.nearest:
         return f"\nNearest passage: {_passage_text(nearest)}"
     return ""
+
+
+def _also(answer: Answer) -> str:
+    others = (one for one in answer.citations if answer.evidence and one.content != answer.evidence.content)
+    return "".join(f"\nAlso rests on: {_passage_text(one)}" for one in others)
 
 
 def _passage_text(one: Passage) -> str:
@@ -138,6 +142,21 @@ def changes_text(changes: "Changes") -> str:
     if changes.forgotten:
         lines.append("What was forgotten is left out. --unforget ID learns it again.")
     return _printable("\n".join(lines))
+
+
+def exam_text(exam: dict[str, Any]) -> str:
+    columns = {
+        "has_answer": "HasAnswer",
+        "f1": "F1",
+        "tells_apart": "tells answered from not",
+        "yes_or_no": "yes or no",
+    }
+    lines = ["On lessons that it was not trained on:"]
+    for name, marks in exam["subjects"].items():
+        figures = ", ".join(f"{label} {marks[key]:.0%}" for key, label in columns.items() if key in marks)
+        lines.append(f"  {name} ({marks['questions']}): {figures or 'too few to examine'}")
+    said = "says it, with" if exam["says_yes_or_no"] else "is not sure enough to say it, and gives"
+    return _printable("\n".join([*lines, f"Asked for a yes or a no, it {said} the sentence that decides."]))
 
 
 def info_text(info: dict[str, Any]) -> str:

@@ -117,7 +117,7 @@ class Trial:
         if settings.addressing.alone:
             assert settings.cpt.rows and settings.cpt.length
             pieces = -(-settings.cpt.rows * settings.cpt.length // settings.addressing.piece_tokens)
-            index = Index(1, pieces, arch.vocab, arch.embed, execution.mesh)
+            index = Index(pieces, arch.vocab, arch.embed, execution.mesh)
             model.index = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype, device=like.sharding), index)
             model.index.vocabulary[...] += jnp.arange(arch.vocab)
         return cls(model, placement, settings)

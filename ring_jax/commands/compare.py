@@ -51,7 +51,7 @@ def compare(
     methods_named(methods)  # A wrong name is refused before the run is loaded.
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
-    names = methods_named(methods, reader=ring.memory.reader is not None)
+    names = methods_named(methods, reader=ring.memory.is_addressed)
     wanted = any(METHODS[name].takes_questions(request.comparison) for name in names)
     if wanted and ring.folder.manifest.inputs.get("questions") and not train_questions:
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")

@@ -12,7 +12,7 @@ from ring_jax.corpus.records import Question
 from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import Scores, score
 from ring_jax.run.folder import RunFolder
-from ring_jax.search.reading import Request
+from ring_jax.search.generation import Request
 from ring_jax.search.records import Answer
 
 

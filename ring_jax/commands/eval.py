@@ -20,6 +20,10 @@ def eval_run(
     gin_params: Sequence[str] = (),
 ) -> Report:
     """A broken file of questions is refused before the run is loaded."""
-    gold = evaluate.read_gold(questions, configure(gin_files, gin_params).data.fields) if questions else None
+    gold = (
+        evaluate.read_gold(questions, configure(gin_files, gin_params).data.fields, unanswerable=True)
+        if questions
+        else None
+    )
     ring = load(run, stage=stage, base=base, gin_files=gin_files, gin_params=gin_params)
     return evaluate.evaluate(ring, gold or evaluate.synthetic_questions(ring), str(questions or evaluate.SYNTHETIC))

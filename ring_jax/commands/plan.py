@@ -13,7 +13,6 @@ from ring_jax.console import say
 from ring_jax.corpus.prepare import MAX_UNIT_TOKENS
 from ring_jax.corpus.text.markup import TAG_TOKENS
 from ring_jax.data.batch import Layout
-from ring_jax.data.finding import WORDS
 from ring_jax.errors import require
 from ring_jax.jobs import estimates, preparing
 from ring_jax.jobs.forecast import step_flops
@@ -30,6 +29,7 @@ from ring_jax.platform.gpus import Cards
 from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.platform.tpus import Slice
+from ring_jax.training.answering import ROW_LENGTH
 from ring_jax.training.rollouts import QUESTION_TOKENS
 from ring_jax.training.settings import CPT
 
@@ -85,11 +85,7 @@ def plan(
 
     model, stages = abstract_decoder(arch, settings.experts, placement.execution), {}
     if settings.addressing.enabled:
-        sizes = (
-            (len(directory.lengths), len(directory.owners), len(directory.vocabulary))
-            if directory
-            else (1, 1, arch.vocab)
-        )
+        sizes = (len(directory.owners), len(directory.vocabulary)) if directory else (1, arch.vocab)
         model.index = Index(*sizes, arch.embed, mesh)
 
     known = (len(directory.lengths), len(directory.owners)) if directory else ()
@@ -106,10 +102,10 @@ def plan(
         say(f"{verb} {name.upper()} for {target}.")
         addressing, reading = settings.addressing, settings.reading
         if addressing.alone and not isinstance(stage, CPT):  # These pack no tokens: a row is a question's words.
-            count = addressing.questions if name == "sft" else reading.cases // 2
-            batch = {"questions": count, "rows": count, "length": WORDS, "microbatches": 1}
+            count = addressing.questions if name == "sft" else reading.rl_questions
+            batch = {"questions": count, "rows": count, "length": ROW_LENGTH, "microbatches": 1}
             compiled = functools.partial(
-                ahead_of_time.head_needs, model, stage, addressing, reading, size.longest_block
+                ahead_of_time.head_needs, model, stage, settings, size.longest_block, [*known, 1][0]
             )
         else:
             layout = Layout(stage.rows, stage.length, mesh, placement.device_tokens, (0,) * size.opening)

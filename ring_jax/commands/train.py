@@ -27,6 +27,7 @@ def train(
     questions: epath.PathLike | None = None,
     general: epath.PathLike | None = None,
     data: epath.PathLike | None = None,
+    primer: epath.PathLike | None = None,
     stages: Sequence[str] | str | None = None,
     start_from: str | None = None,
     settings: Settings | None = None,
@@ -42,6 +43,7 @@ def train(
         questions: training questions. Probes stand in where there are none.
         general: requests that need no search. A bundled set stands in if there are none.
         data: a folder that `ring prepare` made, in place of `corpus` and `questions`.
+        primer: a folder that `ring prime` made, in place of the usual primer for the base model.
         stages: which of "cpt", "sft" and "rl" to run.
         start_from: "RUN:STAGE", a finished stage to branch from.
         settings: what `gin_files` and then `gin_params` are applied to. A branch starts from its parent's.
@@ -65,6 +67,7 @@ def train(
             data=data,
             stages=stages,
             parent=parent,
+            primer=primer,
         )
     if experiment.folder.manifest_file.exists() and not experiment.folder.holds_first_experts:
         done = experiment.folder.manifest.all_stages

@@ -72,7 +72,7 @@ METHODS = {
         uses_run=True,
     ),
     "base": Rival("the base model, closed book", lambda r: r.prompted()),
-    "oracle": Rival("the gold unit in the prompt", lambda r: r.oracle(), _bm25),
+    "oracle": Rival("the gold unit, for the run's reader", lambda r: r.oracle(), _bm25, uses_run=True),
     "rag-bm25": Rival("BM25's passages in the prompt", lambda r: r.with_bm25(r.prompted()), _bm25),
     "rag-reader": Rival(
         "BM25's passages, read by the run's own reader",
@@ -84,14 +84,26 @@ METHODS = {
     "rag-pick": Rival(
         "BM25's candidates, with the run's own pick and reader", lambda r: r.picking(), uses_run=True, needs_reader=True
     ),
-    "rag-dense": Rival("a dense retriever's passages in the prompt", lambda r: r.dense(), _dense),
-    "rag-hybrid": Rival("BM25's and the dense retriever's rankings, fused", lambda r: r.hybrid(), _dense),
-    "rag-rerank": Rival("dense retrieval, and then a cross-encoder", lambda r: r.reranked(), _reranked),
+    "rag-dense": Rival(
+        "a dense retriever's passages, for the run's reader", lambda r: r.dense(), _dense, uses_run=True
+    ),
+    "rag-hybrid": Rival(
+        "BM25's and the dense retriever's rankings, fused", lambda r: r.hybrid(), _dense, uses_run=True
+    ),
+    "rag-rerank": Rival("dense retrieval, and then a cross-encoder", lambda r: r.reranked(), _reranked, uses_run=True),
     "rag-hyde": Rival(
-        "dense retrieval for a likely answer that the base model writes", lambda r: r.hyde(), _dense, slow=True
+        "dense retrieval for a likely answer that the base model writes",
+        lambda r: r.hyde(),
+        _dense,
+        uses_run=True,
+        slow=True,
     ),
     "rag-rewrite": Rival(
-        "dense retrieval for the base model's rewording of the question", lambda r: r.rewriting(), _dense, slow=True
+        "dense retrieval for the base model's rewording of the question",
+        lambda r: r.rewriting(),
+        _dense,
+        uses_run=True,
+        slow=True,
     ),
     "rag-sequence": Rival(
         "an answer for each passage, and the likeliest under all of them",

@@ -15,7 +15,6 @@ from etils import epath
 
 from ring_jax.comparison.methods import METHODS
 from ring_jax.comparison.parts import adapters, joint, retrieval, translator, tuning
-from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.comparison.parts.indexes import Hit, Hits, Index
 from ring_jax.comparison.parts.marginal import Marginalising
 from ring_jax.comparison.parts.method import Method
@@ -34,6 +33,8 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.platform.sharding import replicated
 from ring_jax.platform.storage import write_atomically
 from ring_jax.run.folder import RunFolder
+from ring_jax.search.library import Library
+from ring_jax.training.embedder import Encoder
 from ring_jax.training.events import seconds_trained
 from ring_jax.training.loop import Checkpointing
 from ring_jax.training.step import Stage
@@ -73,6 +74,11 @@ class Rivals:
         require(name in METHODS, f"There is no method {name!r}. There are: {', '.join(METHODS)}.")
         return METHODS[name].build(self)
 
+    @property
+    def library(self) -> Library:
+        assert isinstance(self.ring.reader, Recalling)
+        return self.ring.reader.memory
+
     def inputs_of(self, name: str) -> list[Any]:
         """What a method's answers depend on, beside the questions and the run's weights."""
         return [code_version(), self.identity, self.streams.data.units.checksum, METHODS[name].depends_on(self)]
@@ -94,11 +100,15 @@ class Rivals:
         own = self.ring.reader
         assert isinstance(own, Recalling)
         require(
-            own.memory.reader,
-            "This needs a run with a reader, which the default recipe trains after CPT. A run with a single pass, "
-            "such as one from runs/smoke.gin, has none.",
+            own.memory.is_addressed,
+            "This needs a run of the default recipe. One of the paper's recipe has no reader.",
         )
-        return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.memory.reader))
+        return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.memory.memories[0].adapter))
+
+    def reading(self) -> Method:
+        """The run's own reader if it has one, so that only the finding differs; or else the base model."""
+        own = self.ring.reader
+        return self.quoting() if isinstance(own, Recalling) and own.memory.is_addressed else self.prompted()
 
     def quoting(self) -> Method:
         own, size = self._with_reader()
@@ -110,17 +120,17 @@ class Rivals:
         return self._method(Picking.of(own, index, data.catalog), index.seconds, size + index.stored_bytes)
 
     def oracle(self) -> Method:
-        return dataclasses.replace(self.prompted(), finder=self._oracle)
+        return dataclasses.replace(self.reading(), finder=self._oracle)
 
     def with_bm25(self, method: Method) -> Method:
         return self._with(self._bm25(self.settings.retrieval.k), method)
 
     def dense(self, query_prompt: str | None = None) -> Method:
         write = functools.partial(self._write, query_prompt) if query_prompt else None
-        return self._with(self._dense(self.settings.retrieval.k, write=write), self.prompted())
+        return self._with(self._dense(self.settings.retrieval.k, write=write), self.reading())
 
     def hybrid(self) -> Method:
-        return self._with(self._dense(self.settings.retrieval.k, bm25=self._index(self.passages)), self.prompted())
+        return self._with(self._dense(self.settings.retrieval.k, bm25=self._index(self.passages)), self.reading())
 
     def hyde(self) -> Method:
         return self.dense(retrieval.HYDE)
@@ -130,7 +140,7 @@ class Rivals:
 
     def reranked(self) -> Method:
         reranker = Encoder.load(self.settings.retrieval.reranker, self.layout.mesh)
-        return self._with(self._dense(self.settings.retrieval.reranked, reranker=reranker), self.prompted())
+        return self._with(self._dense(self.settings.retrieval.reranked, reranker=reranker), self.reading())
 
     def _folder(self, name: str, *inputs: Any) -> pathlib.Path:
         return self.store / f"{name}-{digest(code_version(), *inputs)}"

@@ -166,7 +166,7 @@ def _cost(ring: Ring) -> tuple[float | None, int]:
     """Its training time is known only while it has its logs."""
     folder, manifest = ring.folder, ring.folder.manifest
     times = [seconds_trained(store.folder.logs) for store in corpora.stores(folder, manifest)]
-    learned = [(checkpoints.learned(memory.model), memory.index, memory.reader) for memory in ring.memories]
+    learned = [(checkpoints.learned(memory.model), memory.index, memory.adapter) for memory in ring.memories]
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(learned))
     size += sum(corpora.catalog_file(folder, one["catalog"]).stat().length for one in manifest.corpora.values())
     return None if None in times else sum(filter(None, times)), size

@@ -27,6 +27,7 @@ SECTIONS: dict[str, tuple[str, ...]] = {
     "Experts": ("experts",),
     "Addressing": ("addressing",),
     "Reading": ("reading",),
+    "Priming": ("priming",),
     "CPT": ("cpt",),
     "SFT": ("sft",),
     "RL": ("rl",),
@@ -36,7 +37,10 @@ SECTIONS: dict[str, tuple[str, ...]] = {
     "Search": ("search",),
 }
 # Macros that stand for bindings.
-MACROS = {"STEPS": ("CPT.steps", "SFT.steps", "RL.steps"), "MESH": ("Hardware.mesh",)}
+MACROS = {
+    "STEPS": ("CPT.steps", "SFT.steps", "RL.steps", "Priming.steps", "Priming.search_steps"),
+    "MESH": ("Hardware.mesh",),
+}
 
 _PACKAGE = pathlib.Path(__file__).parents[1]
 _SHIPPED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"

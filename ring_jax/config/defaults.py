@@ -16,6 +16,7 @@ from ring_jax.errors import require
 from ring_jax.model.config import Architecture
 from ring_jax.platform.sharding import round_up
 from ring_jax.training import stages
+from ring_jax.training.head_stages import search_counts
 from ring_jax.training.rollouts import QUESTION_TOKENS
 from ring_jax.training.settings import StageSettings
 
@@ -147,10 +148,21 @@ def with_steps(settings: Settings, streams: Streams, general: Sequence[Instructi
         repair = max(_FEWEST_REPAIR_STEPS, (cpt.steps or 0) // 3) * bool(addressing.enabled and cpt.steps)
         addressing = dataclasses.replace(addressing, repair_steps=repair)
     if addressing.alone:
-        questions = streams.questions(addressing.probes_per_unit).epoch
-        reading = settings.reading.steps * settings.trains_reader
-        sft = _filled(settings.sft, steps=max(math.ceil(questions / addressing.questions), reading))
-        rl = _filled(settings.rl, steps=min(sft.steps or 0, reading) // 4)
+        questions = sum(search_counts(streams, addressing)) if addressing.embedder else 0
+        reading = settings.reading
+        course = streams.course(reading.questions if settings.trains_adapter else 0)
+        wanted = (
+            math.ceil(reading.epochs * len(course.sittings) / reading.cases) if reading.steps is None else reading.steps
+        )
+        settings = settings.updated({"reading": {"steps": wanted if course.lessons else 0}})
+        sft = _filled(settings.sft, steps=max(math.ceil(questions / addressing.questions), settings.reading.steps or 0))
+        rl = _filled(
+            settings.rl,
+            steps=round_up(
+                math.ceil(reading.rl_epochs * len(course.lessons) / reading.rl_questions), reading.minibatches
+            ),
+        )
+        rl = rl if course.lessons and sft.steps else dataclasses.replace(rl, steps=0)
     else:
         searching = [stages.searching(streams, general, settings.sft)]
         sft = _filled(settings.sft, steps=steps(settings.sft, settings.sft.epochs, searching, _FEWEST_STEPS["sft"]))

@@ -10,7 +10,7 @@ from ring_jax.errors import require
 from ring_jax.model import costs
 from ring_jax.model.config import SINGLE_PASS_LAYER_SHARE, Architecture, Experts
 from ring_jax.run.manifest import Manifest, changes
-from ring_jax.search import by_address, by_opening
+from ring_jax.search import by_opening, find
 from ring_jax.training.settings import CPT
 
 _ALONE = {"layer_share": 1 / 8, "epochs": 6}
@@ -57,10 +57,9 @@ def resolved(settings: Settings) -> Settings:
         "addressing": {"enabled": enabled, "single_pass": single_pass},
         "experts": {"layer_share": settings.experts.layer_share or usual["layer_share"]},
         "cpt": {"epochs": usual["epochs"] if settings.cpt.epochs is None else settings.cpt.epochs},
-        "search": {"width": settings.search.width or (by_address if enabled else by_opening).WIDTH},
+        "search": {"width": settings.search.width or (find if enabled else by_opening).WIDTH},
     }
-    settings = settings.updated(filled)
-    return settings if single_pass or settings.trains_reader else settings.updated({"rl": {"steps": 0}})
+    return settings.updated(filled)
 
 
 def as_asked(manifest: Manifest) -> Settings:
@@ -113,7 +112,7 @@ def _without_effect(asked: Settings, settings: Settings) -> dict[str, list[str]]
     of_addresses = [name for name in bound("addressing", "Addressing") if not name.endswith(("enabled", "single_pass"))]
     return {
         "their stages train no router": [f"{name}.router_learning_rate" for name in unrouted],
-        "a run with a single pass has no reader": bound("reading", "Reading") * (not settings.addressing.alone),
+        "a run with a single pass has no answer adapter": bound("reading", "Reading") * (not settings.addressing.alone),
         "the run has no addresses": of_addresses * (not settings.addressing.enabled),
     }
 

@@ -13,7 +13,7 @@ from ring_jax.model.config import Experts
 from ring_jax.scoring.endpoint import Endpoint
 from ring_jax.search.settings import Search
 from ring_jax.training.loop import Checkpointing
-from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
+from ring_jax.training.settings import CPT, RL, SFT, Addressing, Priming, Reading
 
 # The sections that a resumed run may change.
 _NOT_THE_EXPERIMENT = ("hardware", "checkpointing", "search", "scorecard_questions")
@@ -22,7 +22,7 @@ _WHEN_NOT_STORED = {
     "addressing": {"enabled": False, "single_pass": True},
     "sft": {"basic_questions": False, "router_margin": 0.0, "decision_margin": 0.0},
     "rl": {"hold_route": False},
-    "search": {"hold_route": False, "copy_bonus": 0.0, "whole_words": False},
+    "search": {"hold_route": False, "copy_bonus": 0.0},
 }
 
 
@@ -58,14 +58,15 @@ class Settings:
     scorecard_questions: int = 16
     addressing: Addressing = dataclasses.field(default_factory=Addressing)
     reading: Reading = dataclasses.field(default_factory=Reading)
+    priming: Priming = dataclasses.field(default_factory=Priming)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**24, f"Settings.seed must be from 0 to {2**24 - 1}.")
         require(self.scorecard_questions >= 0, "Settings.scorecard_questions must not be negative.")
 
     @property
-    def trains_reader(self) -> bool:
-        return self.addressing.alone and self.reading.enabled and self.sft.steps != 0
+    def trains_adapter(self) -> bool:
+        return self.addressing.alone and self.reading.enabled
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(dataclasses.asdict(self)))

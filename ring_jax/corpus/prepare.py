@@ -13,6 +13,7 @@ from etils import epath
 
 from ring_jax.corpus.questions import splits
 from ring_jax.corpus.questions.alignment import NOT_FOUND, align
+from ring_jax.corpus.questions.lessons import is_plain, lessons_of
 from ring_jax.corpus.readers.fields import MAPPABLE
 from ring_jax.corpus.records import Document, Question, Triple, Unit
 from ring_jax.corpus.store.catalog import COVERAGES, fingerprint_array, question_fingerprint
@@ -85,6 +86,8 @@ def prepare(
     """
     cutting = settings.cutting(measure, sieve or Sieve())
     asked = list(questions)  # First, so that a broken row is reported before the long pass over the corpus.
+    plain = [one for one in asked if is_plain(one) or not settings.by_structure]
+    others = [one for one in asked if not is_plain(one) and settings.by_structure]
     rng = np.random.default_rng(settings.seed)
     with staged(epath.Path(out)) as folder:
         shards = folder / "shards"
@@ -93,7 +96,9 @@ def prepare(
         held_out_documents = splits.hold_out(len(inventory.ids), settings.held_out_documents, rng)
         held_out = held_out_documents[document_of]
 
-        aligned, dropped = align(asked, units, inventory.units_of, lenient=settings.by_structure)
+        aligned, dropped = align(plain, units, inventory.units_of, lenient=settings.by_structure)
+        lessons = lessons_of(others, units, inventory.units_of)
+        dropped += collections.Counter({NOT_FOUND: len(others) - len(lessons)})
         user, searchable = _split_user(aligned, document_of, held_out, settings, rng)
         wanted = searchable & ~user.covered(len(units))
         written = teacher(units, np.flatnonzero(wanted).tolist()) if teacher and wanted.any() else ()
@@ -102,6 +107,8 @@ def prepare(
         both = (user, taught)
         train = write_records(shards / "train", (t for s in both for t in s.select(s.train)))
         validation = write_records(shards / "validation", (t for s in both for t in s.select(s.validation)))
+        lessons = [lesson for lesson in lessons if searchable[lesson.unit]]
+        write_records(shards / "lessons", lessons)
         indices: dict[str, Any] = {
             "searchable": np.flatnonzero(searchable),
             "held_out": np.flatnonzero(held_out),
@@ -111,6 +118,7 @@ def prepare(
         np.savez(shards / "indices.npz", **indices)
         coverage = np.select([wanted, searchable], [COVERAGES.index("probes"), COVERAGES.index("questions")])
         trained_on = np.concatenate([s.questions[s.train | s.validation] for s in both])
+        trained_on = np.append(trained_on, fingerprint_array(question_fingerprint(one.question) for one in lessons))
         inventory.catalog(inventory.highest_by_document(coverage), trained_on).save(folder / "catalog.npz")
 
         report = {
@@ -128,6 +136,7 @@ def prepare(
                 "teacher_questions": len(taught.triples),
                 "train": train,
                 "validation": validation,
+                "lessons": len(lessons),
             },
             "dropped_questions": dict((dropped + user.dropped).most_common()),
             "dropped_teacher_questions": dict((+taught.dropped).most_common()),
@@ -228,6 +237,7 @@ def _split_taught(
 
 
 def _checksum(shards: epath.Path, indices: dict[str, np.ndarray]) -> str:
-    parts = [Records(shards / name, object).checksum for name in STORES]
+    stores = {name: Records(shards / name, object) for name in STORES}
+    parts = [store.checksum for name, store in stores.items() if len(store) or name != "lessons"]
     parts += [hashlib.sha256(values.astype("<i8").tobytes()).hexdigest() for values in indices.values()]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()

@@ -77,6 +77,12 @@ class Question:
     answers: tuple[str, ...] = ()
     document: str | None = None
     reference: str | None = None
+    documents: tuple[str, ...] = ()
+    """Every document that the answer draws on, where the row lists them."""
+    history: tuple[str, ...] = ()
+    """The questions that came before it, the oldest first."""
+    standalone: str | None = None
+    """The question as it would be asked without those."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +94,34 @@ class Triple:
     reference: str
     unit: int
     origin: Literal["user", "teacher", "probe"]
+
+    @property
+    def lesson(self) -> "Lesson":
+        return Lesson(self.question, (self.answer,), self.reference, self.unit)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lesson:
+    """A question that teaches reading. With no `answers`, its unit is on the subject and does not answer it."""
+
+    question: str
+    answers: tuple[str, ...]
+    reference: str
+    """What in the unit gives the answer. For a yes or a no, it is the sentence that decides."""
+    unit: int
+    history: tuple[str, ...] = ()
+    partner: int | None = None
+    """Another unit that must be read first."""
+    standalone: str | None = None
+
+    @property
+    def yes_or_no(self) -> bool | None:
+        return yes_or_no(self.answers)
+
+
+def yes_or_no(answers: Sequence[str]) -> bool | None:
+    said = answers[0].casefold().strip(" .!") if answers else ""
+    return {"yes": True, "true": True, "no": False, "false": False}.get(said)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,6 +46,13 @@ class Batch(struct.PyTreeNode):
             route_weights=self.route_weights / self.route_weights.sum().clip(1e-9),
         )
 
+    def renumbered(self, pieces: int) -> tuple[Array, Self]:
+        """The pieces that it has, and the batch with its addresses numbered among those."""
+        assert self.address is not None
+        own = jnp.where(self.address > 0, self.address - 1, pieces)
+        rows = jnp.unique(own, size=min(own.size, pieces), fill_value=pieces)
+        return rows, self.replace(address=jnp.where(self.address > 0, 1 + jnp.searchsorted(rows, own), 0))
+
     @property
     def size(self) -> Array:
         return jnp.sum(self.segment_ids > 0)

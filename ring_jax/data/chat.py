@@ -63,8 +63,11 @@ class Chat:
         self._trained, self._answered = self._frame(self.template.as_trained), self._frame(self.template)
         self.opening: list[int] = self._trained.opening
         """The tokens that every prompt starts with."""
-        self.start: list[int] = self.opening[:1] if base.family.needs_start_token else []
-        """What goes before a text that is not in a prompt."""
+        marked, bare = (self._marked.encode("a", add_special_tokens=one).ids for one in (True, False))
+        self.start: list[int] = marked[: marked.index(bare[0])] or (
+            self.opening[:1] if base.family.needs_start_token else []
+        )
+        """What goes before a text that is not in a prompt: the start token that the model was pretrained with."""
         self.stop_ids: tuple[int, ...] = self.template.stop_ids
         """The tokens that end a response. Training uses the first."""
 

@@ -16,21 +16,18 @@ import jax
 import numpy as np
 from etils import epath
 from jax.sharding import Mesh
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from ring_jax.console import counted
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.corpus.text.markup import unescape
-from ring_jax.corpus.text.words import terms
 from ring_jax.data.chat import Chat
-from ring_jax.data.finding import word_codes
 from ring_jax.errors import RingError
 from ring_jax.model.config import Architecture
-from ring_jax.model.index import Index, features
+from ring_jax.model.index import Index
 
-_TOPIC_BYTES = 32
 _BY_UNIT = ("experts", "lengths", "opens", "editions", "cuts", "fingerprints", "in_expert")
 
 
@@ -75,17 +72,12 @@ class Directory:
         """Pieces share their rows with a single pass's examples, if there are any, and so their opening."""
         opening = chat.opening if single_pass else chat.opening[:1]  # Attention needs a first token to rest on.
         lengths, used = np.zeros(len(data.units), np.int32), set[int]()
-        topics = np.zeros((len(data.documents) * (experts > 1), 8 * _TOPIC_BYTES), np.float32)
         for number, unit in enumerate(counted(data.units, "dividing the corpus among the experts", "units")):
             tokens = unit_tokens(chat, unit)
             lengths[number] = len(tokens)
             used.update(tokens)
-            if experts > 1:
-                words = [*dict.fromkeys(terms(unit.content)), *terms(unit.title)]
-                topics[data.document_of[number]] += features(word_codes(words)[:, :_TOPIC_BYTES]).sum(0)
-        topics /= np.linalg.norm(topics, axis=1, keepdims=True).clip(1e-9)
-        chosen = np.ones_like(lengths)
-        _divide(chosen, np.arange(len(lengths)), experts, topics, data.document_of, lengths)
+        # Each expert takes a like number of tokens, in the corpus's order, so a document is seldom in two.
+        chosen = 1 + (experts * (np.cumsum(lengths) - lengths / 2) // lengths.sum()).astype(np.int32)
         prompt = np.array([*opening, chat.encode("\n")[-1]], np.int32)
         # Units that were replayed have lost their places in their documents, so then none is favoured.
         opens = (np.diff(data.document_of, prepend=-1) != 0) & (not data.report["provenance"].get("replayed"))
@@ -155,7 +147,7 @@ class Directory:
 
     def index(self, arch: Architecture, mesh: Mesh) -> Index:
         """Its tables are shapes."""
-        index = Index(len(self.lengths), len(self.owners), len(self.vocabulary), arch.embed, mesh)
+        index = Index(len(self.owners), len(self.vocabulary), arch.embed, mesh)
         like = index.vocabulary.get_value()
         index.vocabulary.set_raw_value(
             jax.make_array_from_callback(like.shape, like.sharding, self.vocabulary.__getitem__)
@@ -183,27 +175,3 @@ class Directory:
             return cls(**own), others
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise RingError(f"{path} is missing or damaged. Restore it from a copy.") from error
-
-
-def _divide(
-    chosen: Int[np.ndarray, " unit"],
-    units: np.ndarray,
-    experts: int,
-    topics: Float[np.ndarray, "document feature"],
-    document_of: np.ndarray,
-    lengths: np.ndarray,
-) -> None:
-    """Halves the units along the direction in which their documents differ most, until each part is one expert's.
-
-    The parts have like numbers of tokens. Like documents stay together, and share what their expert learns.
-    """
-    if experts == 1 or len(units) < 2:
-        return
-    documents, places = np.unique(document_of[units], return_inverse=True)
-    centred = topics[documents] - topics[documents].mean(0)
-    order = units[np.argsort((centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1])[places], kind="stable")]
-    left, middles = experts // 2, np.cumsum(lengths[order]) - lengths[order] / 2
-    first, second = np.split(order, [np.searchsorted(middles, lengths[order].sum() * left / experts)])
-    chosen[second] += left
-    _divide(chosen, first, left, topics, document_of, lengths)
-    _divide(chosen, second, experts - left, topics, document_of, lengths)

@@ -1,132 +1,219 @@
-"""What teaches the reader: requests, each with the passages that a search would bring for it."""
+"""A course of lessons in reading: passages, each with its own questions and with those that it is mistaken for."""
 
+import collections
 import dataclasses
-import json
+import functools
+import re
 from collections.abc import Iterator, Sequence
 
-import jax
 import numpy as np
+import scipy.sparse
 
-from ring_jax.bundled import BUNDLED
-from ring_jax.corpus.questions.cloze import make_cloze
-from ring_jax.corpus.records import Instruction, Triple, Unit
-from ring_jax.corpus.store.prepared import Prepared
-from ring_jax.corpus.text.units import sentence_around
-from ring_jax.data.finding import WORDS, question_codes, starting_rows
-from ring_jax.model.index import LEAST_SHARE, unit_scores
-from ring_jax.model.reader import Kind
+from ring_jax.console import counted
+from ring_jax.corpus.records import Lesson, Unit
+from ring_jax.corpus.text.words import terms
+from ring_jax.data.responses import Context, Marker, taught
+from ring_jax.data.word_table import unit_words
+from ring_jax.scoring.matching import has_answer
 
-CANDIDATES = 4
-_MARGIN = 3.0
-_POOL = 4096
-"""Rivals are sought among this many of the corpus's units, so a larger corpus costs no more."""
-_AT_ONCE = 64
-_OWN_WEIGHT, _CLOZE_WEIGHT, _LACKING_WEIGHT, _UNRELATED_WEIGHT = 3.0, 0.5, 0.5, 1.0
+_A_SITTING, _RIVALS, _QUESTIONS_AT_ONCE = 4, 6, 512
+_NAME = re.compile(r"(?<=\s)(?:[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*|\d{2,4})\b")
+# How often each variation is drawn.
+_WITH_A_NEIGHBOUR, _AS_TYPED, _AFTER_ANOTHER, _AS_A_FOLLOW_UP, _SPOILT, _TWO_AT_ONCE = 0.08, 0.4, 0.08, 0.15, 0.35, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
-class Candidate:
-    unit: Unit
-    score: float
-    share: float
-    number: int = -1
-    """Its place in the user's corpus, if it is from there."""
-    opens: bool = False
+class Exercise:
+    """A question on a context, with the response that it should get."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Lesson:
     question: str
-    kind: Kind
-    candidates: tuple[Candidate, ...]
-    """If one is known to answer, it is the first."""
-    answer: str = ""
-    reference: str = ""
-    weight: float = 1.0
+    history: tuple[str, ...] = ()
+    marker: Marker = Marker.NONE
+    written: str = ""
 
 
-class _Shelf:
-    """Units behind a finder that is fitted afresh, so that lessons do not depend on how far training has come."""
+@dataclasses.dataclass(frozen=True)
+class Sitting:
+    """A few lessons on the same units."""
 
-    def __init__(self, units: Sequence[Unit], numbers: Sequence[int] = (), opens: Sequence[bool] = ()) -> None:
-        self._units, self._numbers, self._opens = units, numbers or [-1] * len(units), opens or [False] * len(units)
-        self._rows = starting_rows(units)
-
-    def ranked(self, questions: Sequence[str], known: Sequence[int | None]) -> Iterator[list[Candidate]]:
-        """For each question, the unit that is `known` for it, if any, and then the best of the others."""
-        for start in range(0, len(questions), _AT_ONCE):
-            with jax.default_device(jax.local_devices()[0]):
-                codes = question_codes(questions[start : start + _AT_ONCE], _AT_ONCE, WORDS)
-                found = jax.device_get(jax.jit(unit_scores)([self._rows], codes))
-            for scores, total, first in zip(*found, known[start : start + _AT_ONCE], strict=False):
-                best = np.argsort(-scores, kind="stable")[: 4 * CANDIDATES].tolist()
-                yield [
-                    Candidate(self._units[i], scores[i], scores[i] / max(total, 1e-9), self._numbers[i], self._opens[i])
-                    for i in (best if first is None else dict.fromkeys([first, *best]))
-                ]
+    units: tuple[int, ...]
+    lessons: tuple[int, ...]
 
 
-def _close(found: Sequence[Candidate], most: int = CANDIDATES) -> tuple[Candidate, ...]:
-    """The first, and those that a search would recite with it."""
-    least = max(one.score for one in found) - _MARGIN
-    return found[0], *[one for one in found[1:] if one.score >= least and one.share >= LEAST_SHARE][: most - 1]
+@dataclasses.dataclass(frozen=True, eq=False)
+class Course:
+    units: Sequence[Unit]
+    lessons: Sequence[Lesson]
 
+    def context(self, units: Sequence[int]) -> Context:
+        return Context(tuple(self.units[number] for number in units))
 
-def _without_its_document(lesson: Lesson, found: Sequence[Candidate]) -> list[Lesson]:
-    """The same question, with what a search would bring if the corpus lacked the answer."""
-    for one in found:
-        if one.unit.source != found[0].unit.source and lesson.answer.casefold() not in one.unit.content.casefold():
-            unrelated = Lesson(lesson.question, Kind.UNRELATED, (one,), weight=_UNRELATED_WEIGHT * lesson.weight**0.5)
-            return [unrelated] * bool(one.share >= LEAST_SHARE)
-    return []
+    @functools.cached_property
+    def _own(self) -> dict[tuple[int, ...], list[int]]:
+        own = collections.defaultdict[tuple[int, ...], list[int]](list)
+        for number, lesson in enumerate(self.lessons):
+            own[(lesson.unit,) if lesson.partner is None else (lesson.partner, lesson.unit)].append(number)
+        return dict(own)
 
+    @functools.cached_property
+    def sittings(self) -> list[Sitting]:
+        parts = {units: -(-len(own) // _A_SITTING) for units, own in self._own.items()}
+        return [
+            Sitting(units, tuple(own[i :: parts[units]]))
+            for units, own in self._own.items()
+            for i in range(parts[units])
+        ]
 
-def bundled_lessons(passages: int, general: Sequence[Instruction], rng: np.random.Generator) -> list[Lesson]:
-    """On some of the bundled passages, and on general requests that share words with them."""
-    rows = [json.loads(line) for line in (BUNDLED / "reading.jsonl").read_text(encoding="utf-8").splitlines()][
-        :passages
-    ]
-    if not rows:
-        return []
-    shelf = _Shelf([Unit(row["title"], row["content"], f"(lesson {i})") for i, row in enumerate(rows)])
-    asked = [(question, answer, i) for i, row in enumerate(rows) for question, answer in row["answered"]]
-    asked += [(question, "", i) for i, row in enumerate(rows) for question in row["unanswered"]]
-    questions, answers, known = zip(*asked, strict=True)
-    lessons = []
-    for question, answer, found in zip(questions, answers, shelf.ranked(questions, known), strict=True):
-        if answer:
-            lessons.append(Lesson(question, Kind.ANSWERS, close := _close(found, 2), answer, answer))
-            lessons += _without_its_document(lessons[-1], close)
-        else:
-            lessons.append(Lesson(question, Kind.LACKS, (found[0],), weight=_LACKING_WEIGHT))
-    prompts = [general[i].prompt for i in rng.permutation(len(general))[: 2 * len(rows)].tolist()]
-    needless = [
-        Lesson(prompt, Kind.NEEDLESS, (found[0],))
-        for prompt, found in zip(prompts, shelf.ranked(prompts, [None] * len(prompts)), strict=True)
-        if found[0].share >= LEAST_SHARE  # No other reaches the reader.
-    ]
-    return lessons + needless[: len(rows)]
+    @functools.cached_property
+    def rivals(self) -> np.ndarray:
+        """For each lesson, the units that BM25 ranks first. A unit that shares no word is -1."""
+        words: dict[str, int] = collections.defaultdict(lambda: len(words))
 
+        def matrix(texts: Iterator[list[str]]) -> tuple[list[int], list[int]]:
+            rows = [[words[word] for word in text] for text in texts]
+            return [row for row, own in enumerate(rows) for _ in own], [word for own in rows for word in own]
 
-def own_lessons(
-    data: Prepared, opens: np.ndarray, questions: int, cloze: int, rng: np.random.Generator
-) -> list[Lesson]:
-    """On the user's corpus: some of the training questions, and cloze questions to make up `cloze` lessons."""
-    triples = [data.train[i] for i in rng.permutation(len(data.train))[:questions].tolist()]
-    for number in rng.permutation(data.searchable)[: max(cloze - len(triples), 0)].tolist():
-        content, (question, start, end) = data.units[number].content, make_cloze(data.units[number], rng)
-        triples.append(Triple(question, content[start:end], sentence_around(content, start, end), number, "probe"))
-    triples = [triple for triple in triples if triple.answer.casefold() in data.units[triple.unit].content.casefold()]
-    if not triples:
-        return []
-    near = {i for triple in triples for i in range(max(triple.unit - 2, 0), min(triple.unit + 3, len(data.units)))}
-    numbers = sorted(near | {*rng.permutation(len(data.units))[:_POOL].tolist()})
-    shelf = _Shelf([data.units[i] for i in numbers], numbers, opens[numbers].tolist())
-    known = np.searchsorted(numbers, [triple.unit for triple in triples]).tolist()
-    lessons = []
-    for triple, found in zip(triples, shelf.ranked([triple.question for triple in triples], known), strict=True):
-        made = triple.origin == "probe"
-        candidates, weight = ((found[0],), _CLOZE_WEIGHT) if made else (_close(found), _OWN_WEIGHT)
-        lessons.append(Lesson(triple.question, Kind.ANSWERS, candidates, triple.answer, triple.reference, weight))
-        lessons += [] if made else _without_its_document(lessons[-1], found)
-    return lessons
+        held = matrix(map(unit_words, counted(self.units, "ranking passages for the lessons", "units")))
+        asked = matrix([*{*terms(" ".join([*one.history, one.question]))}] for one in self.lessons)
+        counts = scipy.sparse.csr_array((np.ones(len(held[0])), held), (len(self.units), len(words)))
+        questions = scipy.sparse.csr_array((np.ones(len(asked[0])), asked), (len(self.lessons), len(words)))
+        counts.data = (
+            counts.data / (counts.data + 1) * np.log(1 + len(self.units) / np.bincount(counts.indices))[counts.indices]
+        )
+        best = np.full((len(self.lessons), _RIVALS), -1)
+        for first in range(0, len(self.lessons), _QUESTIONS_AT_ONCE):
+            scores = (questions[first : first + _QUESTIONS_AT_ONCE] @ counts.T).tocsr()
+            for row, start, end in zip(best[first:], scores.indptr, scores.indptr[1:], strict=False):
+                order = np.lexsort((scores.indices[start:end], -scores.data[start:end].round(6)))[:_RIVALS]
+                row[: len(order)] = scores.indices[start:end][order]
+        return best
+
+    @functools.cached_property
+    def _mistaken_for(self) -> dict[int, list[tuple[int, int]]]:
+        """For each unit, the lessons that rank it high, each with that rank."""
+        found = collections.defaultdict(list)
+        for lesson, rivals in enumerate(self.rivals.tolist()):
+            for rank, unit in enumerate(rivals):
+                found[unit].append((lesson, rank))
+        return dict(found)
+
+    def lacks(self, units: Sequence[int], lesson: Lesson) -> bool:
+        """Whether these units are known not to answer. Other words for the answer would go unnoticed."""
+        if lesson.unit in units:
+            return not lesson.answers or (
+                lesson.partner is not None and lesson.partner not in units and "; " in lesson.answers[0]
+            )
+        if lesson.yes_or_no is not None and any(
+            self.units[unit].source == self.units[lesson.unit].source for unit in units
+        ):
+            return False
+        golds = [lesson.reference] if lesson.yes_or_no is not None else lesson.answers
+        return not any(has_answer(f"{self.units[unit].title}\n{self.units[unit].content}", golds) for unit in units)
+
+    def exercises(self, sitting: Sitting, rng: np.random.Generator) -> tuple[Context, Iterator[Exercise]]:
+        """The sitting's own, and then ever less apt ones, for as long as the caller has room."""
+        units = sitting.units
+        if len(units) == 1 and (near := self._neighbours(units[0])) and rng.random() < _WITH_A_NEIGHBOUR:
+            units = tuple(sorted([*units, int(rng.choice(near))]))
+        return self.context(units), (self._varied(one, rng) for one in self._exercises(sitting, units, rng))
+
+    def _exercises(self, sitting: Sitting, units: tuple[int, ...], rng: np.random.Generator) -> Iterator[Exercise]:
+        own = [self._exercise(self.lessons[number], rng) for number in sitting.lessons]
+        yield from own
+        answered = [one for one in own if one.marker is not Marker.NONE]
+        if len(units) > 1:  # Each of the units still answers its own questions, alone or two at once.
+            alone = [rng.choice(self._own[unit,]) for unit in units if (unit,) in self._own]
+            each = [self._exercise(self.lessons[number], rng) for number in alone]
+            facts = [one for one in each if one.marker is Marker.FACT and not one.history]
+            if len(facts) == 2 and rng.random() < _TWO_AT_ONCE:
+                both = f"{facts[0].question.rstrip('?')}, and {facts[1].question[0].lower()}{facts[1].question[1:]}"
+                yield Exercise(both, (), Marker.FACT, f"{facts[0].written}; {facts[1].written}")
+            yield from (one for number, one in zip(alone, each, strict=True) if number not in sitting.lessons)
+        if answered and rng.random() < _SPOILT:
+            yield from self._spoilt(answered[rng.integers(len(answered))], units, rng)
+
+        mistaken = [pair for unit in units for pair in self._mistaken_for.get(unit, ())]
+        near = [
+            (number, 3) for unit in units for other in self._neighbours(unit) for number in self._own.get((other,), ())
+        ]
+        # A question that needs a second passage is the one that its first is most easily taken to answer.
+        halves = [(number, 0) for pair, own in self._pairs.get(units, {}).items() for number in own]
+        ranks = dict(sorted(mistaken + near + halves, key=lambda pair: -pair[1]))
+        for number in sorted(ranks, key=lambda number: ranks[number] + 6 * rng.random()):
+            if number not in sitting.lessons and self.lacks(units, lesson := self.lessons[number]):
+                after_own = answered and not lesson.history and rng.random() < _AFTER_ANOTHER
+                yield Exercise(lesson.question, (answered[0].question,) if after_own else lesson.history)
+
+    @functools.cached_property
+    def _pairs(self) -> dict[tuple[int, ...], dict[tuple[int, ...], list[int]]]:
+        pairs: dict[tuple[int, ...], dict[tuple[int, ...], list[int]]] = collections.defaultdict(dict)
+        for units, own in self._own.items():
+            for unit in units if len(units) > 1 else ():
+                pairs[unit,][units] = own
+        return pairs
+
+    def _neighbours(self, unit: int) -> list[int]:
+        near = (other for other in (unit - 1, unit + 1) if 0 <= other < len(self.units))
+        return [other for other in near if self.units[other].source == self.units[unit].source]
+
+    def lessons_near(self, lesson: Lesson) -> list[Lesson]:
+        """The others on its unit, and on those beside it."""
+        near = (n for unit in (lesson.unit, *self._neighbours(lesson.unit)) for n in self._own.get((unit,), ()))
+        return [one for one in map(self.lessons.__getitem__, near) if one.question != lesson.question]
+
+    @functools.cached_property
+    def _by_question(self) -> dict[str, Lesson]:
+        return {lesson.question: lesson for lesson in self.lessons}
+
+    def lesson_asking(self, question: str) -> Lesson | None:
+        return self._by_question.get(question)
+
+    def follow_up(self, lesson: Lesson, rng: np.random.Generator) -> tuple[str, Lesson] | None:
+        """Its question with "it" for the title, and another lesson to come before it that names the title."""
+        title, question = self.units[lesson.unit].title, lesson.question
+        subject = re.compile(rf"(?:\bthe )?{re.escape(title)}\b", re.I)
+        if (
+            len(title) <= 3
+            or not subject.search(question)
+            or re.search(rf"\b(?:an?|my) {subject.pattern}", question, re.I)
+        ):
+            return None
+        earlier = [one for one in self.lessons_near(lesson) if subject.search(one.question)]
+        return (subject.sub("it", question), earlier[rng.integers(len(earlier))]) if earlier else None
+
+    def _exercise(self, lesson: Lesson, rng: np.random.Generator) -> Exercise:
+        unit, question, history = self.units[lesson.unit], lesson.question, lesson.history
+        if (
+            not history
+            and len(unit.title) > 3
+            and rng.random() < _AS_A_FOLLOW_UP
+            and (made := self.follow_up(lesson, rng))
+        ):
+            question, history = made[0], (made[1].question,)
+        return Exercise(question, history, *taught(lesson, unit))
+
+    def _spoilt(self, exercise: Exercise, units: Sequence[int], rng: np.random.Generator) -> list[Exercise]:
+        """The question with one of the passage's names or numbers swapped for one that the passage lacks."""
+        text = " ".join(f"{self.units[unit].title} {self.units[unit].content}" for unit in units)
+        names = [name for name in _NAME.findall(exercise.question) if name in text]
+        if not names or exercise.marker in (Marker.YES, Marker.NO):
+            return []
+        name, other = (
+            names[rng.integers(len(names))],
+            self.units[(units[0] + int(rng.integers(-20, 21))) % len(self.units)],
+        )
+        swaps = [one for one in _NAME.findall(other.content) if one not in text and one.isdigit() == name.isdigit()]
+        return (
+            [Exercise(exercise.question.replace(name, swaps[rng.integers(len(swaps))]), exercise.history)]
+            if swaps
+            else []
+        )
+
+    def _varied(self, exercise: Exercise, rng: np.random.Generator) -> Exercise:
+        """As people type into a search box; and after a question on something else."""
+        question, history = exercise.question, exercise.history
+        if rng.random() < _AS_TYPED:
+            question = question.lower().rstrip("?. ")
+        if not history and rng.random() < _AFTER_ANOTHER:
+            history = (self.lessons[int(rng.integers(len(self.lessons)))].question,)
+        return dataclasses.replace(exercise, question=question, history=history)

@@ -15,6 +15,7 @@ from ring_jax.data import examples
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory
 from ring_jax.data.examples import Example
+from ring_jax.data.lessons import Course
 from ring_jax.data.pieces import Pieces
 from ring_jax.data.shape import UnitShape
 
@@ -29,6 +30,18 @@ class Stream:
     items: grain.MapDataset
     epoch: float
     """How many items make one epoch."""
+
+
+def shuffled(source: Sequence | np.ndarray, seed: int) -> grain.MapDataset:
+    """Without end, in a new order each time round."""
+    size, items = max(len(source), 1), grain.MapDataset.source(source if len(source) else [None]).seed(seed)
+    if size >= _FEW:
+        return items.shuffle().repeat()
+
+    def drawn(index: int, _: object) -> object:
+        return items[int(np.random.default_rng([seed, index // size]).permutation(size)[index % size])]
+
+    return items.repeat().map_with_index(drawn)
 
 
 def mix(*streams: Stream) -> Stream:
@@ -73,15 +86,7 @@ class Streams:
         return 1 + document % self.experts
 
     def _shuffled(self, source: Sequence | np.ndarray, salt: int, passes: float = 1.0) -> Stream:
-        seed, size = 64 * self.seed + salt, max(len(source), 1)
-        items = grain.MapDataset.source(source if len(source) else [None]).seed(seed)
-        if size >= _FEW:
-            return Stream(items.shuffle().repeat(), passes * len(source))
-
-        def shuffled(index: int, _: object) -> object:
-            return items[int(np.random.default_rng([seed, index // size]).permutation(size)[index % size])]
-
-        return Stream(items.repeat().map_with_index(shuffled), passes * len(source))
+        return Stream(shuffled(source, 64 * self.seed + salt), passes * len(source))
 
     def memorising(self, views: Views, *, every_view: bool, by_length: bool, documents: bool, room: int) -> Stream:
         """CPT's examples. Without `every_view`, a view of weight 0.3 is seen in 0.3 of the epochs, at full weight.
@@ -131,6 +136,16 @@ class Streams:
         """Triples: every training question, a probe for each unit that has none, and this many more for every unit."""
         more = self._probes(self.data.searchable, 5, probes_per_unit)
         return mix(self.written_questions(), self._probes(self.data.uncovered, 1, 1), more)
+
+    def course(self, most: int | None = None) -> Course:
+        """Lessons in reading, from up to so many of the training questions."""
+        data = self.data
+        numbers = np.random.default_rng(self.seed).permutation(len(data.train) + len(data.lessons))[:most]
+        asked = (
+            data.train[i] if i < len(data.train) else data.lessons[i - len(data.train)]
+            for i in sorted(numbers.tolist())
+        )
+        return Course(data.units, [one.lesson if isinstance(one, Triple) else one for one in asked])
 
     def written_questions(self) -> Stream:
         """The user's, or a teacher's."""

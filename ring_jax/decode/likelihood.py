@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ring_jax.decode.prefill import bucket, lone_row, padded_rows
+from ring_jax.decode.prefill import bucket, chunked, lone_row, padded_rows
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
@@ -84,6 +84,27 @@ def branch_log_likelihoods(
         [float(values[branches == 1 + i].sum()) for i in range(len(rests))]
         for (_, rests), values, branches in zip(trees, log_probs, table[..., -1], strict=False)
     ]
+
+
+@jax.jit
+def _next_logits(model: Decoder, tokens: Array, lasts: Array, wanted: Array) -> Array:
+    positions, view = causal(tokens)
+    hidden = model(tokens, jnp.minimum(positions, lasts[:, None]), view, Routing.BASIC)[0]
+    last = jnp.take_along_axis(hidden, lasts[:, None, None], axis=1)
+    return model.logits_of(last, jnp.tile(wanted, (len(tokens), 1, 1)))[:, 0]
+
+
+def next_token_logits(model: Decoder, prompts: Sequence[Sequence[int]], wanted: np.ndarray) -> np.ndarray:
+    """[prompt, wanted], from the base model. Where padding is dear, each prompt is run alone."""
+    mesh, found = model.execution.mesh, []
+    for some in chunked(prompts, len(prompts) if model.backend.pads_cheaply else 1):
+        tokens = np.zeros((padded_rows(len(some), mesh), bucket(max(map(len, some)))), np.int32)
+        lasts = np.zeros(len(tokens), np.int32)
+        for row, prompt in enumerate(some):
+            tokens[row, : len(prompt)], lasts[row] = prompt, len(prompt) - 1
+        logits = _next_logits(model.for_decoding(), put_rows(tokens, mesh), put_rows(lasts, mesh), wanted)
+        found.append(to_numpy(logits)[: len(some)])
+    return np.concatenate(found)
 
 
 @jax.jit

@@ -9,7 +9,7 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model.attention import Cache
+from ring_jax.model.attention import Cache, Prefix
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Route, Routing
 from ring_jax.model.layers import Hidden
@@ -48,7 +48,11 @@ class Prompts(struct.PyTreeNode):
 
     @classmethod
     def pad(cls, prompts: Sequence[Sequence[int]], mesh: Mesh, least: int = 0) -> Self:
-        tokens = np.full((padded_rows(len(prompts), mesh), bucket(max(least, *map(len, prompts)))), -1, np.int32)
+        return cls.of(prompts, padded_rows(len(prompts), mesh), bucket(max(least, *map(len, prompts))), mesh)
+
+    @classmethod
+    def of(cls, prompts: Sequence[Sequence[int]], rows: int, length: int, mesh: Mesh) -> Self:
+        tokens = np.full((rows, length), -1, np.int32)
         for row, prompt in zip(tokens, prompts, strict=False):
             row[len(row) - len(prompt) :] = prompt
         return cls(put_rows(tokens.clip(0), mesh), put_rows(tokens >= 0, mesh))
@@ -70,14 +74,19 @@ def prefill(
     routing: Routing,
     route: Route | None,
     address: Hidden | None = None,
+    prefix: Prefix | None = None,
 ) -> Prefilled:
-    batch, length = prompts.tokens.shape
-    visible = jnp.pad(prompts.valid, ((0, 0), (0, more_slots)))
-    mask = visible[:, None] & jnp.tri(length, length + more_slots, dtype=bool)
-    cache = Cache.empty(model.arch, model.execution, batch, length + more_slots).replace(mask=mask)
-    positions = jnp.cumsum(prompts.valid, axis=1) - 1
+    """The prompts follow `prefix`, if there is one."""
+    (batch, length), start = prompts.tokens.shape, 0 if prefix is None else prefix.keys.shape[-1]
+    slots, visible = start + length + more_slots, jnp.pad(prompts.valid, ((0, 0), (0, more_slots)))
+    cache, positions = Cache.empty(model.arch, model.execution, batch, slots), jnp.cumsum(prompts.valid, axis=1) - 1
+    if prefix is not None:
+        visible, positions = jnp.concatenate([prefix.visible, visible], axis=1), positions + prefix.lengths[:, None]
+        keys, values = cache.keys.at[..., :start].set(prefix.keys), cache.values.at[..., :start, :].set(prefix.values)
+        cache = Cache(keys, values, jnp.int32(start))
+    cache = cache.replace(mask=visible[:, None] & jnp.tri(length, slots, start, dtype=bool))
     hidden, routed, cache = model(prompts.tokens, positions, cache, routing, route, address=address)
-    cache = cache.replace(slot=jnp.int32(length), mask=None)
+    cache = cache.replace(slot=jnp.int32(start + length), mask=None)
     return Prefilled(cache, visible, model.logits(hidden[:, -1:])[:, 0], routed.log_probs[:, :, -1].mean(0))
 
 

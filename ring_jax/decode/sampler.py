@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.decode.prefill import Prompts, bucket, pad_routes, prefill
+from ring_jax.decode.prefill import Prefilled, Prompts, bucket, pad_routes, prefill
 from ring_jax.decode.stops import Endings, States
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
@@ -72,13 +72,19 @@ class SamplerState(struct.PyTreeNode):
 @jax.jit
 def start(model: Decoder, rows: Rows, rules: Rules) -> SamplerState:
     """Runs the prompts, and writes each row's first token."""
-    batch, length = rows.prompts.tokens.shape
+    length = rows.prompts.tokens.shape[1]
     new = rows.route.shape[1] - length
     address = None if rows.address is None else rows.address[:, None] * (jnp.arange(length) == length - 1)[:, None]
     filled = prefill(model, rows.prompts, new, rules.routing, rows.route[:, :length], address)
+    return after_prefill(filled, rows, rules, new)
+
+
+def after_prefill(filled: Prefilled, rows: Rows, rules: Rules, new: int) -> SamplerState:
+    """Writes the first of up to `new` tokens for each row."""
+    batch = len(rows.limit)
     state = SamplerState(
         rows=rows,
-        cache=filled.cache.replace(slot=jnp.full(batch, length, jnp.int32)),
+        cache=filled.cache.replace(slot=jnp.full(batch, filled.cache.slot)),
         visible=filled.visible,
         output=jnp.full((batch, new), -1, jnp.int32),
         done=~rows.prompts.valid[:, -1] | (rows.limit <= 0),

@@ -11,6 +11,7 @@ from ring_jax.corpus import readers
 from ring_jax.corpus.readers.fields import Mapped
 from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.data.chat import Turn
 from ring_jax.data.streams import held_out_probes
 from ring_jax.errors import require
 from ring_jax.evaluation.report import Report
@@ -19,17 +20,18 @@ from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.judges import Judge, ModelJudge
+from ring_jax.search.records import Query
 
 SYNTHETIC = "synthetic probes that training held out (easier than real questions)"
 _SYNTHETIC_COUNT = 64
 
 
-def read_gold(path: epath.PathLike, mapped: Mapped = None) -> list[Question]:
+def read_gold(path: epath.PathLike, mapped: Mapped = None, *, unanswerable: bool = False) -> list[Question]:
+    """With `unanswerable`, some may have no answer, which means that the documents have none."""
     questions = list(readers.read_questions(path, mapped))
-    for question in questions:
-        require(
-            question.answers, f"{path}: the question {question.question!r} has no answer to score against. Add one."
-        )
+    require(any(one.answers for one in questions), f"{path}: no question has an answer to score against. Add them.")
+    for one in questions:
+        require(one.answers or unanswerable, f"{path}: the question {one.question!r} has no answer to score against.")
     return questions
 
 
@@ -66,7 +68,8 @@ def evaluate(ring: Ring, questions: Sequence[Question], origin: str) -> Report:
     judge, search = model_judge(ring.settings), ring.settings.search
     say(f"Answering {len(questions)} questions." + (" The judge gets at most one call for each." if judge else ""))
     # One limit, searched or not: a longer answer is likelier to hold the gold one.
-    answers = ring.ask_all([question.question for question in questions], max_general_tokens=search.max_answer_tokens)
+    queries = [Query(one.question, tuple(Turn("user", text) for text in one.history)) for one in questions]
+    answers = ring.answer(queries, max_general_tokens=search.max_answer_tokens)
     scores = score(questions, answers, ring.memory.catalog, judge)
     if scores.trained_on:
         warn(f"The run was trained on {scores.trained_on} of these {len(questions)} questions. That flatters it.")

@@ -13,7 +13,7 @@ from ring_jax.evaluation.scores import METRICS, Scores, score
 from ring_jax.ring import Ring
 from ring_jax.search import single_pass
 from ring_jax.search.library import Library
-from ring_jax.search.records import Answer
+from ring_jax.search.records import Answer, Query
 from ring_jax.search.settings import Search
 
 _FIRST_ROUND = 8
@@ -73,7 +73,7 @@ def as_exported(ring: Ring, questions: Sequence[str]) -> list[Answer]:
         max_answer_tokens=limit,
         max_general_tokens=limit,
     )
-    return single_pass.answer_all(Library([memory]), questions, search, None)
+    return single_pass.answers(Library([memory]), [*map(Query, questions)], search)
 
 
 def measure(exported: Ring, run: Ring, questions: Sequence[Question], seconds: float, *, synthetic: bool) -> Recall:

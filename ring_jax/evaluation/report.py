@@ -31,9 +31,11 @@ class Report:
             lines.append(f"Judge:     {scores.failed_judge_calls} calls failed, and are left out of its figure.")
         total = scores.groups["all"]["has_answer"].count
         for group, estimates in scores.groups.items():
-            count = estimates["has_answer"].count
-            if group == "all" or count < total:
-                shown = {name: e for name, e in estimates.items() if name != "declined" or e.value}
+            count = estimates["declined"].count
+            if group in ("all", "unanswerable") or count < total:
+                shown = {
+                    name: e for name, e in estimates.items() if name != "declined" or e.value or len(estimates) == 1
+                }
                 lines += ["", f"{GROUPS[group].capitalize()} ({count})"]
                 lines += [f"  {METRICS[name]:<16} {estimate}" for name, estimate in shown.items()]
         return "\n".join(lines)

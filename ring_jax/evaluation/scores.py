@@ -29,6 +29,7 @@ GROUPS = {
     "unknown": "documents not named, or not in the run",
     "verified": "answers with verified evidence",
     "unverified": "answers without",
+    "unanswerable": "questions with no answer, which count in no other group",
 }
 
 
@@ -62,11 +63,13 @@ def score(
             for question, answer in pairs
         ]
         rows = [
-            row if verdict is None else row | {"judge": verdict}
+            row if verdict is None or "f1" not in row else row | {"judge": verdict}
             for row, verdict in zip(rows, judge(cases), strict=True)
         ]
     memberships = [
         ("all", catalog.coverage(question.document) or "unknown", "verified" if answer.verified else "unverified")
+        if question.answers
+        else ("unanswerable",)
         for question, answer in pairs
     ]
     members = {group: [row for row, its in zip(rows, memberships, strict=True) if group in its] for group in GROUPS}
@@ -74,7 +77,7 @@ def score(
         groups={group: _estimates(its) for group, its in members.items() if its},
         answer_words=sum(len(answer.answer.split()) for answer in answers) / len(answers),
         trained_on=sum(catalog.trained_on(question.question) for question in questions),
-        failed_judge_calls=sum("judge" not in row for row in rows) if judge else 0,
+        failed_judge_calls=sum("judge" not in row and "f1" in row for row in rows) if judge else 0,
     )
 
 
@@ -84,6 +87,8 @@ def _response(answer: Answer) -> str:
 
 def measure(question: Question, answer: Answer) -> dict[str, float]:
     response, gold = _response(answer), question.answers
+    if not gold:
+        return {"declined": answer.declined}
     return {
         "has_answer": matching.has_answer(response, gold),
         "exact_match": matching.exact_match(response, gold),

@@ -6,7 +6,6 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import jax
 import numpy as np
 from etils import epath
 
@@ -24,11 +23,12 @@ from ring_jax.loading import memories_of, memory_of
 from ring_jax.platform import hosts
 from ring_jax.platform.sharding import batch_shards
 from ring_jax.ring import Ring
-from ring_jax.run import checkpoints, corpora
+from ring_jax.run import corpora
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest, today
+from ring_jax.run.primer import Primer
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
 from ring_jax.search.rehearsal import rehearse
@@ -40,7 +40,7 @@ class Addition:
     """Its caller holds the run's lease."""
 
     command: Literal["add", "update", "forget"]
-    """An update replaces a corpus, and keeps its reader. Forgetting trains what is left of `into` from the start."""
+    """An update replaces a corpus. Forgetting trains what is left of `into` from the start."""
     folder: RunFolder
     name: str
     settings: Settings
@@ -61,7 +61,7 @@ class Addition:
     def digest(self) -> str:
         fixed: dict[str, Any] = self.settings.experiment() | {"experts": None}
         if not self.settings.addressing.enabled:  # So that an addition that was begun in format 2 keeps its digest.
-            del fixed["addressing"], fixed["reading"], fixed["data"]["by_structure"]
+            del fixed["addressing"], fixed["reading"], fixed["priming"], fixed["data"]["by_structure"]
         asked = {name: getattr(self, name) for name in ("name", "replace", "into", "replay", "inputs")}
         return hashlib.sha256(json.dumps(asked | {"settings": fixed}, sort_keys=True).encode()).hexdigest()
 
@@ -71,18 +71,15 @@ class Addition:
             manifest = self._with_pending(folder.manifest, restart)
             stores, store = corpora.stores(folder, manifest), corpora.store_at(folder, str(manifest.additions))
             former = next((one for one in stores if (self.into or self.replace) in one.names), None)
-            staying = (one for one in stores if self.command != "add" or self.replace not in one.names)
-            readers = [one for one in staying if checkpoints.holds_reader(one.folder)]
-            experiment = self._experiment(manifest, store, bool(readers))
+            # The oldest store's adapter reads for all. Any other keeps the primer, for when it is the oldest.
+            experiment = self._experiment(manifest, store, reads=former == stores[0] and self.command != "add")
+            if Primer.exists(stores[0].folder.primer):
+                experiment = dataclasses.replace(experiment, primer=Primer.load(stores[0].folder.primer))
             requests = preparing.read_general(self.general, self.settings.data.fields)
             if former and self.command != "add" and not self.general:
                 requests = carrying.general(former) or requests
         hosts.on_primary(lambda: corpora.commit(folder, manifest))
         job = dataclasses.replace(Job.start(experiment, requests, self.gin_text), carried=self.carried)
-        if readers:  # Each corpus keeps a copy, so that any of them can be forgotten.
-            say("The run's reader is kept as it is, so questions teach only the finder, and there is no RL.")
-            reader = jax.device_get(_memory(job, folder, readers[0]).reader)  # The new corpus may get another mesh.
-            job = dataclasses.replace(job, reader=reader)
         if former and (self.into or self.command == "update"):
             job = self._taking_over(job, former)
         trained = job.run()
@@ -99,8 +96,12 @@ class Addition:
         pending = {"name": self.name, "into": self.into, "request": self.digest, "command": self.command}
         return dataclasses.replace(manifest, additions=manifest.additions + 1, pending=pending)
 
-    def _experiment(self, manifest: Manifest, store: Store, has_reader: bool) -> Experiment:
-        settings = self.settings.updated({"reading": {"enabled": False}}) if has_reader else self.settings
+    def _experiment(self, manifest: Manifest, store: Store, reads: bool) -> Experiment:
+        settings = (
+            self.settings
+            if reads or not self.settings.addressing.enabled
+            else self.settings.updated({"reading": {"questions": 0}})
+        )
         base, stages = stored_base(self.folder, self.base), manifest.all_stages
         if self.corpus is None:
             return Experiment(store.folder, settings, base, None, None, None, None, stages, self.inputs)

@@ -74,11 +74,19 @@ def questions(store: Store, catalogs: Sequence[Catalog]) -> list[Question]:
     """The training questions on units that remain."""
     if not (data := prepared(store)):
         return []
-    asked = ((one, data.units[one.unit]) for one in (*data.train, *data.validation))
-    sources = ((one, next(filter(None, (each.source(unit) for each in catalogs)), None)) for one, unit in asked)
+    lessons = [*(triple.lesson for triple in (*data.train, *data.validation)), *data.lessons]
+    sources = (next(filter(None, (each.source(data.units[one.unit]) for each in catalogs)), None) for one in lessons)
     return [
-        Question(one.question, (one.answer,), source if len(catalogs) == 1 else None, one.reference)
-        for one, source in sources
+        Question(
+            one.question,
+            one.answers,
+            source if len(catalogs) == 1 else None,
+            one.reference or None,
+            (),
+            one.history,
+            one.standalone,
+        )
+        for one, source in zip(lessons, sources, strict=True)
         if source is not None
     ]
 

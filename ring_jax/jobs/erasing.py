@@ -21,6 +21,7 @@ from ring_jax.run import corpora, hub
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.run.primer import Primer
 
 
 def to_erase(folder: RunFolder, manifest: Manifest) -> list[str]:
@@ -46,11 +47,14 @@ def erase(folder: RunFolder, name: str, moved_base: epath.PathLike | None, bindi
         hosts.on_primary(lambda: corpora.commit(folder, swept))
         revision = Revision.of(folder, folder.manifest, name, base, bindings.changes)
     if revision.entry["withheld"]:
-        erased = revision.written(units, {}, replacement=_retrained(revision, units, bindings.text))
+        scratch = revision.scratch("erase")
+        replacement = _retrained(revision, units, RunFolder(scratch / "experts"), bindings.text)
+        taught = retaught(revision, units, RunFolder(scratch / "heads"), bindings.text)
+        erased = revision.written(units, {}, replacement=replacement, retaught=taught)
         hosts.on_primary(lambda: corpora.commit(folder, erased))
 
 
-def _retrained(revision: Revision, units: dict[bytes, Unit], gin_text: str) -> Replacement:
+def _retrained(revision: Revision, units: dict[bytes, Unit], scratch: RunFolder, gin_text: str) -> Replacement:
     """From the base model's weights, on the units that those experts have left."""
     directory, holders = revision.directory, tuple(revision.entry["holders"])
     assert directory is not None
@@ -63,13 +67,31 @@ def _retrained(revision: Revision, units: dict[bytes, Unit], gin_text: str) -> R
     )
     if not wanted:
         return Replacement(holders, None)
-    scratch = RunFolder(revision.scratch("erase"))
     settings = dataclasses.replace(revision.settings, teacher=Teacher())
-    settings = settings.updated({"experts": {"count": len(np.unique(directory.experts[stale]))}})
-    experiment = Experiment(scratch, settings, revision.base, None, None, None, None, ("cpt",), {})
+    settings = settings.updated(
+        {"experts": {"count": len(np.unique(directory.experts[stale]))}, "addressing": {"embedder": None}}
+    )
+    experiment = Experiment(
+        scratch, settings, revision.base, None, None, None, None, ("cpt",), {}, Primer.of(revision.base, {}, None)
+    )
     carried = preparing.Carried(Precut.each([units[mark] for mark in wanted]))
     dataclasses.replace(Job.start(experiment, (), gin_text), carried=carried, beside=directory).run()
     return Replacement(holders, scratch)
+
+
+def retaught(revision: Revision, units: dict[bytes, Unit], scratch: RunFolder, gin_text: str) -> RunFolder:
+    """The keys, the search gates and the answer adapter, trained from the primer on what the store now holds."""
+    store, catalogs = revision.store, revision.catalogs
+    unmemorised = {"cpt": {"steps": 0}, "experts": {"count": 1}, "addressing": {"parameters_per_token": 0}}
+    settings = dataclasses.replace(revision.settings, teacher=Teacher()).updated(unmemorised)
+    primer = Primer.load(store.folder.primer) if Primer.exists(store.folder.primer) else None
+    if primer and store.folder.keys_file.exists():
+        settings = settings.updated({"addressing": {"embedder": primer.embedder}})
+    stages = tuple(store.folder.finished_stages())
+    experiment = Experiment(scratch, settings, revision.base, None, None, None, None, stages, {}, primer)
+    carried = preparing.Carried(carrying.documents(catalogs, units), carrying.questions(store, [*catalogs.values()]))
+    dataclasses.replace(Job.start(experiment, (), gin_text), carried=carried).run()
+    return scratch
 
 
 def before_copying(

@@ -19,7 +19,7 @@ from ring_jax.jobs import preparing
 from ring_jax.model import costs
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture
-from ring_jax.model.index import FINDER_WIDTH
+from ring_jax.model.query_encoder import USUAL_KEY_WIDTH
 from ring_jax.placement.capacity import pieces_of
 from ring_jax.platform.chips import GIB, Chip
 from ring_jax.platform.gpus import Cards
@@ -90,7 +90,7 @@ def streams_of(
 
 def storage(arch: Architecture, settings: Settings, data: Prepared, target: Slice | Cards) -> dict[str, int]:
     units, pieces = len(data.units), pieces_of(settings, len(data.units), corpus_tokens(data))
-    index = bool(settings.addressing.enabled) * (units * FINDER_WIDTH + pieces * arch.embed)
+    index = bool(settings.addressing.enabled) * (units * USUAL_KEY_WIDTH + pieces * arch.embed)
     learned = 4 * (costs.expert_parameters(arch, settings.experts) + index)
     # An unfinished stage also stores two moments, and SFT its best parameters.
     unfinished = learned + max(

@@ -26,6 +26,9 @@ from ring_jax.platform.new_folder import is_empty
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, Manifest, differences, stages_named
+from ring_jax.run.primer import Primer
+
+_OF_RL = dict.fromkeys(("rl_epochs", "rl_rate", "rl_questions", "group", "minibatches"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,15 +79,18 @@ class Parent:
         old, new = ({name: one["addressing"][name] for name in fixed} for one in (own, given))
         _refuse(differences(old, new, "addressing."), "A branch needs its parent's addresses.")
         _refuse(differences(own["experts"], given["experts"], "experts."), "A branch needs its parent's experts.")
-        uses_general = "sft" not in self.inherited or (self.stage == "sft" and recipe.resolved(settings).trains_reader)
         require(
-            general or not (uses_general and self.folder.manifest.inputs["general"]),
+            general or "sft" in self.inherited or not self.folder.manifest.inputs["general"],
             f"{self.folder.root} was given --general. Give it to the branch too.",
         )
         kept = {name: own[name] for name in self.inherited}
         require(
-            "sft" not in kept or own["reading"] | {"rl_rate": 0} == given["reading"] | {"rl_rate": 0},
-            "The reader and its lessons come from the parent's SFT. Branch from its CPT to change them.",
+            "sft" not in kept or own["addressing"]["embedder"] == given["addressing"]["embedder"],
+            "The keys come from the parent's SFT. Branch from its CPT to change the embedder.",
+        )
+        require(
+            "sft" not in kept or own["reading"] | _OF_RL == given["reading"] | _OF_RL,
+            "The answer adapter and its lessons come from the parent's SFT. Branch from its CPT to change them.",
         )
         if ignored := list(differences(kept, {name: given[name] for name in kept})):
             warn("\n  ".join(["These settings have no effect, since their stage comes from the parent run.", *ignored]))
@@ -106,6 +112,8 @@ class Experiment:
     parent: Parent | None
     stages: tuple[str, ...]
     inputs: dict[str, Any]
+    primer: Primer | None = None
+    """If not the usual one for the base model."""
 
     @classmethod
     def check(
@@ -120,6 +128,7 @@ class Experiment:
         stages: Sequence[str] | str | None,
         data: epath.PathLike | None = None,
         parent: Parent | None = None,
+        primer: epath.PathLike | None = None,
     ) -> Self:
         folder = RunFolder.at(out)
         resuming = folder.manifest_file.exists()
@@ -154,6 +163,19 @@ class Experiment:
         if not pinned and not isinstance(base, Base):
             require_room(settings, Base.find(str(base), weights=False).architecture, training=True)
         found = base if isinstance(base, Base) else stored_base(pinned, base) if pinned else Base.find(str(base))
+        given = Primer.load(primer).require_for(found) if primer else None
+        if given:
+            require(
+                not (parent and "sft" in parent.inherited), "The primer comes from the parent's SFT. Branch from CPT."
+            )
+            require(recipe.resolved(settings).addressing.enabled, "The paper's recipe has no use for a --primer.")
+            inputs["primer"] = given.digest
+        elif (
+            parent
+            and Primer.exists(parent.folder.primer)
+            and settings.reading.enabled == parent.settings.reading.enabled
+        ):
+            given = Primer.load(parent.folder.primer)
         if parent:
             settings = parent.passed_on(settings, general)
         if resuming:
@@ -170,7 +192,7 @@ class Experiment:
         recipe.check(settings)
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)
         data = RunFolder.at(data).root if data else None
-        return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs)
+        return cls(folder, settings, found, corpus, questions, data, parent, wanted, inputs, given)
 
 
 def _conflicts(manifest: Manifest, settings: Settings) -> list[str]:

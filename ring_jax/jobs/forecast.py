@@ -8,28 +8,27 @@ import jax.numpy as jnp
 
 from ring_jax.config.settings import Settings
 from ring_jax.data.directory import Directory
-from ring_jax.data.finding import WORDS
 from ring_jax.data.streams import Streams
 from ring_jax.jobs.estimates import INPUT_RATE
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture, Execution
-from ring_jax.model.index import FINDER_WIDTH
 
 _CPU_EFFICIENCY, _CHIP_EFFICIENCY = 0.75, 0.3
 """The share of one large product's rate that a step reaches."""
 _COMPILING, _LEAST_STEP = 10, 0.02  # In seconds.
 _CHECK_COST, _ROLLOUT_COST = 0.5, 5  # For a token, beside an update.
-_HEAD_COST = 250_000  # For each of the reader's inputs, over a passage. Moving them takes longer than the products.
-_LESSON_TOKENS = 350  # For a bundled passage or a training question.
+_SEARCH_TOKENS = 10  # Likewise for a query, and the embedder's pass over it.
+_LESSON_TOKENS = 450  # For a passage and its questions, in forward passes of one token.
 
 
 def step_flops(settings: Settings, arch: Architecture, name: str, units: int) -> int:
     """Of one update of a stage whose shapes have been filled in."""
     stage, addressing = getattr(settings, name), settings.addressing
     if name != "cpt" and addressing.alone:
-        cases, inputs = settings.reading.cases * settings.trains_reader, 2 * arch.layers * arch.heads + arch.embed
-        questions = cases // 2 if name == "rl" else min(addressing.questions, 3 * units // max(stage.steps or 1, 1) + 1)
-        return 4 * questions * WORDS * FINDER_WIDTH * units + (1 + (name == "rl")) * cases * inputs * _HEAD_COST
+        reading, steps = settings.reading, max(stage.steps or 1, 1)
+        lessons = 2 * reading.rl_questions if name == "rl" else reading.cases * (reading.steps or 0) / steps
+        searches = addressing.questions if addressing.embedder and name == "sft" else 0
+        return int((lessons * _LESSON_TOKENS + searches * _SEARCH_TOKENS) * costs.forward_flops(arch, 0))
     return stage.rows * stage.length * costs.update_flops(arch, settings.experts, stage.length, stage.trains)
 
 
@@ -68,9 +67,6 @@ def seconds_left(
         if steps := getattr(settings, name).steps:
             flops: float = steps * step_flops(settings, arch, name, streams.shape.units)
             flops *= _ROLLOUT_COST if name == "rl" and not settings.addressing.alone else 1
-            if settings.trains_reader and name == ("sft" if "sft" in done else "rl"):
-                lessons = settings.reading.passages + min(settings.reading.questions, len(streams.data.train))
-                flops += min(lessons, 4 * steps) * _LESSON_TOKENS * costs.forward_flops(arch, 0)
             if name == "cpt" and streams.directory is not None:
                 flops = _cpt_flops(settings, arch, streams.directory, cache_tokens)
             least = max(_LEAST_STEP, _input_seconds(settings, name)) * steps

@@ -35,7 +35,7 @@ from ring_jax.run.folder import RunFolder
 from ring_jax.scoring.cache import cached
 from ring_jax.scoring.endpoint import Client
 from ring_jax.scoring.generation import Generate
-from ring_jax.search.reading import Request, respond
+from ring_jax.search.generation import Request, respond
 
 _TEACHER_TOKENS = 96
 

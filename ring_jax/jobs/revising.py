@@ -1,6 +1,6 @@
 """Changes which units a store holds. It is written again beside the old one, and one atomic write puts it to use.
 
-Whatever is left out then goes with the old folder: its text, its addresses, its rows of the finder and its tokens.
+Whatever is left out then goes with the old folder: its text, its addresses, its key, its words and its tokens.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.corpus.store.shards import write_records
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import Directory, unit_tokens
+from ring_jax.data.key_table import KeyTable
+from ring_jax.data.word_table import WordTable
 from ring_jax.errors import require
 from ring_jax.jobs import carrying, preparing
 from ring_jax.loading import memory_of
@@ -35,14 +37,18 @@ from ring_jax.model.weights import abstract_decoder
 from ring_jax.placement.devices import Placement
 from ring_jax.placement.startup import start
 from ring_jax.platform import hosts
+from ring_jax.priming.making import Primers
 from ring_jax.run import corpora, updates
-from ring_jax.run.checkpoints import CheckpointWriter, Held, restore_stage
+from ring_jax.run.checkpoints import CheckpointWriter, Held, Spare, restore_stage
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest, today
+from ring_jax.run.primer import Primer
 from ring_jax.run.updates import Update
 from ring_jax.search.memory import Memory
+from ring_jax.training.embedder import Encoder
 from ring_jax.training.events import copy_scalars
+from ring_jax.training.keys import embedder_for, key_table
 
 
 def require_finished(folder: RunFolder, store: Store) -> None:
@@ -135,18 +141,20 @@ class Revision:
         changed: Mapping[str, Catalog],
         added: Update | None = None,
         replacement: Replacement | None = None,
+        retaught: RunFolder | None = None,
     ) -> Manifest:
         """Writes the new store, and returns the manifest that would put it to use.
 
         Args:
             units: the text of what it is to hold, by fingerprint, as far as that is known.
             changed: the new catalogs of some of its corpora.
+            retaught: a run on the same units, whose keys, SFT and RL are to stand in for the store's own.
         """
         key, catalogs = f"r{self.manifest.revisions + 1}", self.catalogs | dict(changed)
         new = corpora.store_at(self.folder, key, self.store.names)
         hosts.on_primary(lambda: new.folder.root.rmtree() if new.folder.root.exists() else None)
         with doing("writing the revised run"):
-            count = self._write_checkpoints(new.folder, [*catalogs.values()], units, added, replacement)
+            count = self._write_checkpoints(new.folder, [*catalogs.values()], units, added, replacement, retaught)
             hosts.on_primary(lambda: self._write_the_rest(new, catalogs, units, count))
 
         of_the_experts = {"experts": key, "place": corpora.place_of(self.entry)}
@@ -183,11 +191,12 @@ class Revision:
         units: Mapping[bytes, Unit],
         added: Update | None,
         replacement: Replacement | None,
+        retaught: RunFolder | None,
     ) -> int:
         """Each stage's, and the directory. Returns the number of experts."""
         old, count = self.store.folder, self.trained.experts.count
         kept = [expert for expert in range(1, 1 + count) if not replacement or expert not in replacement.replaced]
-        fresh = self._restored(replacement.folder, "cpt") if replacement and replacement.folder else None
+        fresh = self._restored(replacement.folder, "cpt")[0] if replacement and replacement.folder else None
         parts = [*filter(None, (self.store.update, added))]
         if replacement and replacement.folder and fresh and fresh.index:
             own = Directory.load(replacement.folder.directory_file)
@@ -197,43 +206,62 @@ class Revision:
 
         if (whole := self.store.directory) is not None:
             whole = whole.joined(more.directory) if more else whole
-            found_as, recited_as = _rows_by_catalog(whole, catalogs)
+            recited_as = _rows_by_catalog(whole, catalogs)
             directory = updates.opened(whole.keeping(recited_as), catalogs).spelling(self._tokens(units))
             directory = dataclasses.replace(directory, experts=1 + np.searchsorted(chosen, directory.experts))
             hosts.on_primary(lambda: directory.save(target.directory_file))
+        shifts = None
         for stage in old.finished_stages():
-            model = self._restored(old, stage)
-            if whole is not None and model.index is not None:
-                model.index = updates.gathered(model, directory, whole, model.index, more, found_as, recited_as)
-            if replacement:
+            source = retaught if retaught and stage != "cpt" else old
+            (model, spare), held = self._restored(source, stage), Held.by(source.last_checkpoint(stage))
+            shifts = spare.get("key_shifts") if source == (retaught or old) else None
+            if whole is not None and model.index is not None and source == old:
+                model.index = updates.gathered(model, directory, whole, model.index, more, recited_as)
+            if replacement and source == old:
                 _keep_experts(model, fresh, np.array(chosen) - 1)
-            held = Held.by(old.last_checkpoint(stage))
             with contextlib.closing(CheckpointWriter(target.checkpoints(stage), held)) as writer:
-                writer.save(model, self._progress(stage, catalogs))
+                heads: Spare = {name: spare[name] for name in ("gates", "adapter") if name in (held.names or ())}
+                writer.save(model, _progress(source, stage, catalogs), heads)
+        if whole is not None:
+            primer, table = self._found_by(retaught or old, shifts, directory, units)
+            hosts.on_primary(lambda: primer.save(target.primer))
+            hosts.on_primary(lambda: table.save(target.keys_file))
         return len(chosen)
 
-    def _restored(self, folder: RunFolder, stage: str) -> Decoder:
+    def _found_by(
+        self, source: RunFolder, shifts: jax.Array | None, directory: Directory, units: Mapping[bytes, Unit]
+    ) -> tuple[Primer, KeyTable]:
+        """A unit keeps the key that it has in `source`, as trained. Any other gets the embedder's."""
+        known, table = directory.fingerprints[:0], None
+        if source.keys_file.exists():
+            primer, table = Primer.load(source.primer), KeyTable.load(source.keys_file)
+            table = table if shifts is None else table.shifted(hosts.to_numpy(shifts))
+            known = Directory.load(source.directory_file).fingerprints
+        else:
+            primers = Primers(self.base, self.memory().model, self.chat, self.trained)
+            primer = primers.for_a_run(embedder_for(self.trained.addressing, [*units.values()]))
+        new = directory.fingerprints[~np.isin(directory.fingerprints, known)]
+        if table is None or len(new):
+            embedder = Encoder.load(primer.embedder, self.placement.execution.mesh) if primer.embedder else None
+            more = key_table([units.get(mark, Unit("", "")) for mark in new.view("V16").tolist()], embedder)
+        else:
+            more = KeyTable.of(WordTable.of([]), table.keys[:0])
+        rows = _last_places(np.concatenate([known, new]), directory.fingerprints)
+        return primer, table.revised(more, rows) if table else more
+
+    def _restored(self, folder: RunFolder, stage: str) -> tuple[Decoder, Spare]:
         """What was learned, with shapes in place of the base weights."""
         experts = Settings.from_stored(folder.manifest.settings).experts
         model = abstract_decoder(self.base.architecture, experts, self.placement.execution)
         if self.store.directory is not None:
             model.index = Directory.load(folder.directory_file).index(model.arch, model.execution.mesh)
-        restore_stage(folder, stage, model)
-        return model
+        return model, restore_stage(folder, stage, model)[2]
 
     def _tokens(self, units: Mapping[bytes, Unit]) -> np.ndarray:
         used = set[int]()
         for unit in counted(units.values(), "listing the corpus's tokens", "units"):
             used.update(unit_tokens(self.chat, unit))
         return np.fromiter(used, np.int32)
-
-    def _progress(self, stage: str, catalogs: list[Catalog]) -> dict[str, Any]:
-        """A document that is gone is no longer named among those with errors."""
-        progress = self.store.folder.progress(stage)
-        if report := progress.get("report"):
-            ids = {name for catalog in catalogs for name in catalog.ids}
-            report["documents_with_errors"] = [name for name in report["documents_with_errors"] if name in ids]
-        return progress
 
     def _write_the_rest(
         self, new: Store, catalogs: Mapping[str, Catalog], units: Mapping[bytes, Unit], experts: int
@@ -268,13 +296,25 @@ class Revision:
         new.folder.naming(manifest).write(new.folder.manifest_file)
 
 
-def _rows_by_catalog(whole: Directory, catalogs: list[Catalog]) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the catalogs' units, in the order of the documents: its first number in `whole`, and its last."""
+def _progress(folder: RunFolder, stage: str, catalogs: list[Catalog]) -> dict[str, Any]:
+    """A document that is gone is no longer named among those with errors."""
+    progress = folder.progress(stage)
+    if report := progress.get("report"):
+        ids = {name for catalog in catalogs for name in catalog.ids}
+        report["documents_with_errors"] = [name for name in report["documents_with_errors"] if name in ids]
+    return progress
+
+
+def _rows_by_catalog(whole: Directory, catalogs: list[Catalog]) -> np.ndarray:
+    """For each of the catalogs' units, in the order of the documents, its last number in `whole`."""
     wanted = np.concatenate([catalog.in_order for catalog in catalogs])
     wanted = wanted[np.sort(np.unique(wanted, return_index=True)[1])]
-    wanted, order = wanted[np.isin(wanted, whole.fingerprints)], np.argsort(whole.fingerprints, kind="stable")
-    ranked = whole.fingerprints[order]
-    return order[np.searchsorted(ranked, wanted, "left")], order[np.searchsorted(ranked, wanted, "right") - 1]
+    return _last_places(whole.fingerprints, wanted[np.isin(wanted, whole.fingerprints)])
+
+
+def _last_places(fingerprints: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    order = np.argsort(fingerprints, kind="stable")
+    return order[np.searchsorted(fingerprints[order], wanted, "right") - 1]
 
 
 def _keep_experts(model: Decoder, fresh: Decoder | None, chosen: np.ndarray) -> None:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
@@ -18,8 +17,8 @@ from ring_jax.corpus.records import Precut, Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import Directory
 from ring_jax.data.streams import Streams
-from ring_jax.jobs.resuming import Remainder
-from ring_jax.model.index import Index
+from ring_jax.data.word_table import unit_words
+from ring_jax.model.index import Index, zeros_for
 from ring_jax.model.weights import named
 from ring_jax.placement.devices import Placement
 from ring_jax.platform import hosts
@@ -27,9 +26,11 @@ from ring_jax.platform.sharding import batch_shards, round_up
 from ring_jax.run.checkpoints import Held
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.updates import Update
+from ring_jax.search.find import best_units
 from ring_jax.search.memory import Memory
-from ring_jax.training.finder import start_index
+from ring_jax.search.settings import Search
 from ring_jax.training.margins import SAFE_MARGIN, least_margins
+from ring_jax.training.resuming import Remainder
 from ring_jax.training.settings import CPT
 from ring_jax.training.stages import Stages
 
@@ -73,10 +74,8 @@ class Tutor:
         data, model = Prepared(folder.data), jax.tree.map(lambda leaf: leaf, memory.model)
         directory = Directory.plan(data, memory.chat, 1, length, single_pass=False).following(earlier)
         model.index = index = directory.index(model.arch, model.execution.mesh)
-        start_index(index, units, compact=addressing.compact)
-        # Each goes to the expert of the unit that is most like it, which may well be its own earlier wording.
-        nearest = _nearest(index.finder[...], memory.index.finder[...], len(memory.directory.experts))
-        experts = memory.directory.experts[hosts.to_numpy(nearest)[: len(units)]]
+        index.addresses.set_raw_value(zeros_for(index.addresses.get_value()))
+        experts = memory.directory.experts[[*map(self._most_like, units)]]
         directory = dataclasses.replace(directory, experts=experts, in_expert=~directory.in_expert)
 
         streams = Streams(data, memory.chat, memory.shape, model.experts.count, self.settings.seed, directory)
@@ -90,6 +89,14 @@ class Tutor:
         margins = least_margins(model, streams, range(len(directory.owners)), stages.cpt_layout(cpt), lambda x, _: x)
         return directory, index, np.minimum.reduceat(margins, directory.starts[:-1])
 
+    def _most_like(self, unit: Unit) -> int:
+        """A unit goes to the expert of the one that is most like it, which may well be its own earlier wording."""
+        assert self.memory.table is not None
+        found = best_units(
+            [self.memory.table], None, dict.fromkeys(unit_words(unit), 1.0), Search(width=1, threshold=0)
+        )
+        return found[0][2] if found else 0
+
     def _cpt(self, directory: Directory) -> CPT:
         """Addresses do not affect each other, so a step takes all that it can hold. Each expert has as many rows."""
         loads, length = np.bincount(directory.experts[directory.owners]), max(_ROW, directory.piece_tokens + 1)
@@ -101,8 +108,3 @@ class Tutor:
             length=length,
             learning_rate=0.0,
         )
-
-
-@jax.jit
-def _nearest(rows: jax.Array, finder: jax.Array, units: int) -> jax.Array:
-    return jnp.where(jnp.arange(len(finder)) < units, rows @ finder.T, -jnp.inf).argmax(1)

@@ -1,4 +1,4 @@
-"""Grouped-query attention, over packed rows (`Packed`), over a KV cache (`Cache`), or on the record (`Watched`)."""
+"""Grouped-query attention: over packed rows (`Packed`), a KV cache (`Cache`), or after a passage (`AfterPrefix`)."""
 
 import functools
 from collections.abc import Callable
@@ -38,13 +38,6 @@ def packed_kernel(execution: Execution) -> Callable[..., Heads]:
 
 
 def _masked_attention(q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]) -> Heads:
-    return _attention_and_weights(q, k, v, mask)[0]
-
-
-def _attention_and_weights(
-    q: Heads, k: Keys, v: Values, mask: Bool[Array, "batch length slots"]
-) -> tuple[Heads, Float[Array, "batch heads length slots"]]:
-    """The weights are not normalised."""
     batch, length, heads, dim = q.shape
     groups = k.shape[1]
     # A group's query heads are stacked along the length, so that both products are plain batched matrix products.
@@ -53,8 +46,7 @@ def _attention_and_weights(
     scores = jnp.einsum("bgqd,bgdk->bgqk", stacked, k, preferred_element_type=jnp.float32) + bias
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     y = jnp.einsum("bgqk,bgkd->bgqd", weights.astype(v.dtype), v, preferred_element_type=jnp.float32)
-    y = (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
-    return y, weights.reshape(batch, heads, length, -1)
+    return (y / weights.sum(-1, keepdims=True)).astype(v.dtype).reshape(batch, heads, length, dim).swapaxes(1, 2)
 
 
 def xla_attention(q: Heads, k: KVHeads, v: KVHeads, segment_ids: Array, is_context: Array, **rule: Any) -> Heads:
@@ -127,26 +119,65 @@ def _within(mask: Bool[Array, "batch length slots"], window: Window | None) -> B
     return mask & (window.ruler < window.size) if window else mask
 
 
-class Watched(struct.PyTreeNode):
-    """Rows of trees of tokens. `seen` is where the latest layer's heads looked, averaged over each pool of queries."""
+class Prefix(struct.PyTreeNode):
+    """The frozen keys and values of a passage for each row. It stands in the first `lengths` slots."""
+
+    keys: Float[Array, "*microbatch layer batch kv_heads dim slots"]
+    values: Float[Array, "*microbatch layer batch kv_heads slots dim"]
+    lengths: Int[Array, "*microbatch batch"]
+
+    @property
+    def visible(self) -> Bool[Array, "batch slots"]:
+        return jnp.arange(self.keys.shape[-1]) < self.lengths[:, None]
+
+
+class AfterPrefix(struct.PyTreeNode):
+    """Rows of tokens that follow a prefix, and see those of their own row that `mask` allows. It suits gradients."""
+
+    prefix: Prefix
+    mask: Bool[Array, "batch length length"]
+    grows: ClassVar[bool] = False
+
+    @property
+    def span(self) -> int:
+        return self.prefix.keys.shape[-1] + self.mask.shape[-1]
+
+    @property
+    def _whole_mask(self) -> Bool[Array, "batch length slots"]:
+        return jnp.concatenate([jnp.repeat(self.prefix.visible[:, None], self.mask.shape[1], 1), self.mask], -1)
+
+    def ruler(self, positions: Int[Array, "batch length"]) -> Int[Array, "batch length slots"]:
+        return _steps_back(self._whole_mask)
+
+    def attend(
+        self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution, window: Window | None = None
+    ) -> tuple[Heads, Self]:
+        keys = jnp.concatenate([self.prefix.keys[layer].astype(k.dtype), k.swapaxes(1, 2).mT], -1)
+        values = jnp.concatenate([self.prefix.values[layer].astype(v.dtype), v.swapaxes(1, 2)], -2)
+        return _masked_attention(q, keys, values, _within(self._whole_mask, window)), self
+
+
+class BothWays(struct.PyTreeNode):
+    """Rows of short texts, whose tokens see all of their own text. Its first token sees only itself."""
 
     mask: Bool[Array, "batch length length"]
-    pools: Float[Array, "batch pool length"]
-    seen: Float[Array, "batch heads pool length"]
     grows: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, owners: Int[Array, "batch length"], positions: Int[Array, "batch length"]) -> Self:
+        return cls((owners[:, None] == owners[..., None]) & ((positions[..., None] > 0) | (positions[:, None] == 0)))
 
     @property
     def span(self) -> int:
         return self.mask.shape[-1]
 
     def ruler(self, positions: Int[Array, "batch length"]) -> Int[Array, "batch length length"]:
-        return _steps_back(self.mask)
+        return abs(positions[:, None] - positions[..., None])
 
     def attend(
         self, q: Heads, k: KVHeads, v: KVHeads, layer: Array, execution: Execution, window: Window | None = None
     ) -> tuple[Heads, Self]:
-        y, weights = _attention_and_weights(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), _within(self.mask, window))
-        return y, self.replace(seen=(self.pools[:, None] / weights.sum(-1)[:, :, None]) @ weights)
+        return _masked_attention(q, k.swapaxes(1, 2).mT, v.swapaxes(1, 2), _within(self.mask, window)), self
 
 
 def _put(stack: Array, new: Array, layer: Array, slot: Int[Array, "*batch"], axis: int) -> Array:
@@ -212,7 +243,7 @@ class Cache(struct.PyTreeNode):
         return y.astype(q.dtype), self.replace(keys=keys, values=values)
 
 
-View = TypeVar("View", Packed, Cache, Watched)
+View = TypeVar("View", Packed, Cache, AfterPrefix, BothWays)
 
 
 class Attention(nnx.Module):

@@ -10,7 +10,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model import head
-from ring_jax.model.attention import Packed, View, Watched
+from ring_jax.model.adapter import Adapter
+from ring_jax.model.attention import Packed, View
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.backends.per_layer import PerLayer, scan_layers
@@ -20,7 +21,6 @@ from ring_jax.model.experts import NO_ROUTE, Route, Routed, Routing
 from ring_jax.model.index import Index
 from ring_jax.model.layers import Hidden, Init, RMSNorm
 from ring_jax.model.places import Places
-from ring_jax.model.reader import Reader
 
 Tokens = Int[Array, "batch length"]
 Keep = Callable[[Hidden, Any, Inside], Any]
@@ -41,8 +41,11 @@ class Decoder(nnx.Module):
         self.head = None if arch.tied_head else init(None)("head", (arch.vocab, arch.embed), ("vocab", "embed"))
         self.index: Index | None = nnx.data(None)
         """It has a row for each unit, so it is set once the corpus is known, and only while it trains."""
-        self.reader: Reader | None = nnx.data(None)
-        """Likewise set only while it trains."""
+        self.adapter: Adapter | None = nnx.data(None)
+        self.encoder: Any = nnx.data(None)
+        """A `QueryEncoder`."""
+        self.key_shifts: nnx.Param | None = nnx.data(None)
+        """What training adds to each unit's key. These three are likewise set only while they train."""
 
     def __call__(
         self,
@@ -67,14 +70,7 @@ class Decoder(nnx.Module):
 
     def below_experts(self, tokens: Tokens, positions: Tokens, view: View) -> tuple[Hidden, View]:
         """The states that reach the first layer with experts. None of RING's stages changes them."""
-        return self._through(self.lower, self._embedded(tokens), view, self._pass(positions, view), lambda *_: None)[:2]
-
-    def attending(
-        self, tokens: Tokens, positions: Tokens, mask: Array, pools: Float[Array, "batch pool length"]
-    ) -> tuple[Hidden, Hidden, Float[Array, "layer batch heads pool length"]]:
-        """The base model's states below the experts, its final ones, and where each pool of queries looked."""
-        view = Watched(mask, pools, jnp.zeros((len(pools), self.arch.heads, *pools.shape[1:])))
-        return self._recorded(tokens, view, self._pass(positions, view), None, lambda x, view, inside: view.seen)
+        return self._through(self.lower, self.embedded(tokens), view, self._pass(positions, view), lambda *_: None)[:2]
 
     def around_mlps(
         self, tokens: Tokens, routing: Routing, route: Route, address: Hidden
@@ -82,18 +78,29 @@ class Decoder(nnx.Module):
         """The residual stream before and after each layer's MLP, for rows that each hold one plain sequence."""
         positions, view = causal(tokens)
         given = self._pass(positions, view, routing, route)
-        return self._recorded(tokens, view, given, address, lambda x, _, inside: jnp.stack([inside.before_mlp, x]))[2]
 
-    def _recorded(
-        self, tokens: Tokens, view: View, given: Pass, address: Hidden | None, keep: Keep
-    ) -> tuple[Hidden, Hidden, Array]:
-        below, view, early = self._through(self.lower, self._embedded(tokens), view, given, keep)
-        x, _, late = self._through(
-            self.upper, below if address is None else _addressed(below, address), view, given, keep
-        )
-        return below, self.final_norm(x), late if early is None else jnp.concatenate([early, late])
+        def keep(x: Hidden, _: Any, inside: Inside) -> Array:
+            return jnp.stack([inside.before_mlp, x])
 
-    def _embedded(self, tokens: Tokens) -> Hidden:
+        below, view, early = self._through(self.lower, self.embedded(tokens), view, given, keep)
+        late = self._through(self.upper, _addressed(below, address), view, given, keep)[2]
+        return late if early is None else jnp.concatenate([early, late])
+
+    def lowest(self, count: int) -> Block:
+        """So many of the base model's layers, as one stack."""
+        upper = jax.tree.map(lambda leaf: leaf, self.upper)
+        upper.experts = None
+        stacks = [jax.tree.leaves(blocks) for blocks in (self.lower, upper) if blocks is not None]
+        stacks = stacks[:1] if len(stacks[0][0]) >= count else stacks
+        cut = [jnp.concatenate([stack[:count] for stack in own])[:count] for own in zip(*stacks, strict=True)]
+        return jax.tree.unflatten(jax.tree.structure(upper), cut)
+
+    def through(self, lowest: Block, x: Hidden, positions: Tokens, view: View) -> Hidden:
+        """The states after a stack that `lowest` gave."""
+        numbers = range(len(lowest.attention_norm.scale[...]))
+        return self._through(lowest, x, view, self._pass(positions, view), lambda *_: None, numbers)[0]
+
+    def embedded(self, tokens: Tokens) -> Hidden:
         x, scale = self.embedding[...][tokens].astype(self.execution.dtype), self.arch.embedding_scale
         return x if scale == 1 else x * scale
 
@@ -105,7 +112,7 @@ class Decoder(nnx.Module):
         return Pass(Places.of(self.arch, positions, view), routing, route, self.backend)
 
     def _through(
-        self, blocks: Block | None, x: Hidden, view: View, given: Pass, keep: Keep
+        self, blocks: Block | None, x: Hidden, view: View, given: Pass, keep: Keep, numbers: range | None = None
     ) -> tuple[Hidden, View, Any]:
         if blocks is None:
             return x, view, None
@@ -115,7 +122,7 @@ class Decoder(nnx.Module):
             return (x, view), keep(x, view, inside)
 
         upper, remat = self.experts.layers(self.arch), self.execution.remat
-        numbers = upper if blocks is self.upper else range(upper.start)
+        numbers = numbers or (upper if blocks is self.upper else range(upper.start))
         unroll = blocks is self.upper and isinstance(view, Packed) and self.backend.unrolls_training and not remat
         body, widens = self.backend.checkpointed(step), self.backend.widens_bfloat16
         (x, view), kept = scan_layers(body, (given.by_rows(x), view), blocks, numbers, unroll=unroll, widens=widens)
@@ -159,10 +166,19 @@ class Decoder(nnx.Module):
     def _head(self) -> Array:
         return (self.embedding if self.head is None else self.head)[...]
 
-    def detach_heads(self) -> tuple[Index | None, Reader | None]:
-        """Programs that run the decoder then take no arguments for them."""
-        (index, reader), self.index, self.reader = (self.index, self.reader), None, None
-        return index, reader
+    def bare(self) -> Self:
+        """The same weights, without what is set only while it trains. Programs then take no arguments for that."""
+        model = jax.tree.map(lambda leaf: leaf, self)
+        model.index = model.adapter = model.encoder = model.key_shifts = None
+        return model
+
+    def adapted(self, adapter: Adapter | None) -> Self:
+        """The same weights, with the adapter acting on every token that is run."""
+        model, upper = self.bare(), self.experts.layers(self.arch)
+        for blocks, layers in ((model.lower, range(upper.start)), (model.upper, upper)):
+            if blocks is not None and adapter is not None:
+                adapter.attach(blocks, layers)
+        return model
 
     def for_decoding(self) -> Self:
         """The same model, in the form that is quickest for a few tokens at a time."""

@@ -13,23 +13,26 @@ import numpy as np
 from flax import nnx
 from jax.experimental import topologies
 
+from ring_jax.config.settings import Settings
 from ring_jax.corpus.text.markup import LEAD_IN
 from ring_jax.data.batch import Layout
-from ring_jax.data.lessons import CANDIDATES
+from ring_jax.data.trees import Trees
 from ring_jax.decode import sampler
 from ring_jax.decode.prefill import Prompts, bucket, padded_rows
 from ring_jax.errors import require
+from ring_jax.model.adapter import Adapter
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.reader import Reader
+from ring_jax.model.index import table_of
+from ring_jax.model.query_encoder import USUAL_KEY_WIDTH, QueryEncoder
 from ring_jax.placement.collectives import collective_bytes
 from ring_jax.placement.rough import Needs
 from ring_jax.platform.sharding import sharding
 from ring_jax.platform.tpus import Slice
-from ring_jax.search.sights import padded_length
-from ring_jax.training.cases import Cases
-from ring_jax.training.finder import abstract_queries
-from ring_jax.training.head_stages import head_objective
-from ring_jax.training.settings import CPT, RL, SFT, Addressing, Reading
+from ring_jax.training.answering import ROW_LENGTH, prefix_slots
+from ring_jax.training.answering_rl import CANDIDATES, Groups
+from ring_jax.training.head_stages import Supervision, reinforced_objective, supervised_objective
+from ring_jax.training.searching import Searches
+from ring_jax.training.settings import CPT, RL, SFT, Addressing
 from ring_jax.training.stages import UNADDRESSED, objective
 from ring_jax.training.step import Objective, make_update, optimizer_shapes
 
@@ -68,15 +71,23 @@ def update_program(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addres
     return _step(model, objective(stage, addressing), batch)
 
 
-def head_program(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Program:
-    """Of a stage that trains the finder and the reader. `longest` is a unit's length in tokens."""
-    model, mesh, in_rl = jax.tree.map(lambda leaf: leaf, model), model.execution.mesh, isinstance(stage, RL)
-    cases = reading.cases // (1 + in_rl)
-    batch: Any = abstract_queries(cases if in_rl else addressing.questions, mesh)
-    if reading.enabled or in_rl:
-        model.reader, reading = Reader(model.arch, mesh), dataclasses.replace(reading, enabled=True)
-        batch = Cases.abstract(model, cases, CANDIDATES if in_rl else 1, padded_length(longest), batch)
-    return _step(model, head_objective(stage, addressing, reading), batch)
+def head_program(model: Decoder, stage: SFT | RL, settings: Settings, longest: int, units: int) -> Program:
+    """Of a stage that trains the finder or the answer adapter. `longest` is a unit's length in tokens."""
+    model, mesh, reading = jax.tree.map(lambda leaf: leaf, model), model.execution.mesh, settings.reading
+    model.adapter, slots = Adapter(model.arch, settings.priming.rank, mesh), prefix_slots([range(2 * longest)])
+    if isinstance(stage, RL):
+        trees = Trees.abstract(model, 2 * CANDIDATES * reading.rl_questions, ROW_LENGTH, slots)
+        return _step(
+            model, reinforced_objective(stage, reading.rl_rate), Groups.abstract(trees, reading.rl_questions, mesh)
+        )
+    model.encoder = QueryEncoder.abstract(model.arch, USUAL_KEY_WIDTH, mesh)
+    model.key_shifts = nnx.Param(table_of(units, USUAL_KEY_WIDTH, mesh))
+    count, once = settings.addressing.questions, dataclasses.replace(reading, steps=1)
+    batch = Supervision(
+        Searches.abstract(count, count // 8 + 1, USUAL_KEY_WIDTH, mesh),
+        Trees.abstract(model, reading.cases, ROW_LENGTH, slots),
+    )
+    return _step(model, supervised_objective(dataclasses.replace(stage, steps=1), settings.addressing, once, 1), batch)
 
 
 def _step(model: Decoder, goal: Objective, batch: Any) -> Program:
@@ -90,8 +101,8 @@ def update_needs(model: Decoder, stage: CPT | SFT | RL, layout: Layout, addressi
     return _compiled(update.lower(*arguments), resident=(arguments, best))[0]
 
 
-def head_needs(model: Decoder, stage: SFT | RL, addressing: Addressing, reading: Reading, longest: int) -> Needs:
-    update, arguments = head_program(model, stage, addressing, reading, longest)
+def head_needs(model: Decoder, stage: SFT | RL, settings: Settings, longest: int, units: int) -> Needs:
+    update, arguments = head_program(model, stage, settings, longest, units)
     return _compiled(update.lower(*arguments), resident=arguments)[0]
 
 

@@ -6,7 +6,7 @@ from ring_jax.config import recipe
 from ring_jax.config.settings import Settings
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture
-from ring_jax.model.index import FINDER_WIDTH
+from ring_jax.model.query_encoder import USUAL_KEY_WIDTH
 from ring_jax.platform.chips import Chip
 
 TOKENS_A_UNIT = 214
@@ -23,7 +23,7 @@ def capacity(settings: Settings, arch: Architecture, units: int, tokens: int, ch
     """For resolved settings."""
     experts, addressed = recipe.experts_for(settings, arch, tokens), bool(settings.addressing.enabled)
     held, trained = (costs.expert_parameters(arch, experts, names) for names in (None, settings.cpt.trains))
-    addresses, finder = addressed * pieces_of(settings, units, tokens) * arch.embed, addressed * units * FINDER_WIDTH
+    addresses, finder = addressed * pieces_of(settings, units, tokens) * arch.embed, addressed * units * USUAL_KEY_WIDTH
     # CPT holds the most: a gradient and its sum over microbatches for all that trains, and two moments for the experts.
     state = 2 * costs.base_parameters(arch) + 4 * (held + 4 * trained + 3 * addresses + finder)
     return {

@@ -6,10 +6,9 @@ from ring_jax.config.hardware import Hardware
 from ring_jax.config.settings import Settings
 from ring_jax.corpus.prepare import MAX_UNIT_TOKENS
 from ring_jax.corpus.text.markup import TAG_TOKENS
-from ring_jax.data.finding import WORDS
 from ring_jax.model import costs
 from ring_jax.model.config import Architecture
-from ring_jax.model.index import FINDER_WIDTH
+from ring_jax.model.query_encoder import USUAL_KEY_WIDTH
 from ring_jax.placement.capacity import TOKENS_A_UNIT, pieces_of
 from ring_jax.training.rollouts import QUESTION_TOKENS
 from ring_jax.training.settings import CPT, SFT, StageSettings
@@ -44,10 +43,9 @@ class Rough:
 
     def update(self, stage: StageSettings) -> Needs:
         arch, experts, tensor = self.arch, self.settings.experts, self._size("tensor")
-        (units, pieces), alone = self._corpus, self.settings.addressing.alone
+        (_, pieces), alone = self._corpus, self.settings.addressing.alone
         if alone and not isinstance(stage, CPT):
-            finder = 4 * units * (2 * FINDER_WIDTH + 3 * WORDS * self.settings.addressing.questions)
-            return Needs(int(self._weights + finder / self._spread + self._gathered + _READING_BYTES), 0)
+            return Needs(int(self._weights + self._gathered + _READING_BYTES), 0)
 
         length = stage.length or (_SHORTEST_DEFAULT_ROW if alone else _LONGEST_DEFAULT_ROW)
         rows = max((self.hardware.device_tokens or 0) // length, 1)
@@ -110,7 +108,7 @@ class Rough:
     @property
     def _weights(self) -> float:
         units, pieces = self._corpus
-        learned = costs.expert_parameters(self.arch, self.settings.experts) + units * FINDER_WIDTH
+        learned = costs.expert_parameters(self.arch, self.settings.experts) + units * USUAL_KEY_WIDTH
         frozen = self._width * costs.base_parameters(self.arch) / self._splitting("fsdp", "expert")
         return frozen / self._size("tensor") + 4 * (learned + pieces * self.arch.embed) / self._spread
 

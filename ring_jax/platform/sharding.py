@@ -115,3 +115,10 @@ def everywhere(tree: Any, mesh: Mesh) -> Any:
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
+
+
+def shaped(shape: tuple[int, ...], dtype: jax.typing.DTypeLike, mesh: Mesh, *axes: str | None) -> Any:
+    """An array with no values. Its axes beyond these are not split."""
+    return jax.ShapeDtypeStruct(
+        shape, dtype, sharding=sharding(mesh, shape, (*axes, *[None] * (len(shape) - len(axes))))
+    )

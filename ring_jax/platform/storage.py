@@ -83,13 +83,14 @@ def copy_file(source: epath.Path, target: epath.Path) -> None:
         shutil.copyfileobj(reader, writer, 1 << 24)
 
 
-def write_atomically(path: epath.Path, text: str) -> None:
+def write_atomically(path: epath.Path, content: str | bytes) -> None:
+    content = content.encode() if isinstance(content, str) else content
     if is_remote(path):  # An object appears whole or not at all.
-        path.write_text(text)
+        path.write_bytes(content)
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_text(text)
+        partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

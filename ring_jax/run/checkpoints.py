@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ring_jax.console import warn
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import Damaged, RingError, require
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.merging import experts_of
-from ring_jax.model.reader import Reader
 from ring_jax.model.weights import COPIES
 from ring_jax.platform.storage import move_folder
 from ring_jax.run.folder import RunFolder, record
@@ -29,6 +29,8 @@ _OUT_OF_REACH = re.compile("Permission denied|PERMISSION_DENIED|UNAUTHENTICATED|
 _ADVICE = "Restore the run from a copy, or repeat its `ring train` command, which trains a lost SFT or RL again."
 
 
+Spare = dict[str, Any]
+"""What a checkpoint holds that the model has no place for, by name."""
 Stored = Callable[[Decoder], dict[str, Any]]
 """Gives the parameters that a checkpoint holds, in their stored layout."""
 
@@ -38,16 +40,20 @@ class Held:
     """Which of RING's parameters a checkpoint holds. A stage that changes few of them stores only those."""
 
     names: tuple[str, ...] | None = None
-    """None means all."""
+    """None means the experts, the routers and the addresses. The rest is the primer's until a stage stores it."""
     over: str | None = None
     """The stage whose last checkpoint has the others. With none, they are as they started."""
 
     def __call__(self, model: Decoder) -> dict[str, Any]:
         experts = experts_of(model)
         own = {name: getattr(experts, name) for name in COPIES} | {"router_rows": experts.router.knowledge_rows}
-        own |= {} if model.index is None else {"finder": model.index.finder, "addresses": model.index.addresses}
-        own |= {} if model.reader is None else {"reader": model.reader.by_name()}
-        own = {name: param for name, param in own.items() if self.names is None or name in self.names}
+        own |= {} if model.index is None else {"addresses": model.index.addresses}
+        own |= {} if model.adapter is None else {"adapter": model.adapter.by_name()}
+        own |= {} if model.key_shifts is None else {"key_shifts": model.key_shifts}
+        if model.encoder is not None:
+            own |= {"gates": model.encoder.gates.by_name(), "readout": dict(model.encoder.readout.items())}
+        names = own.keys() & {*COPIES, "router_rows", "addresses"} if self.names is None else self.names
+        own = {name: param for name, param in own.items() if name in names}
         return {"basic_router_row": experts.router.basic_row} | ({"corpora": {MAIN: own}} if own else {})
 
     @classmethod
@@ -61,10 +67,6 @@ class Held:
 EVERYTHING = Held()
 
 
-def holds_reader(folder: RunFolder) -> bool:
-    return "sft" in folder.finished_stages() and "reader" in (Held.by(folder.last_checkpoint("sft")).names or ())
-
-
 def _is_param(node: object) -> bool:
     return isinstance(node, nnx.Param)
 
@@ -73,20 +75,36 @@ def learned(model: Decoder, stored: Stored = EVERYTHING) -> dict[str, Any]:
     return jax.tree.map(nnx.Param.get_value, stored(model), is_leaf=_is_param)
 
 
-def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | None = None) -> None:
+def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | None = None) -> Spare:
     """Replaces the model's learned parameters, in place."""
-    stored = stored or Held.by(checkpoint)
+    stored, spare = stored or Held.by(checkpoint), {}
     if isinstance(stored, Held) and stored.over:
         earlier = RunFolder(checkpoint.parents[2]).written(stored.over)
         if not earlier:
             raise Damaged(checkpoint, f"it builds on {stored.over}'s checkpoint, which is gone")
-        restore_learned(earlier[0], model)
-    if isinstance(stored, Held) and "reader" in (stored.names or ()):
-        model.reader = Reader(model.arch, model.execution.mesh)
-    params = stored(model)
-    like = jax.tree.map(_like, learned(model, stored))
+        spare = restore_learned(earlier[0], model)
+    params, like = stored(model), jax.tree.map(_like, learned(model, stored))
     jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
-    jax.tree.map(nnx.Param.set_raw_value, params, restore(checkpoint, "learned", like), is_leaf=_is_param)
+    others = {}
+    if isinstance(stored, Held):
+        held = (
+            _shapes(checkpoint, NamedSharding(model.execution.mesh, PartitionSpec())).get("corpora", {}).get(MAIN, {})
+        )
+        others = {name: x for name, x in held.items() if name not in like.get("corpora", {}).get(MAIN, {})}
+    tree = restore(checkpoint, "learned", _with(like, others))
+    spare |= {name: tree["corpora"][MAIN].pop(name) for name in others}
+    jax.tree.map(nnx.Param.set_raw_value, params, {name: tree[name] for name in params}, is_leaf=_is_param)
+    return spare
+
+
+def _with(tree: dict[str, Any], more: Spare) -> dict[str, Any]:
+    return tree | {"corpora": {MAIN: tree.get("corpora", {}).get(MAIN, {}) | more}} if more else tree
+
+
+def _shapes(checkpoint: epath.Path, sharding: jax.sharding.Sharding) -> Any:
+    with _reading(checkpoint):
+        stored = ocp.StandardCheckpointHandler().metadata(checkpoint / "learned").tree
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), stored)
 
 
 def _like(array: jax.Array | jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
@@ -127,8 +145,8 @@ def restore(checkpoint: epath.Path, item: str, like: Any) -> Any:
     return tree
 
 
-def restore_stage(folder: RunFolder, stage: str | None, model: Decoder) -> tuple[str, dict[str, Any]]:
-    """Restores this stage, or else the latest, and returns its name and its record.
+def restore_stage(folder: RunFolder, stage: str | None, model: Decoder) -> tuple[str, dict[str, Any], Spare]:
+    """Restores this stage, or else the latest, and returns its name and its record too.
 
     A stage that is still training has a spare checkpoint, which stands in for a damaged one. No other stage does.
     """
@@ -141,15 +159,14 @@ def restore_stage(folder: RunFolder, stage: str | None, model: Decoder) -> tuple
     except Damaged as error:
         faults.append(str(error))
     for checkpoint in [] if faults else folder.written(stage):
-        model.reader = None  # A damaged checkpoint may have left one half restored.
         try:
-            restore_learned(checkpoint, model)
+            spare = restore_learned(checkpoint, model)
         except Damaged as error:
             faults.append(str(error))
             continue
         for fault in faults:
             warn(f"{fault} Using the one before it, {stage.upper()}'s at step {checkpoint.name}.")
-        return stage, record(checkpoint)
+        return stage, record(checkpoint), spare
     raise RingError(" ".join([*faults, _ADVICE]))
 
 
@@ -157,12 +174,7 @@ def verify(folder: RunFolder, stage: str) -> None:
     """Reads all of a finished stage's checkpoint, with no model."""
     try:
         checkpoint = folder.checked(stage) if stage in folder.named else folder.last_checkpoint(stage)
-        with _reading(checkpoint):
-            shapes = ocp.StandardCheckpointHandler().metadata(checkpoint / "learned").tree
-        host = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        restore(
-            checkpoint, "learned", jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=host), shapes)
-        )
+        restore(checkpoint, "learned", _shapes(checkpoint, jax.sharding.SingleDeviceSharding(jax.local_devices()[0])))
     except Damaged as error:
         raise RingError(f"{error} {_ADVICE}") from None
 
@@ -200,11 +212,12 @@ class CheckpointWriter:
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder, options=options)
 
-    def save(self, model: Decoder, progress: Mapping[str, Any], **arrays: Any) -> None:
-        trees = {"learned": learned(model, self._stored), **arrays}
+    def save(self, model: Decoder, progress: Mapping[str, Any], spare: Spare | None = None, **arrays: Any) -> None:
+        trees = {"learned": _with(learned(model, self._stored), spare or {}), **arrays}
         progress = {**progress, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
         if isinstance(self._stored, Held):
-            progress["held"] = dataclasses.asdict(self._stored)
+            names = self._stored.names and [*trees["learned"].get("corpora", {}).get(MAIN, {})]
+            progress["held"] = {"names": names, "over": self._stored.over}
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         args = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)
         self._manager.save(progress["step"], args=args, force=True)

@@ -23,7 +23,7 @@ from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import LiteralPath
-from ring_jax.run import sums
+from ring_jax.run import primer, sums
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import KEY, Manifest
 from ring_jax.run.updates import Update
@@ -113,7 +113,9 @@ def files_to_answer(run: RunFolder, manifest: Manifest) -> list[epath.Path]:
     """All but the checkpoints and the run's own manifest."""
     files = [catalog_file(run, corpus["catalog"]) for corpus in manifest.corpora.values()]
     for store in stores(run, manifest):
+        own: tuple[epath.Path | None, ...]
         own = store.folder.manifest_file, store.folder.directory_file, store.rows_file, store.update_file
+        own += store.folder.keys_file, *(store.folder.primer / name for name in primer.FILES)
         files += [file for file in own if file and file != run.manifest_file and file.exists()]
     return files
 

@@ -46,6 +46,14 @@ class RunFolder:
         return self.root / "checkpoints" / "directory.npz"
 
     @property
+    def keys_file(self) -> epath.Path:
+        return self.root / "checkpoints" / "keys.npz"
+
+    @property
+    def primer(self) -> epath.Path:
+        return self.root / "checkpoints" / "primer"
+
+    @property
     def lease_file(self) -> epath.Path:
         return self.root / "writer.lock"
 

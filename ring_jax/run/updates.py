@@ -1,7 +1,7 @@
 """Units that a memory has learned since its experts were trained, and the memory as it stands with them.
 
-An expert has learned to turn an address into text. So a new unit needs only addresses of its own and a row of the
-finder, and a unit is dropped by leaving those out. No expert changes, and every other unit is recited as before.
+An expert has learned to turn an address into text. So a new unit needs only addresses of its own and a key,
+ and a unit is dropped by leaving those out. No expert changes, and every other unit is recited as before.
 """
 
 import dataclasses
@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.data.directory import Directory
+from ring_jax.data.word_table import runs
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.index import Index
 from ring_jax.platform.hosts import to_numpy
@@ -24,25 +25,22 @@ from ring_jax.platform.hosts import to_numpy
 @dataclasses.dataclass(frozen=True, eq=False)
 class Update:
     directory: Directory
-    finder: Float[np.ndarray, "unit width"]
     addresses: Float[np.ndarray, "piece embed"]
 
     @classmethod
     def of(cls, directory: Directory, index: Index) -> Self:
-        finder, addresses = to_numpy(index.finder[...]), to_numpy(index.addresses[...])
-        return cls(directory, finder[: len(directory.lengths)], addresses[: len(directory.owners)])
+        return cls(directory, to_numpy(index.addresses[...])[: len(directory.owners)])
 
     def joined(self, later: Self) -> Self:
-        finder, addresses = np.vstack([self.finder, later.finder]), np.vstack([self.addresses, later.addresses])
-        return type(self)(self.directory.joined(later.directory), finder, addresses)
+        return type(self)(self.directory.joined(later.directory), np.vstack([self.addresses, later.addresses]))
 
     def keeping(self, kept: Bool[np.ndarray, " unit"]) -> Self:
-        return type(self)(self.directory.keeping(kept), self.finder[kept], self.addresses[kept[self.directory.owners]])
+        return type(self)(self.directory.keeping(kept), self.addresses[kept[self.directory.owners]])
 
     @classmethod
     def load(cls, path: epath.Path) -> Self:
-        directory, tables = Directory.load_with(path, "finder", "addresses")
-        return cls(directory, *tables)
+        directory, (_, addresses) = Directory.load_with(path, "finder", "addresses")
+        return cls(directory, addresses)
 
 
 def in_use(fingerprints: np.ndarray, catalogs: Sequence[Catalog]) -> Bool[np.ndarray, " unit"]:
@@ -58,7 +56,7 @@ def in_use_alone(
     directory = opened(whole.keeping(kept), catalogs)
     if update is None and len(kept) == len(trained.lengths):
         return directory, index
-    return directory, gathered(model, directory, whole, index, update, kept, kept)
+    return directory, gathered(model, directory, whole, index, update, kept)
 
 
 def opened(directory: Directory, catalogs: Sequence[Catalog]) -> Directory:
@@ -72,22 +70,16 @@ def gathered(
     whole: Directory,
     index: Index,
     update: Update | None,
-    found_as: Int[np.ndarray, " unit"],
-    recited_as: Int[np.ndarray, " unit"],
+    units: Int[np.ndarray, " unit"],
 ) -> Index:
-    """The tables of `directory`. `whole` has the units of `index` and then of `update`, among which each takes its
-    row of the finder from one, and its addresses from one."""
-    current = directory.index(model.arch, model.execution.mesh)
-    counts = np.diff(whole.starts)[recited_as]
-    pieces = np.repeat(whole.starts[recited_as] - directory.starts[:-1], counts) + np.arange(counts.sum())
-    for name, total, rows in (("finder", len(whole.lengths), found_as), ("addresses", len(whole.owners), pieces)):
-        table, target = getattr(index, name)[...], getattr(current, name)
-        like = target.get_value()
-        more = getattr(update, name) if update else np.zeros((0, like.shape[1]), np.float32)
-        used = total - len(more)
-        rows = rows + (rows >= used) * (len(table) - used)  # Past the trained table's padding.
-        rows = np.pad(rows, (0, like.shape[0] - len(rows)), constant_values=len(table) + len(more))
-        target.set_raw_value(jax.jit(_rows_of, out_shardings=like.sharding)(table, more, rows))
+    """The addresses of `directory`, which has these `units` of `whole`: those of `index` and then of `update`."""
+    current, table = directory.index(model.arch, model.execution.mesh), index.addresses[...]
+    like, rows = current.addresses.get_value(), runs(whole.starts[units], np.diff(whole.starts)[units])
+    more = update.addresses if update else np.zeros((0, like.shape[1]), like.dtype)
+    used = len(whole.owners) - len(more)
+    rows = rows + (rows >= used) * (len(table) - used)  # Past the trained table's padding.
+    rows = np.pad(rows, (0, like.shape[0] - len(rows)), constant_values=len(table) + len(more))
+    current.addresses.set_raw_value(jax.jit(_rows_of, out_shardings=like.sharding)(table, more, rows))
     return current
 
 

@@ -1,5 +1,6 @@
 """Searches a memory that has no addresses: a beam search spells out units' openings, and each is recited to its end."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -16,10 +17,11 @@ from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.decode.stops import Endings
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.search.choice import merits_by_words
+from ring_jax.search.choice import ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import Glimpse, Lead, Recollection
+from ring_jax.search.recite import distinct, verified
+from ring_jax.search.records import Answer, Candidate, Passage, Query, Watch
 from ring_jax.search.settings import Search
 
 WIDTH = 16
@@ -45,7 +47,7 @@ def opening_endings(memory: Memory) -> Endings:
 
 
 def continued(memory: Memory, openings: Sequence[tuple[tuple[int, ...], int]]) -> list[str]:
-    """The retrieval block that each opening leads to, in the expert of this memory that is given with it."""
+    """The retrieval block that each opening candidates to, in the expert of this memory that is given with it."""
     chat, start, texts = memory.chat, block_start(memory.chat), []
     for some in chunked(openings, memory.batch):
         starts = [[*start, *tokens] for tokens, _ in some]
@@ -76,9 +78,9 @@ class ByOpening:
         ]
         return np.exp(np.max(each, axis=0))
 
-    def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
+    def find(self, questions: Sequence[str], search: Search) -> list[list[Candidate]]:
         library, width = self._library, search.width or WIDTH
-        prompts, leads = [*map(library.chat.prompt, questions)], [list[Lead]() for _ in questions]
+        prompts, candidates = [*map(library.chat.prompt, questions)], [list[Candidate]() for _ in questions]
         wanted = np.flatnonzero(self.search_probabilities(prompts) >= search.threshold).tolist()
         for memory, before in zip(library.memories, library.experts_before, strict=True):
             floor = -math.log(memory.shape.units) - _IMPLAUSIBLE
@@ -94,22 +96,38 @@ class ByOpening:
                 )
                 for i, beams in zip(some, found, strict=True):
                     plausible = [beam for beam in beams if beam.memory_log_prob > floor] or beams[:1]
-                    leads[i] += [Lead(before + beam.expert, beam.tokens, beam.search_log_prob) for beam in plausible]
-        return leads
+                    candidates[i] += [
+                        Candidate(before + beam.expert, beam.tokens, beam.search_log_prob) for beam in plausible
+                    ]
+        return candidates
 
-    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
-        library, texts = self._library, dict[Lead, str]()
+    def recited(self, found: Sequence[Sequence[Candidate]]) -> list[list[Candidate]]:
+        """Garbled ones are kept, unless they may be copies of a unit that was taken out."""
+        library, done = self._library, dict[Candidate, Candidate]()
+        new = dict.fromkeys(one for own in found for one in own)
         for memory, before in zip(library.memories, library.experts_before, strict=True):
-            own = [lead for lead in leads if library.memory_of(lead.expert)[0] is memory]
-            openings = [(lead.cue, lead.expert - before) for lead in own if isinstance(lead.cue, tuple)]
-            texts.update(zip(own, continued(memory, openings), strict=True))
-        units = (markup.parse(texts[lead]).evidence for lead in leads)
+            some = [one for one in new if library.memory_of(one.expert)[0] is memory]
+            texts = continued(memory, [(one.cue, one.expert - before) for one in some if isinstance(one.cue, tuple)])
+            for one, text in zip(some, texts, strict=True):
+                if unit := markup.parse(text).evidence:
+                    done[one] = verified(library, dataclasses.replace(one, complete=markup.RETRIEVAL_END in text), unit)
+        kept = {one for one, recital in done.items() if recital.verified or not library.catalog.withholds}
         return [
-            (unit, markup.RETRIEVAL_END in texts[lead]) if unit else None
-            for unit, lead in zip(units, leads, strict=True)
+            distinct([dataclasses.replace(done[one], score=one.score) for one in own if one in kept]) for own in found
         ]
 
-    def weigh(
-        self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
-    ) -> list[list[float] | None]:
-        return [merits_by_words(*pair, search.whole_words) for pair in zip(questions, recalled, strict=True)]
+
+def answers(library: Library, queries: Sequence[Query], search: Search, watch: Watch | None = None) -> list[Answer]:
+    """Each with the evidence that is picked for it, and for the base model to write."""
+    way, questions = ByOpening(library), [query.question for query in queries]
+    found = way.find(questions, search)
+    return [
+        with_evidence(question, candidates, search) if any_found else unsearched(question, "", search)
+        for question, any_found, candidates in zip(questions, found, way.recited(found), strict=True)
+    ]
+
+
+def passages(library: Library, queries: Sequence[Query], search: Search, top: int) -> list[list[Passage]]:
+    way, questions = ByOpening(library), [query.question for query in queries]
+    recited = way.recited(way.find(questions, search.for_passages(top)))
+    return [[*map(Passage.of, ranked(*pair, search)[:top])] for pair in zip(questions, recited, strict=True)]

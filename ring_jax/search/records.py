@@ -1,12 +1,12 @@
 """What the steps of a search hand to one another, and to the user."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 from ring_jax.corpus.records import Location, Unit
 from ring_jax.corpus.text.quotes import located
-from ring_jax.data.chat import Chat
+from ring_jax.data.chat import Chat, History, Turn
 from ring_jax.errors import require
 from ring_jax.search.settings import Search
 
@@ -15,50 +15,61 @@ DECLINED = "I recall no passage that answers this."
 GENERAL = "Not from the documents: "
 """Opens a reply that the base model wrote with no passage."""
 _SHOWN = """question answer evidence verified source location quoted span declined nearest candidates confidence
-    understood respelled described""".split()  # noqa: SIM905
+    citations described""".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True)
-class Lead:
-    """A unit that has been found, and not yet recited."""
+class Query:
+    question: str
+    history: History = ()
+    """The turns before it."""
+    recalled: tuple[Unit, ...] = ()
+    """What an earlier hop has found."""
+
+    @classmethod
+    def of(cls, question: str, history: Iterable["Answer | Mapping[str, str]"] = ()) -> Self:
+        """From earlier answers, or from messages with a `role` and a `content`."""
+        require(isinstance(question, str), f"A question must be a string, not {question!r:.40}.")
+        turns: list[Turn] = []
+        for one in history:
+            if isinstance(one, Answer):
+                turns += Turn("user", one.question), Turn("assistant", one.answer)
+                continue
+            require(
+                isinstance(one, Mapping)
+                and one.get("role") in ("system", "user", "assistant")
+                and isinstance(one.get("content"), str),
+                "A history holds answers, or messages of a role (system, user or assistant) and content: "
+                f"not {one!r:.60}",
+            )
+            turns.append(Turn(one["role"], one["content"].encode(errors="replace").decode()))
+        return cls(question, tuple(turns))
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A unit that may answer. It gains its fields as it is found, recited and read, and stays equal to itself."""
 
     expert: int
     cue: int | tuple[int, ...]
-    """Its number in that expert's memory, or the tokens that it opens with."""
-    score: float = dataclasses.field(compare=False)
-    share: float = dataclasses.field(default=0.0, compare=False)
-    """The finder's score, over the whole weight of the question's words."""
-    opens: bool = False
-    """It is known to be the first unit of its document."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Recollection:
-    unit: Unit
-    source: str | None
+    """Its row among the units of that expert's memory; in the paper's recipe, the tokens that it opens with."""
+    score: float = dataclasses.field(default=0.0, compare=False)
+    """How well the search liked it."""
+    unit: Unit = dataclasses.field(default=Unit("", ""), compare=False)
+    complete: bool = dataclasses.field(default=True, compare=False)
+    source: str | None = dataclasses.field(default=None, compare=False)
     """The unit's document, if its fingerprint is one of the corpus's."""
-    log_prob: float
-    """How well the search liked it: the finder's score, or the log-probability of its opening."""
-    complete: bool
-    expert: int = 1
-    edition: int = 0
+    location: Location | None = dataclasses.field(default=None, compare=False)
+    edition: int = dataclasses.field(default=0, compare=False)
     """The place in time of the corpus that holds it."""
-    lead: Lead | None = None
-    location: Location | None = None
+    merit: float = dataclasses.field(default=0.0, compare=False)
 
+    @property
+    def verified(self) -> bool:
+        return self.source is not None
 
-@dataclasses.dataclass(frozen=True)
-class Verdict:
-    """On one recollection. Only a reader says more than its merit."""
-
-    merit: float
-    quotation: tuple[int, int] | None = None
-    confidence: float | None = None
-    """From 0 to 1: how sure the reader is that it answers the question."""
-    needless: bool = False
-    """If it does not, that is because the request needs no documents."""
-    respelled: str | None = None
-    """The question that it was read for, if that is not the one that was typed."""
+    def precedes(self, other: Self) -> bool:
+        return self.source == other.source and isinstance(self.cue, int) and other.cue == self.cue + 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +91,8 @@ class Passage:
     location: Location | None = None
 
     @classmethod
-    def of(cls, found: Recollection, score: float) -> Self:
-        return cls(found.unit.title, found.unit.content, found.source is not None, found.source, score, found.location)
+    def of(cls, one: Candidate) -> Self:
+        return cls(one.unit.title, one.unit.content, one.verified, one.source, one.merit, one.location)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,18 +116,31 @@ class Answer:
     """Where the reader declined, the passage that came closest. It is no evidence."""
     confidence: float | None = dataclasses.field(default=None, compare=False)
     """From 0 to 1: how sure the reader is that its best passage answers the question."""
-    respelled: str | None = dataclasses.field(default=None, compare=False)
-    """The question as it was searched for and read, if a typing mistake was mended."""
     start: int = dataclasses.field(default=0, compare=False, repr=False)
     """Which occurrence is meant, if the answer stands in the evidence more than once."""
     location: Location | None = dataclasses.field(default=None, compare=False)
     """Where the verified evidence stands in the corpus's files."""
     candidates: tuple[Passage, ...] = dataclasses.field(default=(), compare=False, repr=False)
     """The other passages that were recalled, the best first."""
-    understood: str | None = dataclasses.field(default=None, compare=False)
-    """The question as it would be asked alone, if it leans on the turns before it."""
+    citations: tuple[Passage, ...] = dataclasses.field(default=(), compare=False)
+    """All the passages that the answer rests on, as they were read. The evidence is one of them."""
     described: bool = False
     """The answer says what the documents are, for a greeting or a question about that."""
+
+    @classmethod
+    def resting_on(cls, question: str, main: Candidate, cited: Sequence[Candidate] = ()) -> Self:
+        """With its evidence, and no text yet."""
+        return cls(
+            question,
+            evidence=Evidence(main.unit.title, main.unit.content),
+            verified=main.verified,
+            source=main.source,
+            searched=True,
+            well_formed=main.complete,
+            expert=main.expert,
+            location=main.location,
+            citations=tuple(map(Passage.of, cited or [main])),
+        )
 
     @property
     def span(self) -> tuple[int, int] | None:
@@ -136,19 +160,17 @@ Watch = Callable[[Answer], None]
 Glimpse = Callable[[str], None]
 
 
-class Way(Protocol):
-    """The steps that differ between finding units by their addresses and by their openings."""
+class Finder(Protocol):
+    """Where the default recipe gets its passages: from the memories, or in a comparison from stored text."""
 
-    def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
-        """Each question's leads, the best first. A request that plainly needs no documents gets none."""
+    def find(self, queries: Sequence[Query], search: Search) -> list[list[Candidate]]:
+        """Each query's candidates, the best first. A request that plainly needs no documents gets none."""
 
-    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
-        """Each lead's unit, and whether it was recited to its end. `glimpse` may be shown the first one's start."""
+    def neighbours(self, candidate: Candidate, steps: Sequence[int] = (-1, 1)) -> list[Candidate]:
+        """The units before and after it in its document."""
 
-    def weigh(
-        self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
-    ) -> list[list[float] | None]:
-        """The merit of each recollection, or None for a request that turns out to need no documents."""
+    def recite(self, candidates: Sequence[Candidate], glimpse: Glimpse | None = None) -> list[Unit]:
+        """`glimpse` may be shown the first one's start."""
 
 
 def checked_prompt(chat: Chat, question: str) -> list[int]:

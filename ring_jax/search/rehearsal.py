@@ -16,7 +16,7 @@ from ring_jax.search.by_address import ByAddress
 from ring_jax.search.by_opening import block_start, continued, opening_endings
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import Lead
+from ring_jax.search.records import Candidate
 
 # An opening costs a tenth of a recital, so many are drawn before any is recited.
 _DRAWS_PER_UNIT, _LEAST_DRAWS = 3, 48
@@ -46,10 +46,10 @@ def rehearse(memory: Memory, count: int, seed: int) -> list[Unit]:
 def recited(memory: Memory, units: np.ndarray) -> list[Unit]:
     """Those of these units of an addressed memory that come out word for word."""
     assert memory.directory is not None
-    leads = [Lead(int(memory.directory.experts[unit]), unit, 0.0) for unit in sorted(units.tolist())]
-    way, batches = ByAddress(Library([memory])), counted(chunked(leads, memory.batch), "reciting units", "batches")
-    written = filter(None, itertools.chain.from_iterable(map(way.recite, batches)))
-    return [unit for unit, _ in written if memory.catalog.source(unit) is not None]
+    wanted = [Candidate(int(memory.directory.experts[unit]), unit) for unit in sorted(units.tolist())]
+    way, batches = ByAddress(Library([memory])), counted(chunked(wanted, memory.batch), "reciting units", "batches")
+    written = itertools.chain.from_iterable(map(way.recite, batches))
+    return [unit for unit in written if memory.catalog.source(unit) is not None]
 
 
 def _openings(memory: Memory, seed: int) -> Iterator[tuple[tuple[int, ...], int]]:

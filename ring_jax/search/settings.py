@@ -18,16 +18,14 @@ class Search:
     """The most candidates that are recited. Left alone, it is 4 in an addressed run and 16 in any other."""
     margin: float = 3.0
     """A unit that the finder scores this far below its best is not recited."""
-    opening_bonus: float = 3.0
-    """What a document's first unit gains in an addressed run's pick, in nats. It says what the rest are about."""
+    hops: int = 2
+    """The most searches for one question. Each after the first starts from what has been recalled."""
     threshold: float = 0.3
     """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
     quote: bool = True
-    """The run's reader, if it has one, quotes the answer. False has the base model write it from the passage."""
-    respell: bool = True
-    """With a reader, a word that no unit has is taken for a typing mistake if a candidate has one very like it."""
-    coverage: float = 4.0
-    """What the chance of holding the whole answer counts for in a quotation, beside F1. More gives longer ones."""
+    """The run's answer adapter, if it has one, writes the answer. False has the base model write it."""
+    coverage: float = 0.0
+    """Favours a whole sentence or block over a short fact, by this many nats."""
     decline: bool = True
     """Answers from the documents or not at all. False lets the base model reply to a request that matches nothing."""
     unverified: bool = False
@@ -40,19 +38,22 @@ class Search:
     """A later corpus's passage is preferred if it holds this share of the question's words that the best one holds."""
     copy_bonus: float = 3.0
     """Where the base model writes the answer, what the logits of the passage's key sentence gain."""
-    max_answer_tokens: int = 48
+    max_answer_tokens: int = 128
     max_general_tokens: int = 256
     """The limit for a response that needs no search."""
-    whole_words: bool = True
-    """False compares a question with a recollection by their words' first five letters, as runs of format 2 do."""
 
     def __post_init__(self) -> None:
-        for name in ("width", "max_answer_tokens", "max_general_tokens"):
+        for name in ("width", "hops", "max_answer_tokens", "max_general_tokens"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
-        for name in ("copy_bonus", "margin", "opening_bonus", "coverage"):
+        for name in ("copy_bonus", "margin", "coverage"):
             require(0 <= getattr(self, name) < math.inf, f"Search.{name} must be a number from 0 up.")
         for name in ("threshold", "min_relevance", "later_wins"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
 
     def most_tokens(self, searched: bool) -> int:
         return self.max_answer_tokens if searched else self.max_general_tokens
+
+    def for_passages(self, top: int) -> "Search":
+        """Always searches, and recites at least `top` units."""
+        margin = self.margin if top == 1 else 1e9
+        return dataclasses.replace(self, threshold=0, width=max(self.width or 0, top), margin=margin)

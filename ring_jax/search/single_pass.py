@@ -8,19 +8,20 @@ from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import Rules, generate
-from ring_jax.search.choice import general, merits_by_words, ranked, unsearched, with_evidence
+from ring_jax.search.choice import general, ranked, unsearched, with_evidence
 from ring_jax.search.library import Library
 from ring_jax.search.memory import Memory
-from ring_jax.search.records import DECLINED, GENERAL, Answer, Recollection, Watch
+from ring_jax.search.recite import verified
+from ring_jax.search.records import DECLINED, GENERAL, Answer, Candidate, Query, Watch
 from ring_jax.search.settings import Search
 
 
-def answer_all(library: Library, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:
+def answers(library: Library, queries: Sequence[Query], search: Search, watch: Watch | None = None) -> list[Answer]:
     """Each memory is asked apart, with the router that it was trained with, and the best of their answers is kept.
 
     An expert learned to continue its own states, so a passage is garbled if a few of its tokens go to another.
     """
-    lone = len(library.memories) == 1
+    lone, questions = len(library.memories) == 1, [query.question for query in queries]
     each = [
         [
             answer
@@ -29,10 +30,7 @@ def answer_all(library: Library, questions: Sequence[str], search: Search, watch
         ]
         for memory in library.memories
     ]
-    answers = each[0] if lone else [_best(library, some, search) for some in zip(*each, strict=True)]
-    if watch:  # Nothing is settled until every expert has answered, and its recital has been checked.
-        watch(answers[0])
-    return answers
+    return each[0] if lone else [_best(library, some, search) for some in zip(*each, strict=True)]
 
 
 def _best(library: Library, answers: Sequence[Answer], search: Search) -> Answer:
@@ -40,10 +38,9 @@ def _best(library: Library, answers: Sequence[Answer], search: Search) -> Answer
     for answer, before in zip(answers, library.experts_before, strict=True):
         if answer.evidence:
             unit = Unit(answer.evidence.title, answer.evidence.content)
-            found = Recollection(unit, answer.source, 0.0, True, before + 1, library.catalog.find(unit)[1])
+            found = verified(library, Candidate(before + 1, ()), unit)
             given[found] = dataclasses.replace(answer, expert=found.expert)
-    merits = dict(zip(given, merits_by_words(question, [*given], search.whole_words), strict=True))
-    return given[ranked(question, merits, search.later_wins, search.whole_words)[0]] if given else answers[0]
+    return given[ranked(question, [*given], search)[0]] if given else answers[0]
 
 
 def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Watch | None) -> list[Answer]:
@@ -57,10 +54,10 @@ def _passes(memory: Memory, questions: Sequence[str], search: Search, watch: Wat
             return unsearched(
                 question, chat.reply(tokens, finished=finished and not chat.left_thinking(tokens)), search
             )
-        found = {}
+        found = []
         if unit := response.evidence:
             source, location = memory.catalog.source(unit), memory.catalog.location(unit)
-            found[Recollection(unit, source, 0.0, response.well_formed, location=location)] = 0.0
+            found.append(Candidate(1, (), 0.0, unit, response.well_formed, source, location))
         if withholds and not any(one.source is not None for one in found):
             return Answer(question, DECLINED, searched=True, declined=True)
         answer = with_evidence(question, found, as_it_comes)

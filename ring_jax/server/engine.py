@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ring_jax.data.chat import History
 from ring_jax.decode.slots import Slots
-from ring_jax.search.answering import begun, is_unwritten, passages
-from ring_jax.search.reading import Request, filled
-from ring_jax.search.records import Answer, Passage
+from ring_jax.search.asking import begun, is_unwritten, passages
+from ring_jax.search.generation import Request, filled
+from ring_jax.search.records import Answer, Passage, Query
 from ring_jax.server.current import Current
 from ring_jax.server.limits import Limits, Refusal
 
@@ -142,12 +142,12 @@ class Engine:
         for top, alike in itertools.groupby(sorted(tickets, key=lambda one: one.top or 0), lambda one: one.top):
             if not (some := [ticket for ticket in alike if not ticket.withdrawn]):
                 continue
-            questions, histories = [one.question for one in some], [one.history for one in some]
+            queries = [Query(one.question, one.history) for one in some]
             if top:
-                for ticket, found in zip(some, passages(library, questions, search, top, histories), strict=True):
+                for ticket, found in zip(some, passages(library, queries, search, top), strict=True):
                     ticket.deliver(found)
                 continue
-            for ticket, answer in zip(some, begun(library, questions, search, None, histories), strict=True):
+            for ticket, answer in zip(some, begun(library, queries, search), strict=True):
                 (self._enter if is_unwritten(library, answer, search) else self._finish)(ticket, answer)
 
     def _finish(self, ticket: Ticket, answer: Answer) -> None:

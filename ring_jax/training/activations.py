@@ -13,6 +13,7 @@ from ring_jax.console import doing
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.examples import Example
 from ring_jax.data.packing import fixed_batches
+from ring_jax.data.word_table import runs
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
 from ring_jax.training.step import BatchSource
@@ -40,11 +41,6 @@ def _examples(batch: Batch) -> tuple[list[bytes], np.ndarray, np.ndarray]:
     return [text[start:end] for start, end in spans], starts, lengths
 
 
-def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges with these starts and lengths, one after another."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-
-
 class CachedBelowExperts:
     """Adds those states to another source's batches. `examples` must hold all that the source can draw.
 
@@ -67,7 +63,7 @@ class CachedBelowExperts:
             self._fill(model)
         keys, starts, lengths = _examples(batch)
         rows = np.zeros(batch.tokens.shape, int)
-        rows.flat[_runs(starts, lengths)] = _runs(np.array([self._first_rows[key] for key in keys], int), lengths)
+        rows.flat[runs(starts, lengths)] = runs(np.array([self._first_rows[key] for key in keys], int), lengths)
         return batch.replace(below_experts=jax.device_put(self._states.take(rows, axis=0), batch.tokens.sharding))
 
     def _fill(self, model: Decoder) -> None:

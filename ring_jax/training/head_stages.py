@@ -1,85 +1,189 @@
-"""The default recipe's SFT and RL, as `Stage` values. They train the finder and the reader, and no expert."""
+"""The default recipe's SFT and RL, as `Stage` values. They train the search and the answer adapter, and no expert."""
 
 import dataclasses
 import functools
-import math
-from collections.abc import Sequence
+from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
+import optax
+from flax import struct
+from jaxtyping import Array
 
-from ring_jax.corpus.records import Instruction
-from ring_jax.data.lessons import bundled_lessons, own_lessons
-from ring_jax.data.streams import Streams
-from ring_jax.errors import require
+from ring_jax.corpus.records import Unit
+from ring_jax.data import searches
+from ring_jax.data.key_table import KeyTable
+from ring_jax.data.responses import Responses
+from ring_jax.data.searches import Sought
+from ring_jax.data.streams import Streams, shuffled
+from ring_jax.data.trees import Trees
+from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import named
 from ring_jax.run.checkpoints import Held
-from ring_jax.training.cases import CaseBatches, Course
-from ring_jax.training.finder import QueryBatches
-from ring_jax.training.losses import LossFn, finder_loss
-from ring_jax.training.optimizer import with_index
-from ring_jax.training.reader_losses import ExpectedReward, supervised_loss
+from ring_jax.scoring.judges import Judge
+from ring_jax.training.answering import LessonBatches, Syllabus, answer_loss
+from ring_jax.training.answering_rl import AnswerGSPO, AnswerRollouts
+from ring_jax.training.embedder import Encoder
+from ring_jax.training.losses import Metrics
+from ring_jax.training.optimizer import by_name, make_optimizer, rounding_from
+from ring_jax.training.searching import SearchBatches, Searches, search_loss
 from ring_jax.training.settings import RL, SFT, Addressing, Reading
-from ring_jax.training.step import Objective, Stage
+from ring_jax.training.step import Objective, Stage, Table
 
-_LESSONS_A_PASSAGE = 8
+ADAPTER = Held(("adapter",))
+SEARCH = ("gates", "key_shifts")
+_PASSES_OVER_QUESTIONS, _MORE_FOR_A_SMALL_CORPUS, _FEW_SCRAPS = 3, 4, 2048
 
 
-def head_objective(settings: SFT | RL, addressing: Addressing, reading: Reading) -> Objective:
-    """`addressing.questions` is the size of the finder's batch."""
-    loss: LossFn = supervised_loss if reading.enabled else finder_loss
-    rate, steps = reading.learning_rate, min(settings.steps or 0, reading.steps)
-    if isinstance(settings, RL):
-        loss, rate, steps = ExpectedReward(settings.rewards), reading.rl_rate, settings.steps or 0
-    of_reader = dataclasses.replace(settings, steps=steps, learning_rate=rate, weight_decay=reading.weight_decay)
-    trainable = named("finder", *["reader"] * reading.enabled)
-    return Objective(trainable, Routing.BASIC, loss, with_index(settings, addressing, of_reader))
+class Supervision(struct.PyTreeNode):
+    """A batch for the search and one for the adapter, each for as long as that trains."""
+
+    searches: Searches | None
+    trees: Trees | None
+
+    @property
+    def _parts(self) -> list[Searches | Trees]:
+        return [part for part in (self.searches, self.trees) if part is not None]
+
+    @property
+    def weights(self) -> Array:
+        return self._parts[0].weights
+
+    @property
+    def size(self) -> Array:
+        return jnp.stack([part.size for part in self._parts]).sum()
+
+    def normalised(self) -> Self:
+        return type(self)(self.searches and self.searches.normalised(), self.trees and self.trees.normalised())
+
+
+def _renumbered(batch: Any, units: int) -> tuple[Array | None, Any]:
+    if batch.searches is None:
+        return None, batch
+    keys = batch.searches.keys
+    rows = jnp.arange(keys.rows.size).reshape(keys.rows.shape)
+    return keys.rows.ravel(), batch.replace(searches=batch.searches.replace(keys=keys.replace(rows=rows)))
+
+
+def _supervised_loss(model: Decoder, batch: Supervision, routing: Routing) -> tuple[Array, Metrics]:
+    finding, metrics = (jnp.zeros(()), {}) if batch.searches is None else search_loss(model, batch.searches, routing)
+    answering, more = (0, {}) if batch.trees is None else answer_loss(model, batch.trees, routing)
+    return finding + answering, metrics | more
+
+
+@dataclasses.dataclass
+class _Together:
+    """Each source has its number of steps. Whichever has more goes on to the stage's end."""
+
+    sources: tuple[SearchBatches | None, LessonBatches]
+    steps: tuple[int, int]
+    drawn: int = 0
+
+    def get_state(self) -> int:
+        return self.drawn
+
+    def set_state(self, state: int) -> None:
+        self.drawn = state
+
+    def draw(self, model: Decoder) -> tuple[list[Supervision], dict[str, Any]]:
+        parts: list[Any] = []
+        for source, steps in zip(self.sources, self.steps, strict=True):
+            if source is not None:
+                source.set_state(self.drawn)
+            parts.append(source.draw(model)[0][0] if source is not None and self.drawn < steps else None)
+        self.drawn += 1
+        return [Supervision(*parts)], {}
+
+
+def search_counts(streams: Streams, addressing: Addressing) -> tuple[int, int]:
+    """How many scraps and how many training questions SFT has the search make."""
+    scraps = addressing.probes_per_unit * len(streams.data.units)
+    scraps = max(scraps, min(_MORE_FOR_A_SMALL_CORPUS * scraps, _FEW_SCRAPS))
+    return round(scraps), _PASSES_OVER_QUESTIONS * (len(streams.data.train) + len(streams.data.lessons))
+
+
+def supervised_objective(settings: SFT, addressing: Addressing, reading: Reading, search_steps: int) -> Objective:
+    gates = dataclasses.replace(settings, steps=search_steps, learning_rate=addressing.finder_rate)
+    rates: Any = {"learning_rate": reading.learning_rate, "weight_decay": reading.weight_decay}
+    optimizer = by_name(
+        key_shifts=optax.sgd(
+            optax.linear_schedule(addressing.key_rate * addressing.questions, 0, max(search_steps, 1))
+        ),
+        gates=make_optimizer(gates),
+        adapter=make_optimizer(dataclasses.replace(settings, steps=reading.steps, **rates)),
+    )
+    names = [*(SEARCH if search_steps else ()), *(ADAPTER.names or () if reading.steps else ())]
+    optimizer = optax.chain(optimizer, rounding_from(0, "key_shifts"), rounding_from((settings.steps or 0) - 1))
+    table = Table("key_shifts", _renumbered) if search_steps else None
+    return Objective(named(*names), Routing.BASIC, _supervised_loss, optimizer, table)
+
+
+def reinforced_objective(settings: RL, rate: float, searches: bool = False) -> Objective:
+    loss = AnswerGSPO(settings.temperature, settings.clip_low, settings.clip_high)
+    optimizer = make_optimizer(dataclasses.replace(settings, learning_rate=rate))
+    if not searches:
+        return Objective(named("adapter"), Routing.BASIC, loss, optimizer)
+    optimizer = by_name(key_shifts=optax.sgd(100 * rate), others=optimizer)
+    optimizer = optax.chain(optimizer, rounding_from(0, "key_shifts"), rounding_from((settings.steps or 0) - 1))
+    return Objective(named("adapter", *SEARCH), Routing.BASIC, loss, optimizer, Table("key_shifts", _renumbered))
 
 
 @dataclasses.dataclass(frozen=True)
 class HeadStages:
     streams: Streams
-    general: Sequence[Instruction]
     supervised: SFT
     reinforced: RL
     addressing: Addressing
     reading: Reading
-    has_reader: bool
-    """It may have one that it does not train: an added corpus keeps a copy of the run's."""
-    workers: int = 0
+    judge: Judge
+    has_adapter: bool
 
     @functools.cached_property
-    def course(self) -> Course:
-        """A short run gets no more lessons than it can reach."""
-        streams, reading = self.streams, self.reading
-        assert streams.directory is not None
-        reached = math.ceil((self.supervised.steps or 0) * reading.cases / _LESSONS_A_PASSAGE)
-        passages, questions, cloze = (min(x, reached) for x in (reading.passages, reading.questions, reading.cloze))
-        lessons = bundled_lessons(passages, self.general, np.random.default_rng(streams.seed))
-        lessons += own_lessons(
-            streams.data, streams.directory.opens, questions, cloze, np.random.default_rng([streams.seed, 1])
+    def syllabus(self) -> Syllabus:
+        streams = self.streams
+        course = streams.course(self.reading.questions if self.has_adapter and self.reading.enabled else 0)
+        return Syllabus([course], [1], Responses(streams.chat), streams.seed)
+
+    @property
+    def _has_lessons(self) -> bool:
+        return bool(self.syllabus.courses[0].lessons)
+
+    def _searches(self, table: KeyTable, embedder: Encoder) -> SearchBatches:
+        streams, (scraps, questions) = self.streams, search_counts(self.streams, self.addressing)
+        course, units = streams.course(), streams.data.units
+        order = shuffled(range(len(units)), 64 * streams.seed)
+
+        def sought(place: int) -> tuple[Sought, Unit]:
+            rng = np.random.default_rng([streams.seed, place])
+            if rng.random() * (scraps + questions) < questions:
+                one = searches.asked(course, course.lessons[int(rng.integers(len(course.lessons)))], rng)
+                return one, units[one.unit]
+            unit = units[number := order[place]]
+            return searches.scrap(unit, number, rng), unit
+
+        return SearchBatches(sought, self.addressing.questions, streams.chat, embedder, table)
+
+    def sft(self, table: KeyTable, embedder: Encoder | None) -> Stage:
+        most = self.supervised.steps or 0
+        reading = dataclasses.replace(
+            self.reading, steps=min(self.reading.steps or 0, most) if self._has_lessons else 0
         )
-        require(lessons, "The reader has no lessons. Raise Reading.passages, or set Reading.enabled = False.")
-        return Course(lessons, streams.chat, self.reinforced.rewards)
-
-    def sft(self) -> Stage:
-        triples, steps = self.streams.questions(self.addressing.probes_per_unit), self.supervised.steps or 0
-        size = min(self.addressing.questions, math.ceil(max(triples.epoch, 1) / max(steps, 1)))
-        queries = QueryBatches(triples.items, size, self.workers)
-        stored = Held(("finder", *["reader"] * self.has_reader), "cpt")
-        batches = (
-            CaseBatches(self.course, self.reading.cases, self.streams.seed, queries)
-            if self.reading.enabled
-            else queries
+        wanted = -(-sum(search_counts(self.streams, self.addressing)) // self.addressing.questions)
+        search_steps = 0 if embedder is None else most if most > (reading.steps or 0) else min(wanted, most)
+        sources = self._searches(table, embedder) if embedder else None, LessonBatches(self.syllabus, reading.cases)
+        steps = max(search_steps, reading.steps or 0)
+        objective = supervised_objective(
+            dataclasses.replace(self.supervised, steps=steps), self.addressing, reading, search_steps
         )
-        return Stage("sft", self._objective(self.supervised, size), batches, steps, stored=stored)
+        names = (*(SEARCH if search_steps else ()), *(("adapter",) if reading.steps else ()))
+        return Stage(
+            "sft", objective, _Together(sources, (search_steps, reading.steps or 0)), steps, stored=Held(names, "cpt")
+        )
 
-    def rl(self) -> Stage:
-        steps, size = self.reinforced.steps or 0, self.reading.cases // 2
-        course = self.course if steps else Course((), self.streams.chat, self.reinforced.rewards)
-        batches, stored = CaseBatches(course, size, self.streams.seed), Held(("finder", "reader") * bool(steps), "sft")
-        return Stage("rl", self._objective(self.reinforced, size), batches, steps, stored=stored)
-
-    def _objective(self, settings: SFT | RL, questions: int) -> Objective:
-        addressing = dataclasses.replace(self.addressing, questions=questions)
-        return head_objective(settings, addressing, self.reading)
+    def rl(self, table: KeyTable) -> Stage:
+        steps, keys = (self.reinforced.steps or 0) if self._has_lessons else 0, table if table.has_keys else None
+        batches = AnswerRollouts(self.syllabus, self.reading, self.reinforced, self.judge, keys)
+        objective = reinforced_objective(self.reinforced, self.reading.rl_rate, table.has_keys)
+        names = ("adapter", *(SEARCH if keys else ())) if steps else ()
+        return Stage("rl", objective, batches, steps, stored=Held(names, "sft"))

@@ -111,7 +111,7 @@ class _Trainer:
         self.progress.batches = self.stage.batches.get_state()
         arrays = {"optimizer": self.optimizer} | ({} if self.best is None else {"best": self.best})
         leaves = {name: jax.tree.leaves(tree) for name, tree in arrays.items()}
-        writer.save(self.model, dataclasses.asdict(self.progress), **leaves)
+        writer.save(self.model, dataclasses.asdict(self.progress), None, **leaves)
 
     def finish(self, writer: checkpoints.CheckpointWriter) -> None:
         if self.best is not None:

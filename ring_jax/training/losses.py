@@ -9,11 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ring_jax.data.batch import Batch
-from ring_jax.data.finding import Queries
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
-from ring_jax.model.index import unit_scores
 from ring_jax.model.layers import Hidden
 from ring_jax.platform.sharding import after
 from ring_jax.training import gspo
@@ -81,16 +79,6 @@ class RecitalLoss:
         hidden, vocabulary = forward(model, batch, routing)[0], model.index.vocabulary[...]
         log_probs = model.log_probs_among(vocabulary, hidden, batch.targets, batch.weights > 0, self.temperature)
         return -jnp.sum(batch.weights * log_probs), {}
-
-
-def finder_loss(model: Decoder, queries: Queries, routing: Routing) -> tuple[Array, Metrics]:
-    """Cross-entropy over all the units."""
-    assert model.index is not None
-    scores, _ = unit_scores([model.index.finder[...]], queries.codes)
-    is_right = queries.units[:, None] == jnp.arange(scores.shape[-1])  # Unlike a gather, this shards by unit.
-    right = jnp.sum(scores, axis=-1, where=is_right)
-    loss = jnp.sum(queries.weights * (jax.nn.logsumexp(scores, axis=-1) - right))
-    return loss, {"finder_loss": loss, "finder_accuracy": jnp.sum(queries.weights * (right >= scores.max(-1)))}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,13 +34,17 @@ def make_optimizer(settings: StageSettings, router: str = "router", b1: float = 
     )
 
 
-def with_index(
-    settings: StageSettings, addressing: Addressing, of_rest: StageSettings | None = None
-) -> optax.GradientTransformation:
-    """A row of the index is seldom in a batch, so it keeps no moments, which would be stale by its next turn.
+def by_name(**parts: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Each parameter gets the first of these whose name is in its path, or else the last."""
 
-    AdamW trains the rest, under `of_rest` if that is given.
-    """
+    def label(path: jax.tree_util.KeyPath, _: object) -> str:
+        return next((name for name in parts if name in jax.tree_util.keystr(path)), [*parts][-1])
+
+    return optax.partition(parts, lambda params: jax.tree.map_with_path(label, params))
+
+
+def with_index(settings: StageSettings, addressing: Addressing) -> optax.GradientTransformation:
+    """An address is seldom in a batch, so it keeps no moments, which would be stale by its next turn."""
     steps = max(settings.steps or 0, 1)
 
     def address_step(count: jax.Array) -> jax.Array:
@@ -50,25 +54,22 @@ def with_index(
     def unit_rows(updates: Any, params: Any) -> Any:
         return jax.tree.map(lambda g: g / jnp.linalg.norm(g, axis=-1, keepdims=True).clip(1e-18), updates)
 
-    def label(path: jax.tree_util.KeyPath, _: object) -> str:
-        return next((name for name in ("addresses", "finder") if name in jax.tree_util.keystr(path)), "experts")
-
-    parts = {
-        "experts": make_optimizer(of_rest or settings, b1=0.9 if addressing.single_pass or of_rest else 0.8),
-        "addresses": optax.chain(optax.stateless(unit_rows), optax.scale_by_schedule(address_step)),
-        "finder": optax.sgd(optax.linear_schedule(addressing.finder_rate * addressing.questions, 0, steps)),
-    }
-    optimizer = optax.partition(parts, lambda params: jax.tree.map_with_path(label, params))
-    return optax.chain(optimizer, _rounding_from(steps - 1)) if addressing.compact else optimizer
+    addresses = optax.chain(optax.stateless(unit_rows), optax.scale_by_schedule(address_step))
+    experts = make_optimizer(settings, b1=0.9 if addressing.single_pass else 0.8)
+    if addressing.compact:
+        addresses, experts = optax.chain(addresses, rounding_from(0)), optax.chain(experts, rounding_from(steps - 1))
+    return by_name(addresses=addresses, experts=experts)
 
 
-def _rounding_from(step: int) -> optax.GradientTransformation:
+def rounding_from(step: int, name: str = "") -> optax.GradientTransformation:
     """From this step on, parameters land on values that bfloat16 can hold, which halves a compressed checkpoint."""
 
     def update(updates: Any, count: jax.Array, params: Any = None) -> tuple[Any, jax.Array]:
-        def rounded(change: jax.Array, old: jax.Array) -> jax.Array:
+        def rounded(path: jax.tree_util.KeyPath, change: jax.Array, old: jax.Array) -> jax.Array:
+            if name not in jax.tree_util.keystr(path):
+                return change
             return jnp.where(count >= step, jax.lax.reduce_precision(old + change, 8, 7) - old, change)
 
-        return jax.tree.map(rounded, updates, params), count + 1
+        return jax.tree.map_with_path(rounded, updates, params), count + 1
 
     return optax.GradientTransformation(lambda _: jnp.zeros((), jnp.int32), update)  # type: ignore[arg-type]

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ring_jax.corpus.records import Triple, Unit
-from ring_jax.corpus.text import markup
+from ring_jax.corpus.records import Lesson, Triple, Unit
+from ring_jax.corpus.text import markup, quotes
+from ring_jax.data.responses import Context, Marker, Response, taught
 from ring_jax.scoring.judges import Case, Judge
-from ring_jax.scoring.matching import substring_overlap
+from ring_jax.scoring.matching import f1, substring_overlap
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,9 @@ class RewardWeights:
     title: float = 0.8
     content: float = 0.8
     exact: float = 1.0
+    holds: float = 0.4
+    """In the default recipe, the share of the answer's reward that is for holding a gold answer. The rest is F1, which
+    alone would teach answers that are too short."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,3 +61,53 @@ def _rewards(rollout: Rollout, response: markup.Response, right: bool, weights: 
     parts = search_rewards(response.evidence, rollout.gold, rollout.triple.reference, weights)
     total = weights.format * response.well_formed + weights.answer * right + weights.search * parts.pop("search")
     return {"format": float(response.well_formed), **parts, "answer": float(right), "total": total}
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    """A response of the default recipe: the candidate that was `picked`, and what was written after it."""
+
+    lesson: Lesson
+    gold: Context
+    picked: Context
+    response: Response
+
+    @property
+    def can_answer(self) -> bool:
+        return bool(self.lesson.answers) and self.picked == self.gold
+
+
+def score_attempts(attempts: Sequence[Attempt], weights: RewardWeights, judge: Judge) -> list[dict[str, float] | None]:
+    """As `score`. Where the picked passage does not answer, the right answer is to say so."""
+    spans = [
+        i for i, one in enumerate(attempts) if one.can_answer and one.lesson.yes_or_no is None and one.response.text
+    ]
+    cases = [Case(one.lesson.question, _golds(one), one.response.text) for one in map(attempts.__getitem__, spans)]
+    holds = dict(zip(spans, judge(cases) if cases else [], strict=True))
+    return [
+        None if (held := holds.get(i, False)) is None else _attempt_rewards(one, held, weights)
+        for i, one in enumerate(attempts)
+    ]
+
+
+def _golds(attempt: Attempt) -> list[str]:
+    """With the whole sentence or block, where that is how the first is to be given."""
+    lesson, unit = attempt.lesson, attempt.gold.units[-1]
+    marker, written = taught(lesson, unit)
+    span = quotes.expanded(written, unit.content) if marker is not Marker.FACT else None
+    return [*lesson.answers, *([unit.content[slice(*quotes.as_passage(unit.content, *span))]] if span else [])]
+
+
+def _attempt_rewards(attempt: Attempt, holds: bool, weights: RewardWeights) -> dict[str, float]:
+    lesson, response = attempt.lesson, attempt.response
+    if not attempt.can_answer:
+        answer = float(response.marker is Marker.NONE and response.complete)
+    elif lesson.yes_or_no is not None:
+        is_right = response.marker is (Marker.YES if lesson.yes_or_no else Marker.NO)
+        answer = (is_right + f1(response.text, [lesson.reference])) / 2
+    else:
+        answer = weights.holds * holds + (1 - weights.holds) * f1(response.text, _golds(attempt))
+    units = attempt.picked.units[-1], attempt.gold.units[-1]
+    search = search_rewards(*units, lesson.reference, weights)["search"] if lesson.answers else 0.0
+    total = weights.format * response.complete + weights.answer * answer + weights.search * search
+    return {"format": float(response.complete), "answer": answer, "search": search, "total": total}

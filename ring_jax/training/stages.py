@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 from ring_jax.console import say
 from ring_jax.corpus.records import Instruction
-from ring_jax.data.batch import Layout
+from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.examples import Example, content_only, route_question, stress_decision
 from ring_jax.data.packing import PackedBatches, fixed_batches
 from ring_jax.data.pieces import unaddressed
@@ -26,12 +26,12 @@ from ring_jax.training.optimizer import make_optimizer, with_index
 from ring_jax.training.repair import Repairing
 from ring_jax.training.rollouts import Rollouts
 from ring_jax.training.settings import CPT, RL, SFT, Addressing
-from ring_jax.training.step import BatchSource, EarlyStopping, Objective, Stage, mean_loss
+from ring_jax.training.step import BatchSource, EarlyStopping, Objective, Stage, Table, mean_loss
 
 _CHECKED_UNITS = 16
 _VALIDATION_PROBES = 48
 UNADDRESSED = Addressing(enabled=False, single_pass=True)
-_MEMORISED = Held(("memory_up", "memory_down", "addresses", "finder"))
+_MEMORISED = Held(("memory_up", "memory_down", "addresses"))
 
 
 def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) -> Objective:
@@ -49,7 +49,13 @@ def objective(settings: CPT | SFT | RL, addressing: Addressing = UNADDRESSED) ->
         case RL():
             routing, loss = Routing.LEARNED, GSPOLoss(settings.temperature, settings.clip_low, settings.clip_high)
     if addressing.enabled and isinstance(settings, CPT):
-        return Objective(named(*trains, "addresses"), routing, loss, with_index(settings, addressing))
+        return Objective(
+            named(*trains, "addresses"),
+            routing,
+            loss,
+            with_index(settings, addressing),
+            Table("addresses", Batch.renumbered),
+        )
     return Objective(named(*trains), routing, loss, make_optimizer(settings))
 
 

@@ -31,6 +31,15 @@ class BatchSource(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
+class Table:
+    """A parameter with a row for each unit or piece. A step reads and writes only the rows that its batch names."""
+
+    name: str
+    renumbered: Callable[[Any, int], tuple[jax.Array | None, Any]]
+    """Given a batch and the table's length: those rows, padded with that length, and the batch in terms of them."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Objective:
     """The part of a stage that is compiled. It needs no data."""
 
@@ -38,6 +47,8 @@ class Objective:
     routing: Routing
     loss: LossFn
     optimizer: optax.GradientTransformation
+    table: Table | None = None
+    """The optimiser must keep no state for its rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,10 +119,32 @@ def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
         )
         return params, state, metrics | {"gradient_norm": norm, "skipped": ~finite, "tokens": batch.size}
 
+    def update_rows(params: nnx.State, state: optax.OptState, frozen: nnx.State, batch: Any) -> tuple:
+        table = objective.table
+        assert table
+
+        def on_table(change: Callable[..., jax.Array], *trees: Any) -> Any:
+            return jax.tree.map_with_path(lambda path, *own: change(*own) if is_table(path) else own[0], *trees)
+
+        def is_table(path: jax.tree_util.KeyPath) -> bool:
+            return table.name in jax.tree_util.keystr(path)
+
+        [whole] = (x for path, x in jax.tree.leaves_with_path(params) if is_table(path))
+        rows, batch = table.renumbered(batch, len(whole))
+        rows = jnp.full(1, len(whole)) if rows is None else rows
+        some = on_table(lambda x: x.at[rows].get(mode="fill", fill_value=0), params)
+        some, state, metrics = update(some, state, frozen, batch)
+        return on_table(lambda new: whole.at[rows].set(new, mode="drop"), some), state, metrics
+
     replicated = NamedSharding(model.execution.mesh, PartitionSpec())
     out_shardings = shardings_of(params), shardings_of(optimizer_shapes(model, objective)), replicated
     options = model.backend.compiler_options or None
-    return jax.jit(update, donate_argnums=(0, 1), out_shardings=out_shardings, compiler_options=options)
+    return jax.jit(
+        update_rows if objective.table else update,
+        donate_argnums=(0, 1),
+        out_shardings=out_shardings,
+        compiler_options=options,
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "routing"))

@@ -12,9 +12,9 @@ from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.evaluation import exported
 from ring_jax.jobs import teaching
-from ring_jax.jobs.interrupts import Interrupted
 from ring_jax.model.base import Base
 from ring_jax.search.records import Answer
+from ring_jax.training.interrupts import Interrupted
 from tests import tiny
 from tests.commands.conftest import LEARNING
 

@@ -85,7 +85,7 @@ def test_a_plan_has_the_choices_and_the_steps_of_training(ring, base_folder, bas
         planned["device_tokens"],
     )
 
-    monkeypatch.setattr("ring_jax.jobs.resuming.run_stage", lambda *_: False)
+    monkeypatch.setattr("ring_jax.training.resuming.run_stage", lambda *_: False)
     with pytest.raises(SystemExit):
         ring("train", "--base", base_folder, "--corpus", inputs["corpus"], "--out", tmp_path, *fixed)
     steps = json.loads(ring("info", tmp_path, "--json")[1])["stages"]["cpt"]["steps"]

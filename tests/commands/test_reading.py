@@ -1,4 +1,4 @@
-"""A default run's reader. The tiny base model understands nothing, so the reader is asked what it was taught."""
+"""A default run's search and answers. The tiny base model understands nothing, so it is asked what it was taught."""
 
 import json
 import shutil
@@ -10,7 +10,6 @@ import pytest
 
 import ring_jax
 from ring_jax.commands.info import info
-from ring_jax.search.answering import recall
 from ring_jax.search.records import DECLINED
 from ring_jax.training.monitor import Monitor
 from tests import tiny
@@ -22,27 +21,38 @@ TAUGHT = [
     ("Who wears yellow hats?", "Drummers", "Tarn"),
 ]
 DOCUMENTS = tiny.DOCUMENTS | {"Manual": f"Start the engine so:\n```\n{CODE}\n```", "Moths": "Moths eat the ferry."}
+LACKING = "Who owns the Orvale mines?"
 SETTINGS = [
     *tiny.ADDRESSED,
-    "Reading.steps = 120",
-    "Reading.cloze = 0",
-    "Reading.learning_rate = 1e-2",
-    "RL.steps = 10",
+    "Search.threshold = 0.5",
+    "Reading.steps = 12",
+    "Priming.steps = 150",
+    "Priming.learning_rate = 1e-2",
+    "Priming.rl_steps = 0",
+    "Priming.search_steps = 3",
+    "Reading.rl_questions = 4",
+    "Reading.group = 4",
+    "Addressing.questions = 16",
+    "RL.steps = 4",
+    "RL.temperature = 4",
     "DataSettings.validation_fraction = 0",
     "Settings.scorecard_questions = 0",
 ]
 
 
 @pytest.fixture(scope="module")
-def given(tmp_path_factory, base_folder):
+def given(tmp_path_factory, base_folder, bert_folder):
     folder = tmp_path_factory.mktemp("taught")
     corpus = [{"id": title, "title": title, "text": text} for title, text in DOCUMENTS.items()]
     questions = [{"question": q, "answers": [a], "document": d} for q, a, d in TAUGHT]
+    questions.append({"question": LACKING, "answers": [], "document": "Orvale"})
     files = {
         name: tiny.write_jsonl(folder / f"{name}.jsonl", rows)
         for name, rows in {"corpus": corpus, "questions": questions}.items()
     }
-    return files | {"base": base_folder, "gin_params": SETTINGS}
+    given = files | {"base": base_folder, "gin_params": [*SETTINGS, f"Addressing.embedder = {str(bert_folder)!r}"]}
+    ring_jax.prime(out=folder / "primer", **given)
+    return given | {"primer": folder / "primer"}
 
 
 @pytest.fixture(scope="module")
@@ -51,60 +61,62 @@ def taught(given, tmp_path_factory):
 
 
 def bits(ring):
-    return [np.asarray(x).tobytes() for x in jax.tree.leaves((ring.memory.reader, ring.memories[0].index))]
+    [memory] = ring.memories
+    parts = {"adapter": memory.adapter, "gates": memory.encoder.gates, "keys": memory.table.keys}
+    return {name: b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(one)) for name, one in parts.items()}
 
 
-def test_answers_are_quoted_with_their_places_and_code_is_whole(taught):
-    answers = taught.ask_all(
-        [question for question, *_ in TAUGHT], width=1, threshold=0, coverage=0, max_answer_tokens=1
+def test_a_fact_is_short_and_code_is_whole_and_fenced_behind_its_introduction(taught):
+    answers = taught.ask_all([question for question, *_ in TAUGHT])
+    assert [(one.source, one.answer) for one in answers] == [
+        (source, DOCUMENTS["Manual"] if answer == CODE else answer) for _, answer, source in TAUGHT
+    ]
+    for one in answers:
+        assert one.evidence.content[slice(*one.span)] == one.answer
+        assert [cited.content for cited in one.citations] == [one.evidence.content]
+
+
+def test_a_detail_that_the_passage_on_the_subject_lacks_is_declined_with_that_passage_as_the_nearest(taught, ring):
+    doubted, forced = (
+        json.loads(ring("ask", taught.folder.root, LACKING, "--json", *x)[1]) for x in ([], ["--always-search"])
     )
-    right = [(one, answer) for one, (_, answer, source) in zip(answers, TAUGHT, strict=True) if one.source == source]
-    assert len(right) >= 4 and CODE in [answer for _, answer in right]
-    for one, answer in right:
-        assert (one.answer, one.span[0]) == (answer, DOCUMENTS[one.source].index(answer))
-    written = taught.ask(TAUGHT[0][0], quote=False)
-    assert (written.source, written.quoted, written.span) == ("Orvale", False, None)
-
-
-def test_a_doubted_passage_is_shown_as_the_nearest_and_is_no_evidence(taught, ring):
-    def asked(*flags):
-        return ring(
-            "ask", taught.folder.root, TAUGHT[0][0], "--gin.Search.threshold=1", "--gin.Search.coverage=0", *flags
-        )[1]
-
-    doubted, forced = json.loads(asked("--json")), json.loads(asked("--json", "--always-search"))
-    assert (doubted["answer"], doubted["evidence"], doubted["verified"], doubted["declined"]) == (
+    assert (doubted["answer"], doubted["evidence"], doubted["citations"], doubted["declined"]) == (
         DECLINED,
         None,
-        False,
+        [],
         True,
     )
     assert doubted["nearest"]["content"] == forced["evidence"]["content"] == DOCUMENTS["Orvale"]
-    assert (forced["answer"], forced["quoted"], forced["span"], forced["nearest"]) == (
-        "blue salt",
-        True,
-        [13, 22],
-        None,
-    )
-    assert "Nearest passage: Orvale (word for word" in asked()
-    assert asked("--always-search").endswith("Answer: blue salt\nQuoted from the passage, at characters 13 to 22.\n")
+    assert "Nearest passage: Orvale (word for word" in ring("ask", taught.folder.root, LACKING)[1]
 
 
-def test_the_reader_learns_to_doubt_the_passage_that_another_document_offers(taught):
-    [verdicts] = recall(taught.memory, [TAUGHT[2][0]], taught.searching({"margin": 99}))
-    confidence = {found.source: verdict.confidence for found, verdict in verdicts.items()}
-    assert confidence["Moths"] < taught.settings.search.threshold < confidence["Brindle"]
+def test_what_the_base_model_writes_is_not_given_unless_the_passage_bears_it_out(taught, monkeypatch):
+    for written, given in (("It mines blue salt.", True), ("It mines 40 tons of salt.", False)):
+        monkeypatch.setattr("ring_jax.search.readers.respond", lambda *_, text=written: [(text, True)])
+        answer = taught.ask(TAUGHT[0][0], quote=False)
+        assert (answer.answer, answer.quoted, answer.declined) == (written if given else DECLINED, False, not given)
 
 
-def test_each_stage_keeps_its_own_reader(taught):
-    cpt, sft, rl = (ring_jax.load(taught.folder.root, stage=stage) for stage in ("cpt", "sft", "rl"))
-    assert cpt.memory.reader is None and bits(sft) != bits(rl) == bits(taught)
-    assert not sft.memory.reader.to_merit[...].any() and rl.memory.reader.to_merit[...].any()
+def test_eval_counts_questions_with_no_answer_apart(taught, given, ring):
+    groups = json.loads(ring("eval", taught.folder.root, "--questions", given["questions"], "--json")[1])["groups"]
+    assert (groups["all"]["has_answer"]["count"], groups["unanswerable"]["declined"]["value"]) == (len(TAUGHT), 1)
+
+
+def test_each_stage_trains_the_adapter_the_gates_and_the_keys(taught):
+    cpt, sft, rl = (bits(ring_jax.load(taught.folder.root, stage=stage)) for stage in ("cpt", "sft", "rl"))
+    assert rl == bits(taught)
+    assert all(cpt[name] != sft[name] for name in cpt) and all(sft[name] != rl[name] for name in ("adapter", "gates"))
+
+
+def test_asking_needs_neither_the_embedder_nor_any_text(taught, given, tmp_path, monkeypatch):
+    monkeypatch.setattr("ring_jax.training.embedder.Encoder.load", None)
+    ring_jax.share(taught.folder.root, tmp_path / "shared")
+    assert ring_jax.load(tmp_path / "shared", base=given["base"]).ask(TAUGHT[0][0]).answer == TAUGHT[0][1]
 
 
 def test_a_run_that_is_stopped_in_sft_and_in_rl_resumes_to_the_same_bits(taught, given, tmp_path, monkeypatch):
     def stop(monitor, step, _):
-        if (monitor._name, step) in (("SFT", 50), ("RL", 3)):
+        if (monitor._name, step) in (("SFT", 5), ("RL", 1)):
             signal.raise_signal(signal.SIGTERM)
 
     for stage in ("sft", "rl"):
@@ -116,43 +128,34 @@ def test_a_run_that_is_stopped_in_sft_and_in_rl_resumes_to_the_same_bits(taught,
     assert bits(ring_jax.train(**given, out=tmp_path)) == bits(taught)
 
 
-def test_rag_can_borrow_the_reader(taught, given, tmp_path):
-    rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path, gin_params=["Search.coverage = 0"])
-    assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer
-
-
-def test_bm25_with_the_pick_answers_as_ring_does_with_no_memory(taught, given, tmp_path, monkeypatch):
-    questions = [*(question for question, *_ in TAUGHT), "Who wears yelolw hats?", "Why is the sky blue?"]
+def test_rag_gets_the_same_adapter(taught, given, tmp_path, monkeypatch):
     rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path)
-    own = rivals["ring"].ask_all(questions)
-    assert {one.evidence is None for one in own} == {True, False}
-    monkeypatch.setattr("ring_jax.search.answering.ByAddress", None)
-    picked = rivals["rag-pick"].ask_all(questions)
-    assert picked == own and picked[-2].respelled == own[-2].respelled
-    monkeypatch.setattr("ring_jax.comparison.parts.readers.Prompted.sights", None)  # What is timed shares no work.
-    assert rivals["rag-pick"].ask(questions[0]) == own[0]
+    assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer
+    monkeypatch.setattr("ring_jax.search.by_address.ByAddress.recite", None)
+    assert [one.answer for one in rivals["rag-pick"].ask_all([TAUGHT[0][0], LACKING])] == ["blue salt", DECLINED]
 
 
-def test_a_typing_mistake_is_mended_aloud_and_the_search_is_made_again(taught):
-    answer = taught.ask("Who wears yelolw hats?", threshold=0)
-    assert (answer.question, answer.respelled) == ("Who wears yelolw hats?", TAUGHT[-1][0])
-    assert (
-        taught.search(answer.question) == taught.search(TAUGHT[-1][0]) != taught.search(answer.question, respell=False)
-    )
-
-
-def test_a_branch_cannot_change_the_lessons_of_a_reader_that_it_inherits(taught, tmp_path):
+def test_a_branch_cannot_change_the_lessons_of_an_adapter_that_it_inherits(taught, tmp_path):
     with pytest.raises(ring_jax.RingError, match="Branch from its CPT"):
-        ring_jax.train(out=tmp_path, start_from=f"{taught.folder.root}:sft", gin_params=["Reading.cloze = 3"])
+        ring_jax.train(out=tmp_path, start_from=f"{taught.folder.root}:sft", gin_params=["Reading.cases = 3"])
 
 
-@pytest.mark.slow
-@pytest.mark.thorough
-def test_the_reader_outlives_the_corpus_that_taught_it_but_not_a_new_edition_of_the_only_one(taught, tmp_path):
-    news = tiny.write_jsonl(tmp_path / "news.jsonl", [{"id": "w", "text": "Wexmoor sells pears."}])
+def test_forgetting_a_document_trains_the_adapter_and_the_gates_again_without_it(taught, tmp_path):
     run = shutil.copytree(taught.folder.root, tmp_path / "run")
-    ring_jax.add(run, news, "news")
-    ring_jax.forget(run, "main")
-    assert jax.tree.all(jax.tree.map(np.array_equal, ring_jax.load(run).memory.reader, taught.memory.reader))
-    renewed = ring_jax.add(run, news, replace="news", gin_params=["Reading.passages = 2", "Reading.steps = 4"])
-    assert not np.array_equal(renewed.memory.reader.taps[...], taught.memory.reader.taps[...])
+    ring_jax.forget(run, documents=["Tarn"])
+    after = ring_jax.load(run)
+    assert all(bits(after)[name] != bits(taught)[name] for name in ("adapter", "gates"))
+    assert len(after.memories[0].table.keys) == len(DOCUMENTS) - 1
+    assert after.ask(TAUGHT[0][0]).answer == "blue salt" and after.ask(TAUGHT[-1][0]).source != "Tarn"
+
+
+def test_a_run_with_no_questions_answers_from_its_own_copy_of_the_primer(given, tmp_path, ring):
+    primer = shutil.copytree(given["primer"], tmp_path / "primer")
+    run = ring_jax.train(**given | {"questions": None, "primer": primer}, out=tmp_path / "run")
+    shutil.rmtree(primer)
+    assert ring_jax.load(run.folder.root).ask(TAUGHT[0][0]).answer == "blue salt"
+
+    other = tiny.write_base(tmp_path / "other", layers=2)
+    flags = "--corpus", given["corpus"], "--base", other, "--out", tmp_path / "refused"
+    status, _, error = ring("train", *flags, "--primer", run.folder.primer)
+    assert status == 2 and "Make one with `ring prime`" in error

@@ -17,7 +17,7 @@ from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.corpus.text import markup
 from ring_jax.model.weights import LEARNED
 from ring_jax.search import single_pass
-from ring_jax.search.reading import Request
+from ring_jax.search.generation import Request
 from tests import tiny
 from tests.commands.conftest import LEARNING
 

@@ -1,9 +1,9 @@
 import pytest
 
-from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.comparison.parts.readers import Prompted
 from ring_jax.model.config import Experts
 from ring_jax.model.weights import load_decoder
+from ring_jax.training.embedder import Encoder
 from tests import tiny
 
 

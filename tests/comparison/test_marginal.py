@@ -18,7 +18,7 @@ from ring_jax.decode.likelihood import branch_log_likelihoods
 from ring_jax.decode.slots import generate_all
 from ring_jax.model.experts import Routing
 from ring_jax.search import reading
-from ring_jax.search.reading import Request, reading_prompt
+from ring_jax.search.generation import Request, reading_prompt
 from tests import tiny
 
 UNITS = [Unit(*item) for item in tiny.DOCUMENTS.items()]

@@ -2,18 +2,18 @@ import sys
 
 import numpy as np
 import pytest
+from ring_jax.data.finding import starting_rows, word_codes
 
-from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.comparison.parts.indexes import Index, passage_text
 from ring_jax.comparison.parts.picking import ByIndex
 from ring_jax.comparison.parts.retrieval import Retriever, gold_units
 from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
-from ring_jax.data.finding import starting_rows, word_codes
 from ring_jax.errors import RingError
 from ring_jax.model.index import features
 from ring_jax.search.settings import Search
+from ring_jax.training.embedder import Encoder
 from tests import tiny
 
 UNITS = [Unit(title, text, title.lower()) for title, text in tiny.DOCUMENTS.items()]

@@ -2,7 +2,7 @@ import pytest
 
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.overlap import key_sentence
-from ring_jax.search.reading import Request, without_prompt
+from ring_jax.search.generation import Request, without_prompt
 
 ORVALE = Unit("Orvale", "The ferry leaves at dawn. Blue salt is mined here. The mayor keeps bees.")
 

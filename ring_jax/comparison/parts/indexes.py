@@ -4,7 +4,6 @@ import dataclasses
 import importlib
 import json
 import logging
-import math
 import pathlib
 import time
 from collections.abc import Sequence
@@ -13,14 +12,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.shards import Records, write_records
 from ring_jax.corpus.text.words import is_unspaced, terms
-from ring_jax.data.finding import bm25_constants, unit_words
+from ring_jax.data.word_table import Postings, bm25_constants, rarity, unit_words
 from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
 from ring_jax.platform.storage import write_atomically
+from ring_jax.training.embedder import Encoder
 
 _UNITS_AT_ONCE = 4096
 
@@ -110,11 +109,14 @@ class Index:
         found, scores = self._found_in.retrieve(list(queries), k=min(k, len(self.units)), show_progress=False)
         return found, scores
 
-    def rarity(self, term: str) -> float:
-        """BM25's weight for it, which no passage's score for it reaches."""
-        column, starts = self._found_in.vocab_dict.get(term), self._found_in.scores["indptr"]
-        holders = 0 if column is None else starts[column + 1] - starts[column]
-        return math.log((len(self.units) + 1) / (holders + 0.5))
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def postings(self, term: str) -> Postings:
+        """BM25's scores for it, over its rarity."""
+        column, scores = self._found_in.vocab_dict.get(term), self._found_in.scores
+        own = slice(0) if column is None else slice(*scores["indptr"][column : column + 2])
+        return scores["indices"][own], scores["data"][own] / rarity(len(scores["data"][own]), len(self))
 
     def by_vectors(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The numbers, cosines and vectors of the nearest passages."""

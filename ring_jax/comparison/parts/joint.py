@@ -9,7 +9,6 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from ring_jax.comparison.parts import tuning
-from ring_jax.comparison.parts.bert import Encoded
 from ring_jax.comparison.parts.retrieval import Retriever
 from ring_jax.comparison.settings import Marginal
 from ring_jax.data.batch import Batch, Layout
@@ -18,7 +17,8 @@ from ring_jax.data.streams import Streams
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.platform.sharding import replicated, round_up
-from ring_jax.search.reading import reading_prompt
+from ring_jax.search.generation import reading_prompt
+from ring_jax.training.embedder import Encoded
 from ring_jax.training.losses import Metrics, target_log_probs
 from ring_jax.training.optimizer import make_optimizer
 from ring_jax.training.settings import StageSettings

@@ -32,7 +32,7 @@ from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.experts import Routing
 from ring_jax.platform.sharding import replicated, round_up
-from ring_jax.search.reading import Request, ShowTexts, reading_prompt, respond
+from ring_jax.search.generation import Request, ShowTexts, reading_prompt, respond
 from ring_jax.search.records import Answer, Watch
 from ring_jax.training.step import Objective, initial_optimizer, make_update
 

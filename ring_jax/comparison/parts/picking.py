@@ -10,39 +10,35 @@ from ring_jax.comparison.parts.readers import Recalling, Trace
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.catalogs import MAIN, Catalogs
-from ring_jax.data.finding import question_words
-from ring_jax.search.by_address import WIDTH, least_score
-from ring_jax.search.records import Answer, Glimpse, Lead, Recollection
+from ring_jax.data.key_table import KeyTable
+from ring_jax.search.find import best_units, query_words, term_weights
+from ring_jax.search.memory import Memories
+from ring_jax.search.records import Answer, Candidate, Glimpse, Query
 from ring_jax.search.settings import Search
 
 
 @dataclasses.dataclass(frozen=True)
 class ByIndex:
-    """A `Way`. The pick and the reader take a score on the finder's scale, so `index` is built `as_finder`."""
+    """A `Finder`. The pick takes a score on the finder's scale, so `index` is built `as_finder`."""
 
     index: Index
+    memories: Memories
 
-    def find(self, questions: Sequence[str], search: Search) -> list[list[Lead]]:
-        asked, leads = [*map(question_words, questions)], []
-        found, scored = (array.tolist() for array in self.index.by_terms(asked, search.width or WIDTH))
-        for words, numbers, scores in zip(asked, found, scored, strict=True):
-            whole = sum(map(self.index.rarity, words))
-            least = least_score(scores[0], whole, search)
-            kept = ((number, score) for number, score in zip(numbers, scores, strict=True) if score >= least)
-            leads.append([Lead(0, unit, score, score / max(whole, 1e-9), self._opens(unit)) for unit, score in kept])
-        return leads
+    def find(self, queries: Sequence[Query], search: Search) -> list[list[Candidate]]:
+        """A second hop's query has the words of the passage that was recalled, at a lower weight."""
+        table, weights = KeyTable.of(self.index), [term_weights(query_words(self.memories, one)) for one in queries]
+        return [
+            [Candidate(0, row, score) for score, _, row in best_units([table], None, own, search)] for own in weights
+        ]
 
-    def _opens(self, number: int) -> bool:
-        return not number or self.index.units[number - 1].source != self.index.units[number].source
+    def neighbours(self, candidate: Candidate, steps: Sequence[int] = (-1, 1)) -> list[Candidate]:
+        assert isinstance(candidate.cue, int)
+        units, rows = self.index.units, [candidate.cue + step for step in steps]
+        return [Candidate(0, row) for row in rows if 0 <= row < len(units) and units[row].source == candidate.source]
 
-    def recite(self, leads: Sequence[Lead], glimpse: Glimpse | None = None) -> list[tuple[Unit, bool] | None]:
-        units = (self.index.units[lead.cue] for lead in leads if isinstance(lead.cue, int))
-        return [(Unit(unit.title, unit.content), True) for unit in units]
-
-    def weigh(
-        self, questions: Sequence[str], recalled: Sequence[Sequence[Recollection]], search: Search
-    ) -> list[list[float] | None]:
-        raise AssertionError("Only a run with no reader has its candidates weighed.")
+    def recite(self, candidates: Sequence[Candidate], glimpse: Glimpse | None = None) -> list[Unit]:
+        units = (self.index.units[one.cue] for one in candidates if isinstance(one.cue, int))
+        return [Unit(unit.title, unit.content) for unit in units]
 
 
 class Picking(Recalling):
@@ -50,7 +46,7 @@ class Picking(Recalling):
     def of(cls, ring: Recalling, index: Index, catalog: Catalog) -> Self:
         """`catalog` is of the index's units, which the run need not hold."""
         library = copy.copy(ring.memory)
-        library.way, library.catalog = ByIndex(index), Catalogs({MAIN: catalog})
+        library.finder, library.catalog = ByIndex(index, library), Catalogs({MAIN: catalog})
         return cls(library, dataclasses.replace(ring.search, single_pass=False), ring.prompted)
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:

@@ -5,33 +5,32 @@ timed, and is always answered afresh.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import jax
 import numpy as np
 
 from ring_jax.comparison.parts.indexes import Hit, Hits, passage_text
 from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
 from ring_jax.corpus.text import markup
 from ring_jax.data.chat import Chat
 from ring_jax.data.directory import unit_tokens
+from ring_jax.data.responses import Context
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.recital import Cues
 from ring_jax.decode.slots import generate_all
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.model.reader import Sight
-from ring_jax.search.answering import answer_all, search_all
-from ring_jax.search.by_address import ByAddress
+from ring_jax.search.asking import answer_all, begun
+from ring_jax.search.generation import Request, ShowTexts, respond, write
 from ring_jax.search.library import Library
-from ring_jax.search.quoting import verdicts
-from ring_jax.search.reading import Request, ShowTexts, respond, write
-from ring_jax.search.records import Answer, Evidence, Lead, Watch
+from ring_jax.search.read import said
+from ring_jax.search.readers import Case
+from ring_jax.search.records import Answer, Evidence, Query, Watch
 from ring_jax.search.settings import Search
-from ring_jax.search.sights import Page, Pair, sights
 
-_MOST_BYTES_SEEN = 500 * 10**6
+_CASES_AT_ONCE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +94,6 @@ class Prompted:
     limit: int
     copy_bonus: float
     _written: dict[Request, list[int]] = dataclasses.field(default_factory=dict, init=False, repr=False)
-    _seen: dict[Pair, tuple[Page, Sight]] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def request(self, question: str, hits: Hits) -> Request:
         return Request(question, joined(hits), self.copy_bonus) if hits else Request(question)
@@ -117,13 +115,6 @@ class Prompted:
             outputs = generate_all(model, chat.stop_ids, prompts, bonuses, self.limit, self.batch)
         written.update(zip(new, outputs, strict=True))
         return [written[request] for request in requests]
-
-    def sights(self, pairs: Iterable[Pair]) -> Mapping[Pair, tuple[Page, Sight]]:
-        """For RING's reader. They are large, so only the first ones are kept."""
-        seen = self._seen | sights(self.model, self.chat, (pair for pair in pairs if pair not in self._seen))
-        if sum(leaf.nbytes for _, sight in seen.values() for leaf in jax.tree.leaves(sight)) <= _MOST_BYTES_SEEN:
-            self._seen.update(seen)
-        return seen
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         if watch:
@@ -147,9 +138,6 @@ class _Sharing(Library):
     def model(self) -> Decoder:
         return self._library.model
 
-    def sights(self, pairs: Iterable[Pair]) -> Mapping[Pair, tuple[Page, Sight]]:
-        return self._prompted.sights(pairs)
-
     def respond(self, requests: Sequence[Request], max_tokens: int, watch: ShowTexts | None = None) -> list[str]:
         assert max_tokens == self._prompted.limit and not watch
         return [self.chat.reply(tokens) for tokens in self._prompted.outputs(requests)]
@@ -157,19 +145,19 @@ class _Sharing(Library):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Quoting:
-    """RING's reader quotes from the passages. It never abstains."""
+    """The run's own reader answers from the passages. It never abstains."""
 
     memory: Library
     search: Search
     prompted: Prompted
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
-        units = [*map(joined, found)]
-        cases = [(question, unit, Lead(0, 0, 0.0)) for question, unit in zip(questions, units, strict=True) if unit]
-        library = self.memory if watch else _Sharing(self.memory, self.prompted)
-        spans = (verdict.quotation or (0, 0) for verdict in verdicts(library, cases, self.search))
-        texts = (unit.content[slice(*next(spans))] if unit else "" for unit in units)
-        return [*map(answered, questions, texts, found)]
+        texts, search = dict[int, str](), dataclasses.replace(self.search, threshold=0)
+        for some in chunked([i for i, hits in enumerate(found) if hits], _CASES_AT_ONCE):
+            cases = [Case(Context(tuple(hit.unit for hit in found[i])), questions[i]) for i in some]
+            responses = self.memory.reader.judge(cases).write(range(len(cases)), search)
+            texts |= {i: said(self.memory, a, b, search)[0] for i, a, b in zip(some, cases, responses, strict=True)}
+        return [answered(questions[i], texts.get(i, ""), found[i]) for i in range(len(questions))]
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         return self.prompted.trace(answer, hits)
@@ -188,7 +176,7 @@ class Recalling:
         given = [i for i, hits in enumerate(found) if hits]
         alone = [i for i, hits in enumerate(found) if not hits]
         library = self._library(afresh=bool(watch))
-        own = answer_all(library, [questions[i] for i in alone], self.search, watch) if alone else []
+        own = answer_all(library, [Query(questions[i]) for i in alone], self.search, watch) if alone else []
         answers = dict(zip(alone, own, strict=True))
         if not watch:
             self._recalled.update((answer.question, answer) for answer in own)
@@ -204,9 +192,11 @@ class Recalling:
 
     def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool = False) -> list[Hits]:
         """A recollection that is not verified has no source. It is read, but is no evidence."""
-        recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else search_all
+        recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else begun
         if new := [question for question in dict.fromkeys(questions) if question not in recalled]:
-            recalled.update(zip(new, recall(self._library(afresh=afresh), new, self.search), strict=True))
+            recalled.update(
+                zip(new, recall(self._library(afresh=afresh), [*map(Query, new)], self.search), strict=True)
+            )
         both: list[Hits] = []
         for answer, hits in zip(map(recalled.__getitem__, questions), found, strict=True):
             own, given = answer.evidence, [Evidence(hit.unit.title, hit.unit.content) for hit in hits]
@@ -222,8 +212,8 @@ class Recalling:
         (memory, before), chat = self.memory.memory_of(answer.expert), self.memory.chat
         unit = Unit(answer.evidence.title, answer.evidence.content)
         if memory.index is not None and memory.directory is not None:  # The first piece stands for the unit.
-            [leads] = ByAddress(Library([memory])).find([f"{unit.title} {unit.content}"], Search(threshold=0, width=1))
-            pieces = [memory.directory.starts[lead.cue] for lead in leads] or [0]
+            rows = np.flatnonzero(memory.directory.fingerprints == fingerprint_array([unit_fingerprint(unit)]))
+            pieces = [memory.directory.starts[rows[0] if len(rows) else 0]]
             cues = Cues.of(memory.index, memory.directory, pieces, memory.model.arch.vocab)
             tokens, route = unit_tokens(chat, unit)[: cues.lengths[0]], int(cues.routes[0, -1])
             return Trace(memory.model, cues.prompts[0].tolist(), tokens, Routing.RECITE, route, cues.addresses[0])

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ring_jax.comparison.parts.bert import Encoder
 from ring_jax.comparison.parts.indexes import Hit, Hits, Index, passage_text
 from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
 from ring_jax.errors import require
 from ring_jax.scoring.matching import has_answer, substring_overlap
+from ring_jax.training.embedder import Encoder
 
 HYDE = "Write a short passage that answers this question. {}"
 REWRITE = "Reword this question as a search query. Do not answer it. {}"

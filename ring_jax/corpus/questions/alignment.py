@@ -40,6 +40,18 @@ def align(
     read once, and the whole corpus once for all the questions that name none; and again for answers that no one unit
     holds. Without `lenient`, those are dropped, and the spelling of quotation marks and accents counts.
     """
+    results, dropped = align_each(questions, units, units_of, lenient=lenient)
+    return [*results.values()], dropped
+
+
+def align_each(
+    questions: Iterable[Question],
+    units: Sequence[Unit],
+    units_of: Callable[[str], Sequence[int] | None],
+    *,
+    lenient: bool = True,
+) -> tuple[dict[int, Triple], collections.Counter[str]]:
+    """The same, by each question's place among `questions`."""
     fold = _folded if lenient else str
     dropped: collections.Counter[str] = collections.Counter()
     by_document: dict[str | None, dict[int, Question]] = collections.defaultdict(dict)
@@ -68,7 +80,7 @@ def align(
             )
             results |= {at: _where_it_starts(asked[at], answers, starts, units) for at, answers in lost.items()}
     dropped.update(result for result in results.values() if isinstance(result, str))
-    return [result for _, result in sorted(results.items()) if isinstance(result, Triple)], dropped
+    return {at: result for at, result in sorted(results.items()) if isinstance(result, Triple)}, dropped
 
 
 def _scope(units: Sequence[Unit], indices: Sequence[int] | None) -> Iterable[tuple[int, Unit]]:

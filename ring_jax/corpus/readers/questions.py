@@ -41,7 +41,31 @@ def _question(row: Row) -> Question:
         document, reference = _supporting_fact(row, texts)
     elif answers and not reference and not isinstance(context, list | Mapping):
         reference = _sentence_of(*answers[0], fields.as_text(context, row, "context"))
-    return Question(question, texts, document or None, reference or None)
+    listed = row.fields.get("documents")
+    documents = (
+        tuple(one for one in fields.listed(listed) if isinstance(one, str)) if not isinstance(listed, str) else ()
+    )
+    return Question(
+        question,
+        texts,
+        document or None,
+        reference or None,
+        documents,
+        _history(row),
+        fields.first(row, ("standalone",)) or None,
+    )
+
+
+def _history(row: Row) -> tuple[str, ...]:
+    """From texts, from turns with a `question`, or from messages, of which the user's count."""
+    turns = fields.listed(row.fields.get("history"))
+    asked = (
+        (turn.get("question") or (turn.get("role") == "user" and turn.get("content")))
+        if isinstance(turn, Mapping)
+        else turn
+        for turn in turns
+    )
+    return tuple(fields.prompt(row, text) for text in asked if isinstance(text, str) and text.strip())
 
 
 def _sentence_of(answer: str, offset: Any, context: str) -> str:

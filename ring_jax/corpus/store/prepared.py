@@ -10,7 +10,7 @@ import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,15 @@ from etils import epath
 
 from ring_jax.console import printable
 from ring_jax.corpus.readers.folders import UNKNOWN_FORMAT
-from ring_jax.corpus.records import Document, Triple, Unit
+from ring_jax.corpus.records import Document, Lesson, Triple, Unit
 from ring_jax.corpus.store.catalog import Catalog
-from ring_jax.corpus.store.shards import DamagedFile, Records
+from ring_jax.corpus.store.shards import DamagedFile, Records, is_written
 from ring_jax.errors import RingError, require
 from ring_jax.platform.scratch import scratch_folder
 from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, require_safe_name
 
 FORMAT_VERSION = 1
-STORES = ("documents", "units", "train", "validation")
+STORES = ("documents", "units", "train", "validation", "lessons")
 _FILES_SHOWN = 20
 _SCRATCH = ".preparing-"
 _FILES = ("units.jsonl", "catalog.npz", "report.json")  # The report comes last: it marks the folder as complete.
@@ -54,6 +54,10 @@ class Prepared:
             self.documents = Records(shards / "documents", Document)
             self.train = Records(shards / "train", Triple)
             self.validation = Records(shards / "validation", Triple)
+            # Questions that a triple cannot hold, which teach only the answer adapter.
+            self.lessons: Sequence[Lesson] = (
+                Records(shards / "lessons", Lesson) if is_written(shards / "lessons") else ()
+            )
             for store in (self.units, self.documents, self.train, self.validation):
                 store.check()
             indices = _indices(shards / "indices.npz")
@@ -82,6 +86,7 @@ class Prepared:
             f"Units left to probes: {counts['uncovered_units']:,}.",
         ]
         notes = {
+            "Questions with no answer, a yes or a no, or a history": counts.get("lessons"),
             "Empty documents skipped": counts["empty_documents"],
             "Documents that only repeat others": counts.get("duplicate_documents"),
             "Documents whose long title was shortened": counts.get("shortened_titles"),

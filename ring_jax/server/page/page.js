@@ -30,12 +30,12 @@ function passage(found, span) {
 }
 
 function grounds(about) {
-  const searched = about.respelled ?? about.understood;
+  const cited = about.citations.filter((one) => one.content !== about.evidence.content);
   const others = [about.nearest, ...about.candidates].filter(Boolean);
   const label = `${about.evidence ? "Other candidates" : "Nearest passages"} (${others.length})`;
   return [
-    searched && element("p", "note", `Searched for: ${searched}`),
     about.evidence && passage({ ...about, ...about.evidence }, about.span),
+    ...cited.map((one) => passage(one)),
     others.length && element("details", "", element("summary", "", label), ...others.map((one) => passage(one))),
   ].filter(Boolean);
 }

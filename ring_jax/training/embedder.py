@@ -1,4 +1,4 @@
-"""BERT, as a sentence encoder and as a cross-encoder."""
+"""BERT, as a sentence encoder and as a cross-encoder. It teaches the search, and no question goes through it."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from ring_jax.decode.prefill import bucket, chunked, padded_rows
+from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.base import Base
 from ring_jax.platform.sharding import replicated
@@ -23,7 +23,7 @@ Text = str | tuple[str, str]
 Encoded = Int[Array, "batch length 3"]
 """For each token: its id, its type, and 1 unless it is padding."""
 
-_BATCH = 32
+_BATCH, _LENGTHS = 32, (4, 8, 16, 32, 64, 96, 128, 192, 256, 384)
 _LAYER = "encoder.layer.{}."
 
 
@@ -113,7 +113,8 @@ class Encoder:
 
     def encode(self, texts: Sequence[Text]) -> np.ndarray:
         encodings = self.tokenizer.encode_batch(list(texts))
-        length = min(bucket(max(map(len, encodings))), self.longest)
+        most = max(map(len, encodings))
+        length = min(next((size for size in _LENGTHS if size >= most), self.longest), self.longest)
         encoded = np.zeros((padded_rows(len(texts), self.mesh), length, 3), np.int32)
         for row, one in zip(encoded, encodings, strict=False):
             row[: len(one)] = np.transpose([one.ids, one.type_ids, one.attention_mask])

@@ -43,16 +43,15 @@ class Request:
     question: str
     passage: Unit | None = None
     copy_bonus: float = 0.0
-    whole_words: bool = True
     history: History = ()
 
     @classmethod
     def of(cls, answer: Answer, search: Search, history: History = ()) -> Self:
-        """A passage is read for the question as it stands alone. Any other request gets its conversation."""
+        """A passage is read for the question alone. Any other request gets its conversation."""
         if not answer.evidence:
             return cls(answer.question, history=history)
         passage = Unit(answer.evidence.title, answer.evidence.content)
-        return cls(answer.understood or answer.question, passage, search.copy_bonus, search.whole_words)
+        return cls(answer.question, passage, search.copy_bonus)
 
     def prompt(self, chat: Chat, room: int = MAX_QUESTION_TOKENS) -> list[int]:
         return chat.conversation(self.history, self.text, room)
@@ -68,7 +67,7 @@ class Request:
         """
         if not (self.passage and self.copy_bonus):
             return {}
-        sentence = key_sentence(self.question, self.passage, self.whole_words)
+        sentence = key_sentence(self.question, self.passage)
         new = set(chat.encode(f" {sentence}")) - set(chat.encode(f" {self.question}"))
         return {token: self.copy_bonus for token in new if chat.decode([token]).strip().isalpha()}
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 
 from ring_jax.console import say
 from ring_jax.errors import Damaged
-from ring_jax.jobs.interrupts import Interrupted, saving_on_signals
 from ring_jax.model.decoder import Decoder
 from ring_jax.platform import hosts
 from ring_jax.run import checkpoints
 from ring_jax.run.checkpoints import restore_learned
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
+from ring_jax.training.interrupts import Interrupted, saving_on_signals
 from ring_jax.training.loop import Checkpointing, run_stage
 from ring_jax.training.step import Stage
 
