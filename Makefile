@@ -29,7 +29,7 @@ test-thorough: .venv/installed-for-slow-tests
 # The kernel, sharding and end-to-end tests on the newest JAX that setup.py allows, which needs a newer Python.
 test-newest: .venv-newest/installed
 	.venv-newest/bin/pytest $(ON_TWO_CORES) tests/training/test_step.py tests/commands/test_trained_run.py \
-		tests/pallas_kernels tests/placement \
+		tests/pallas_kernels tests/parallel \
 		-k "matches_the_reference or tpu_compile or tile_reads or (lowering and (sft or gradient or reciting)) or (eight_devices and sft and interpret) or recalls"
 
 # CORPUS=PATH times memorising on that corpus, and not on the demo's. DOCUMENTS=N keeps to its first N.

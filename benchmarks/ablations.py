@@ -15,9 +15,9 @@ from typing import Any
 import ring_jax
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.cli.commands import keep_compiled_programs
-from ring_jax.evaluation.evaluate import read_gold
+from ring_jax.corpus.readers import read_gold
+from ring_jax.evaluation.intervals import paired_difference, proportion
 from ring_jax.evaluation.scores import measure
-from ring_jax.scoring.intervals import paired_difference, proportion
 
 ARMS = {"ring": "sft,rl", "causal_only": "sft", "no_separate_gate": "sft"}
 """The stages that are scored. Arms that do not concern RL are compared without it."""

@@ -14,14 +14,14 @@ import numpy as np
 import ring_jax
 from benchmarks import sets, shortcuts
 from benchmarks.sets import Asked
+from ring_jax.answering.readers import yes_or_no_in
+from ring_jax.answering.records import Answer
 from ring_jax.corpus.records import yes_or_no
 from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.evaluation.intervals import mean, paired_difference, proportion
 from ring_jax.evaluation.scores import measure
-from ring_jax.jobs.preparing import read_general
 from ring_jax.ring import Ring
-from ring_jax.scoring.intervals import mean, paired_difference, proportion
-from ring_jax.search.readers import yes_or_no_in
-from ring_jax.search.records import Answer
+from ring_jax.training.preparing import read_general
 
 _ANSWERED, _LOST = 0.7, 0.05
 
@@ -48,8 +48,8 @@ def _declining(ring: Ring, asked: Sequence[Asked], unanswerable: Sequence[Asked]
         least = np.quantile(_sureness(always), 1 - _ANSWERED)
         print(f"Declined, at the threshold that answers 70% of the others: {proportion(_sureness(theirs) < least)}")
     if args.foreign:
-        others = Asked.read(args.foreign / f"{args.split}.jsonl.gz")
-        others = [one.query for one in others if ring.memory.catalog.coverage(one.gold.document) is None]
+        read = Asked.read(args.foreign / f"{args.split}.jsonl.gz")
+        others = [one.query for one in read if ring.library.catalog.coverage(one.gold.document) is None]
         theirs, right = ring.answer(others[:: args.foreign_every]), np.array(_columns(asked, always)[1], bool)
         print(f"Declined, of {len(theirs)} questions about other documents: {proportion(x.declined for x in theirs)}")
         print(f"Right answers that declining loses: {proportion(~np.array(_columns(asked, usual)[1], bool)[right])}")
@@ -58,9 +58,9 @@ def _declining(ring: Ring, asked: Sequence[Asked], unanswerable: Sequence[Asked]
     if args.general:
         answers = ring.ask_all([one.prompt for one in read_general(args.general)][:: args.foreign_every])
         print(f"Declined, of {len(answers)} general requests: {proportion(one.declined for one in answers)}")
-    if verdicts := [yes_or_no(one.gold.answers) for one in asked if yes_or_no(one.gold.answers) is not None]:
+    if verdicts := [bool(yes_or_no(one.gold.answers)) for one in asked if yes_or_no(one.gold.answers) is not None]:
         said = [(one, yes_or_no_in(its.answer)) for one, its in zip(asked, always, strict=True)]
-        print(f"Answered with a yes or a no, and not the sentence alone: {proportion(its for _, its in said)}")
+        print(f"Answered with a yes or a no, and not the sentence alone: {proportion(bool(its) for _, its in said)}")
         print(f"The commoner of yes and no: {max(np.mean(verdicts), 1 - np.mean(verdicts)):.1%}")
 
 

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
-from ring_jax.corpus.readers import read_documents
+from ring_jax.commands.eval import evaluate
+from ring_jax.corpus.readers import read_documents, read_gold
 from ring_jax.corpus.records import Question
-from ring_jax.evaluation.evaluate import evaluate, read_gold
 from ring_jax.ring import Ring
 
 _MEASURES = {"evidence_recall": "evidence recall", "has_answer": "HasAnswer", "f1": "F1"}

@@ -4,9 +4,19 @@ import json
 import pathlib
 import tempfile
 
-from benchmarks.plans import QWEN3
 from ring_jax.commands.plan import plan
-from ring_jax.config.settings import Settings
+from ring_jax.settings import Settings
+
+_SHARED = {"model_type": "qwen3", "vocab_size": 151936, "num_key_value_heads": 8, "head_dim": 128, "rope_theta": 1e6}
+_NAMES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "tie_word_embeddings")
+QWEN3 = {
+    size: _SHARED | dict(zip(_NAMES, shape, strict=True))
+    for size, shape in {
+        "0.6B": (1024, 3072, 28, 16, True),
+        "8B": (4096, 12288, 36, 32, False),
+        "14B": (5120, 17408, 40, 40, False),
+    }.items()
+}
 
 _UNITS = 1_600_000
 

@@ -1,4 +1,4 @@
-"""Counts what is wrong with the units of folders of documents, as runs of format 2 read them and as they are read now.
+"""Counts what is wrong with the units of folders of documents.
 
     python -m benchmarks.documents FOLDER... [--memory]
 
@@ -15,7 +15,7 @@ import resource
 import tempfile
 
 from ring_jax.corpus import readers
-from ring_jax.corpus.prepare import DataSettings, prepare
+from ring_jax.corpus.prepare import prepare
 from ring_jax.corpus.readers.files import PAGE_READERS
 from ring_jax.corpus.records import Location, Unit
 from ring_jax.errors import RingError
@@ -54,18 +54,16 @@ def is_misplaced(unit: Unit, location: Location, lines: list[str]) -> bool:
     return 5 * sum(word not in there for word in words) > len(words)
 
 
-def counted(folder: pathlib.Path, by_structure: bool) -> collections.Counter[str]:
+def counted(folder: pathlib.Path) -> collections.Counter[str]:
     files = (file.relative_to(folder) for file in folder.rglob("*") if file.suffix in PAGE_READERS.keys() - {".txt"})
     pages = {str(file) for file in files if not any(part.startswith(("_", ".")) for part in file.parts[:-1])}
     counts = collections.Counter(pages=len(pages), lost=len(pages))
     with tempfile.TemporaryDirectory() as out:
         try:
-            documents = readers.read_documents(folder, by_structure=by_structure)
-            data = prepare(documents, out, settings=DataSettings(by_structure=by_structure))
+            documents = readers.read_documents(folder)
+            data = prepare(documents, out)
         except RingError as error:
-            if by_structure:
-                raise SystemExit(str(error)) from None
-            return counts
+            raise SystemExit(str(error)) from None
         counts["lost"] = len(pages - set(data.catalog.ids))
         for _, units in itertools.groupby(data.units, lambda unit: unit.source):
             lines: list[str] = []
@@ -98,11 +96,10 @@ def main() -> None:
     args = parser.parse_args()
     if args.memory:  # First, since a process knows only its highest peak.
         print(f"MB of memory for each further MiB of dense Markdown: {memory_per_mib():.0f}")
-    print(f"| folder | read | {' | '.join(COLUMNS)} |\n" + "| --- " * (len(COLUMNS) + 2) + "|")
+    print(f"| folder | {' | '.join(COLUMNS)} |\n" + "| --- " * (len(COLUMNS) + 1) + "|")
     for folder in args.folders:
-        for name, by_structure in (("as in format 2", False), ("now", True)):
-            counts = counted(folder, by_structure)
-            print(f"| {folder} | {name} | {' | '.join(f'{counts[column]:,}' for column in COLUMNS)} |")
+        counts = counted(folder)
+        print(f"| {folder.name} | {' | '.join(f'{counts[column]:,}' for column in COLUMNS)} |")
 
 
 if __name__ == "__main__":

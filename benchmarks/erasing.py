@@ -21,9 +21,9 @@ from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
 from ring_jax.decode.prefill import chunked
+from ring_jax.evaluation.intervals import mean
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
-from ring_jax.scoring.intervals import mean
 
 _GIVEN = 4
 
@@ -56,7 +56,7 @@ def main() -> None:
     keep_compiled_programs()
     shutil.copytree(args.run, args.out)
     before = ring_jax.load(args.out)
-    [memory], ids = before.memories, before.memory.catalog.by_name["main"].ids[: args.documents]
+    [memory], ids = before.memories, before.library.catalog.by_name["main"].ids[: args.documents]
     assert memory.directory is not None
     prompt, size = memory.directory.prompt.tolist(), memory.directory.piece_tokens
     units = [unit_tokens(memory.chat, unit) for unit in Prepared(before.folder.prepared).units if unit.source in ids]

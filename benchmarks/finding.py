@@ -16,15 +16,15 @@ import ring_jax
 from benchmarks import sets
 from benchmarks.rewording import REWORDINGS
 from benchmarks.sets import Asked
+from ring_jax.answering.library import Library
+from ring_jax.answering.records import Query
+from ring_jax.asking import passages
 from ring_jax.comparison.parts.picking import Picking
 from ring_jax.comparison.rivals import Rivals
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.evaluation.intervals import paired_difference
 from ring_jax.ring import Ring
-from ring_jax.scoring.intervals import paired_difference
-from ring_jax.search.asking import passages
-from ring_jax.search.library import Library
-from ring_jax.search.records import Query
 
 _TOP = 4
 _RETRIEVERS = ("rag-hybrid", "rag-rerank")
@@ -60,7 +60,7 @@ def _with_bm25(ring: Ring, rivals: Rivals) -> Ring:
     """`rag-pick`, as a run."""
     picking, twin = rivals["rag-pick"].reader, dataclasses.replace(ring)
     assert isinstance(picking, Picking)
-    picking.memory.reader, vars(twin)["memory"] = ring.memory.reader, picking.memory
+    picking.library.reader, vars(twin)["library"] = ring.library.reader, picking.library
     return twin
 
 
@@ -71,7 +71,7 @@ def _joined(query: Query) -> Query:
 def _hops(asked: Sequence[Asked], pair: Mapping[str, Ring], retrieved: Mapping[str, Found]) -> Flags:
     found = {name: [[unit.source for unit in own] for own in units] for name, units in retrieved.items()}
     for name, ring in pair.items():
-        each = passages(ring.memory, [one.query for one in asked], ring.settings.search, _TOP)
+        each = passages(ring.recipe, ring.library, [one.query for one in asked], ring.settings.search, _TOP)
         found = {name: [[one.source or "" for one in own] for own in each]} | found
     return {
         name: [{*one.gold.documents} <= {*its} for one, its in zip(asked, own, strict=True)]
@@ -95,7 +95,7 @@ def main() -> None:
         units, bm25 = [*Prepared(ring.folder.prepared).units], _with_bm25(ring, rivals)
         asked = sets.findable(Asked.read(folder / f"{args.split}.jsonl.gz")[:: args.every], units)
         queries, texts = [one.query for one in asked], [one.query.question for one in asked]
-        by_keys, by_words = _finding(ring.memory, ring, units), _finding(bm25.memory, ring, units)
+        by_keys, by_words = _finding(ring.library, ring, units), _finding(bm25.library, ring, units)
         found = {"ring": by_keys(queries), "BM25": by_words([*map(Query, texts)])}
         if any(one.history for one in queries):
             found["BM25, all turns joined"] = by_words([*map(_joined, queries)])

@@ -11,43 +11,32 @@ import argparse
 import dataclasses
 import tempfile
 import time
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
+from ring_jax import recipes
 from ring_jax.bundled import DEMO_BASE
-from ring_jax.config import recipe
-from ring_jax.config.bindings import configure
-from ring_jax.config.settings import Settings
+from ring_jax.commands.plan.estimates import streams_of
 from ring_jax.corpus.records import Instruction
 from ring_jax.data.batch import Layout
 from ring_jax.data.chat import Chat
 from ring_jax.data.packing import PackedBatches
 from ring_jax.data.streams import Streams
-from ring_jax.jobs.estimates import streams_of
-from ring_jax.jobs.preparing import read_general
 from ring_jax.model.base import Base
-from ring_jax.model.config import Execution
-from ring_jax.platform.sharding import make_mesh
-from ring_jax.training import stages
-from ring_jax.training.finder import QueryBatches
-from ring_jax.training.settings import Addressing
+from ring_jax.parallel.sharding import make_mesh
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import configure
+from ring_jax.training import paper_stages
+from ring_jax.training.preparing import read_general
 
 _ROWS, _GROUP = 16, 4  # Packing finishes its rows in groups, so whole groups are timed.
 
 
 def _tokens(source: PackedBatches) -> Callable[[], int]:
     return lambda: int(np.count_nonzero(source.draw(None)[0][0].segment_ids))
-
-
-def _questions(streams: Streams, addressing: Addressing, mesh: Mesh) -> Callable[[], int]:
-    source = QueryBatches(streams.questions(addressing.probes_per_unit).items, addressing.questions)
-    model: Any = types.SimpleNamespace(execution=Execution(mesh))
-    return lambda: source.draw(model)[0][0].units.size
 
 
 def _rate(draw: Callable[[], int], steps: int, clock: Callable[[], float]) -> float:
@@ -64,9 +53,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="*", default=[2])
     parser.add_argument("--steps", type=int, default=6 * _GROUP)
     args = parser.parse_args()
-    paper, mesh = recipe.resolved(configure(["runs/paper.gin"])), make_mesh({}, jax.devices()[:1])
+    paper, mesh = recipes.resolved(configure(["runs/paper.gin"])), make_mesh({}, jax.devices()[:1])
     with tempfile.TemporaryDirectory() as folder:
-        settings = recipe.resolved(Settings())
+        settings = recipes.resolved(Settings())
         base, general = Base.find(args.base, weights=False), read_general(args.general)
         planned = streams_of(base, settings, args.corpus, args.questions, folder)
         layout = Layout(_ROWS, paper.sft.length or 0, mesh, 4096, tuple(planned.chat.opening))
@@ -76,7 +65,9 @@ def main() -> None:
             return dataclasses.replace(planned, chat=Chat(base), **changes)
 
         def searching(requests: Sequence[Instruction], workers: int = 0) -> PackedBatches:
-            return PackedBatches(stages.searching(fresh(directory=None), requests, paper.sft).items, layout, workers)
+            return PackedBatches(
+                paper_stages.searching(fresh(directory=None), requests, paper.sft).items, layout, workers
+            )
 
         def pieces() -> PackedBatches:
             own = dataclasses.replace(layout, rows=max(_ROWS, planned.experts), addressed=True)
@@ -93,10 +84,9 @@ def main() -> None:
         show(f"the same, from a list of {len(general):,} requests", a_core, _tokens(searching(general)))
         for workers in args.workers:
             show(f"the first, with {workers} workers", "tokens", _tokens(searching(many, workers)), time.perf_counter)
-        memorising = stages.memorising(fresh(directory=None), paper.cpt).items
+        memorising = paper_stages.memorising(fresh(directory=None), paper.cpt).items
         show("the paper's CPT", a_core, _tokens(PackedBatches(memorising, layout)))
         show("the default CPT", a_core, _tokens(pieces()))
-        show("the default SFT", "questions a core", _questions(planned, settings.addressing, mesh))
 
 
 if __name__ == "__main__":

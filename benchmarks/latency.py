@@ -14,11 +14,11 @@ import jax
 import numpy as np
 
 import ring_jax
+from ring_jax.answering.records import Answer
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.comparison.trials import spread
-from ring_jax.evaluation.evaluate import read_gold
-from ring_jax.search.records import Answer
+from ring_jax.corpus.readers import read_gold
 
 _MOMENTS: dict[str, Callable[[Answer], Any]] = {
     "first text": lambda answer: answer.recalling or answer.evidence or answer.answer,

@@ -11,16 +11,17 @@ import pathlib
 import numpy as np
 
 import ring_jax
+from ring_jax.answering.rehearsal import rehearse
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus import readers
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.streams import Streams
+from ring_jax.parallel.devices import Placement
 from ring_jax.ring import Ring
-from ring_jax.search.rehearsal import rehearse
 from ring_jax.training.margins import least_margins
-from ring_jax.training.stages import Stages
+from ring_jax.training.memorising import layout_of
 
 _PRECISIONS = ("bfloat16", "float32")
 
@@ -29,10 +30,8 @@ def _margins(ring: Ring) -> np.ndarray:
     [memory], settings = ring.memories, ring.settings
     assert memory.directory is not None
     streams = Streams(Prepared(ring.folder.prepared), memory.chat, memory.shape, 1, 0, memory.directory)
-    layout = Stages(streams, memory.model.execution.mesh, 1024, 1, addressing=settings.addressing).cpt_layout(
-        settings.cpt
-    )
-    memory.model.index = memory.index
+    layout = layout_of(settings.cpt, memory.directory, Placement(memory.model.execution, 1024, 1))
+    memory.model.address_table = memory.address_table
     return least_margins(memory.model, streams, range(len(memory.directory.owners)), layout, lambda batch, _: batch)
 
 
@@ -51,10 +50,16 @@ def main() -> None:
     lines = []
     for trained in _PRECISIONS:
         run, margins = args.out / trained, {}
-        ring_jax.train(corpus, DEMO_BASE, run, stages="cpt", gin_params=[f"Hardware.dtype = '{trained}'"])
+        ring_jax.train(
+            corpus,
+            DEMO_BASE,
+            run,
+            stages="cpt",
+            gin_params=[f"Hardware.dtype = '{trained}'", "Addressing.embedder = None"],
+        )
         for asked in sorted(_PRECISIONS, key=trained.__ne__):
             ring = ring_jax.load(run, gin_params=[f"Hardware.dtype = '{asked}'"])
-            units = ring.memory.shape.units
+            units = ring.library.shape.units
             recited, margins[asked] = len(rehearse(ring.memories[0], units, 0)), _margins(ring)
             fall = np.max(margins[trained] - margins[asked])
             lines.append(f"| {trained} | {asked} | {recited} of {units} | {margins[asked].min():.2f} | {fall:.2f} |")

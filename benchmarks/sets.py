@@ -11,12 +11,12 @@ from typing import Self
 
 import ring_jax
 from benchmarks import shortcuts
+from ring_jax.answering.records import Answer, Query
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus.records import Question, Unit, yes_or_no
+from ring_jax.evaluation.matching import has_answer
 from ring_jax.ring import Ring
-from ring_jax.scoring.matching import has_answer
-from ring_jax.search.records import Answer, Query
 
 _RUN_OF_WORDS = 8
 _FREE_TEXT = ("wixqa", "emanual", "techqa", "mtrag-cloud")
@@ -78,7 +78,7 @@ def loaded(name: str, args: argparse.Namespace) -> Ring:
     """From RUN or RUN:STAGE."""
     run, _, stage = name.partition(":")
     ring = ring_jax.load(run, stage=stage or None, gin_params=args.gin_param)
-    shortcuts.remember_readings(ring.memory, args.out / "readings.sqlite")
+    shortcuts.remember_readings(ring.library, args.out / "readings.sqlite")
     if args.unrecited:
         shortcuts.look_units_up(ring)
     return ring

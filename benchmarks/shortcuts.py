@@ -11,18 +11,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from ring_jax.answering.library import Library
+from ring_jax.answering.readers import Case, Judged, Reader
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.responses import Response
 from ring_jax.ring import Ring
-from ring_jax.search.library import Library
-from ring_jax.search.readers import Case, Judged, Reader
-from ring_jax.search.settings import Search
+from ring_jax.settings.answering import Search
 
 
 def look_units_up(ring: Ring) -> None:
     """In place of reciting them. The answers are those of a run that recites every unit word for word."""
     units = [dataclasses.replace(unit, source="") for unit in Prepared(ring.folder.prepared).units]
-    finder: Any = ring.memory.finder
+    finder: Any = ring.library.finder
     finder.recite = lambda candidates, *_: [units[one.cue] for one in candidates]
 
 

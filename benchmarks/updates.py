@@ -19,16 +19,15 @@ from collections.abc import Sequence
 import numpy as np
 
 import ring_jax
-from benchmarks import shortcuts
+from ring_jax.answering.rehearsal import recited
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
 from ring_jax.corpus import readers
+from ring_jax.corpus.readers import read_gold
 from ring_jax.corpus.records import Document, Question
-from ring_jax.evaluation.evaluate import read_gold
+from ring_jax.evaluation.intervals import paired_difference, proportion
 from ring_jax.evaluation.scores import measure
 from ring_jax.ring import Ring
-from ring_jax.scoring.intervals import paired_difference, proportion
-from ring_jax.search.rehearsal import recited
 
 _ROUNDS, _SHARE, _TIMED_SEARCHES = 10, 0.01, 16
 
@@ -111,7 +110,6 @@ def main() -> None:
     if args.part == "timing":
         return
 
-    shortcuts.share_sights()
     first = _recall(original := ring_jax.load(args.run), rest)
     print("| after | new units word for word | recall on them | old text recalled | recall on the rest | change |")
     print("| --- " * 6 + "|")

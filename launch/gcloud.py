@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 
 from ring_jax.errors import require
-from ring_jax.platform.tpus import Slice
+from ring_jax.parallel.tpus import Slice
 
 import job
 import remote

@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from ring_jax.errors import require
-from ring_jax.platform.tpus import Slice
+from ring_jax.parallel.tpus import Slice
 
 import job
 import remote

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from ring_jax.cli import arguments
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import is_remote
+from ring_jax.files.storage import is_remote
 
 if TYPE_CHECKING:
-    from ring_jax.config.settings import Settings
+    from ring_jax.settings import Settings
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 RING = (sys.executable, "-m", "ring_jax")
@@ -55,8 +55,8 @@ class Command:
 
     def bindings(self) -> list[str] | None:
         """All that its gin files and flags bind, having checked them. None if a file is in a bucket."""
-        from ring_jax.config.bindings import read_bindings  # It imports JAX, which takes seconds.
-        from ring_jax.config.settings import Settings
+        from ring_jax.settings import Settings
+        from ring_jax.settings.bindings import read_bindings  # It imports JAX, which takes seconds.
 
         files, params = self.parsed.get("gin_files", []), self.parsed.get("gin_params", [])
         if any(map(is_remote, files)):
@@ -67,7 +67,7 @@ class Command:
 
     def settings(self) -> "Settings":
         """The defaults, if a gin file is in a bucket."""
-        from ring_jax.config.bindings import configure
+        from ring_jax.settings.bindings import configure
 
         return configure([], self.bindings() or [])
 

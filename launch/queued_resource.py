@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from ring_jax.errors import require
-from ring_jax.platform.tpus import Slice
+from ring_jax.parallel.tpus import Slice
 
 from job import ROOT, Command, limited, needs_seqio
 

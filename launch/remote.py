@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.errors import require
-from ring_jax.platform.storage import is_remote, shared
-from ring_jax.platform.tpus import Slice
+from ring_jax.files.storage import is_remote, shared
+from ring_jax.parallel.tpus import Slice
 from ring_jax.run.manifest import stages_named
 
 import sweeps
@@ -56,13 +56,12 @@ def prepare_here(preparation: Command | None) -> None:
         return
     parsed = preparation.parsed
     if (shared(parsed["out"]) / "report.json").exists():
-        from ring_jax.config import bindings as gin_config  # They import JAX, which takes seconds.
-        from ring_jax.jobs import experiment, preparing  # They import JAX, which takes seconds.
+        from ring_jax.commands.train import experiment
+        from ring_jax.settings import bindings as gin_config  # They import JAX, which takes seconds.
+        from ring_jax.training import preparing  # They import JAX, which takes seconds.
 
         data = Prepared(parsed["out"])
-        inputs = preparing.checksums(
-            parsed["out"], data.by_structure, corpus=parsed["corpus"], questions=parsed["questions"]
-        )
+        inputs = preparing.checksums(parsed["out"], corpus=parsed["corpus"], questions=parsed["questions"])
         settings = gin_config.configure(parsed["gin_files"], parsed["gin_params"])
         experiment.taken_from(data, inputs, settings)
         say(f"The data in {parsed['out']} is prepared already.")

@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import is_remote
 from ring_jax.run.manifest import stages_named
 
 from job import Command
@@ -35,8 +34,6 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     stages = [name for name in stages_named(parsed["stages"]) if name != "cpt"]
     require(stages or not late, "With --stages cpt, only settings that change CPT can be swept.")
 
-    command = command.plus(*_one_recipe(command, axes))
-
     def run(label: str, bindings: Sequence[str]) -> Command:
         out = f"{parsed['out'].rstrip('/')}/{'_'.join(filter(None, [label, *map(_slug, bindings)]))}"
         return command.minus("--out").plus(f"--out={out}", *(f"--gin_param={binding}" for binding in bindings))
@@ -55,23 +52,6 @@ def families(command: Command, sweep: Sequence[str]) -> list[Family]:
     for one in everything:
         one.bindings()
     return made
-
-
-def _one_recipe(command: Command, axes: Sequence[Sequence[str]]) -> list[str]:
-    """A swept value can choose the paper's recipe. The other points and the shared CPT must then have it too."""
-    from ring_jax.config.bindings import configure  # It imports JAX, which takes seconds.
-    from ring_jax.config.recipe import resolved
-
-    files, params = command.parsed["gin_files"], command.parsed["gin_params"]
-    if (
-        command.parsed["start_from"]
-        or any(map(is_remote, files))
-        or any(one[0].startswith("Addressing.") for one in axes)
-    ):
-        return []
-    own, *swept = (resolved(configure(files, [*params, *more])).addressing for more in [(), *itertools.product(*axes)])
-    needed = next((one for one in swept if one != own), None)
-    return [f"--gin_param=Addressing.{name} = {getattr(needed, name)}" for name in ("enabled", "single_pass") if needed]
 
 
 def in_order(made: Sequence[Family]) -> list[Command]:

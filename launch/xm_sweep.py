@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ring_jax.errors import RingError, require
-from ring_jax.platform.tpus import Slice
+from ring_jax.parallel.tpus import Slice
 
 import job
 import remote

@@ -80,5 +80,5 @@ class MaskRule:
 
 
 def _context_first(tokens: Tokens) -> Int[Array, "..."]:
-    """Places that put the context before the targets. In this order the sealed mask is plainly causal."""
+    """Positions that put the context before the targets. In this order the sealed mask is plainly causal."""
     return jnp.where(tokens.is_context, tokens.position - _FAR, tokens.position)

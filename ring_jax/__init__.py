@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from ring_jax.commands.update import update
     from ring_jax.commands.upgrade import upgrade
     from ring_jax.comparison.setup import rivals
-    from ring_jax.config.settings import Settings
     from ring_jax.loading import load
+    from ring_jax.settings import Settings
 
 # Or etils would reach buckets through TensorFlow wherever that happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "false")

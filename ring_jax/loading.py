@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 import jax
 from etils import epath
 
-from ring_jax.config.bindings import read_bindings
-from ring_jax.config.hardware import Hardware
-from ring_jax.config.settings import Settings
+from ring_jax.answering.memory import Memory
 from ring_jax.console import doing, warn
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.chat import Chat
@@ -17,23 +15,24 @@ from ring_jax.data.directory import Directory
 from ring_jax.data.key_table import KeyTable
 from ring_jax.data.word_table import WordTable
 from ring_jax.errors import RingError, require
-from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.merging import experts_of, on_same_base, start_the_rest
+from ring_jax.model.merging import on_same_base, router_of
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.devices import Placement
-from ring_jax.placement.startup import start
-from ring_jax.platform import cluster, hosts
+from ring_jax.parallel import cluster, hosts
 from ring_jax.priming.making import Primers
 from ring_jax.ring import Ring
-from ring_jax.run import corpora, hub, migrate, sums, updates
+from ring_jax.run import corpora, hub, migrate, sums
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.checkpoints import Spare, restore_stage
 from ring_jax.run.corpora import Store
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
 from ring_jax.run.primer import Primer
-from ring_jax.search.memory import Memory
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import read_bindings
+from ring_jax.settings.hardware import Hardware
+from ring_jax.settings.ownership import require_own
 
 T = TypeVar("T")
 
@@ -68,11 +67,12 @@ def opened(
         folder = hub.located(run)
     manifest = folder.manifest
     # The hardware that trained the run says nothing about this one.
-    settings = dataclasses.replace(Settings.from_stored(manifest.settings), hardware=Hardware(), judge=None)
+    settings = dataclasses.replace(Settings.from_dict(manifest.settings), hardware=Hardware(), judge=None)
     if stage and stage.lower() == BASE_STAGE:  # It has nothing but general replies to give.
         settings = settings.updated({"search": {"decline": False}})
     settings = settings.updated({name: changes[name] for name in ("search", "hardware", "judge") if name in changes})
 
+    require_own(settings, ["search"])
     stage = stage.lower() if stage else None
     _latest(folder, lambda now: _require_whole(folder, now, stage))
     if manifest.pending:
@@ -88,7 +88,7 @@ def opened(
 
 def reloaded(ring: Ring, stage: str | None = None) -> Ring:
     """The run as it is now, over the base weights that are already loaded."""
-    manifest, library = ring.folder.manifest, ring.memory
+    manifest, library = ring.folder.manifest, ring.library
     require(
         (manifest.base, manifest.settings) == (ring.manifest.base, ring.manifest.settings),
         f"{ring.folder.root} now holds another run, which must be loaded afresh.",
@@ -147,14 +147,6 @@ def _require_saved(folder: RunFolder, stage: str | None) -> None:
         warn(f"Training has not reached {last.upper()}. This is the model from {saved[-1].upper()}.")
 
 
-def memory_of(folder: RunFolder, store: Store, base: Base, chat: Chat, placement: Placement) -> Memory:
-    """One store's experts, over base weights that are loaded for them."""
-    experts = Settings.from_stored(store.folder.manifest.settings).experts
-    bare = load_decoder(base, experts, placement.execution, untrained=False)
-    [(_, memory)] = memories_of(folder, folder.manifest, [store], bare, chat, placement.decode_batch)
-    return memory
-
-
 def memories_of(
     folder: RunFolder,
     manifest: Manifest,
@@ -167,30 +159,29 @@ def memories_of(
     """Each store's experts over `model`'s frozen weights, with the stage that they are from."""
     catalogs, first = corpora.catalogs(folder, manifest), corpora.stores(folder, manifest)[0]
     for store in stores:
-        settings = Settings.from_stored(store.folder.manifest.settings)
+        settings = Settings.from_dict(store.folder.manifest.settings)
         own = on_same_base(model, settings.experts)
-        directory = Directory.load(store.folder.directory_file) if settings.addressing.enabled else None
-        own.index = directory.index(own.arch, own.execution.mesh) if directory else None
+        directory = store.directory
+        own.address_table = directory.address_table(own.arch, own.execution.mesh) if directory else None
         primer = _primer(folder, store, settings, own, chat) if directory else None
         own.adapter, own.encoder = (primer.adapter(own), primer.encoder(own)) if primer else (None, None)
         name, progress, spare = restore_stage(store.folder, stage, own)
-        start_the_rest(own)
-        own, index, table, heads = own.bare(), own.index, None, (own.encoder, own.adapter)
+        own, index, table, heads = own.bare(), own.address_table, None, (own.encoder, own.adapter)
         if not progress["finished"]:
             warn(f"{name.upper()} has not finished. This is its checkpoint at step {progress['step']}.")
         if directory and index:
             held = [catalogs.by_name[corpus] for corpus in store.names]
-            directory, index = updates.in_use_alone(own, directory, index, store.update, held)
+            directory, index = migrate.in_use_alone(own, directory, index, store.update, held)
             table = key_table_of(store, directory, spare)
-        # Only the first experts, and those with no single pass, can do without shared rows.
-        has_rows = store.rows_file.exists() or not (store == first or settings.addressing.alone)
-        rows = store.shared_rows(experts_of(own).router.knowledge_rows.shape) if has_rows else None
+        # Only the first experts, and those with no routers, can do without shared rows.
+        has_rows = store.rows_file.exists() or (store != first and own.experts.gated)
+        rows = store.shared_rows(router_of(own).knowledge_rows.shape) if has_rows and own.experts.gated else None
         shape = corpora.shape_of(manifest, store.names)
         yield name, Memory(own, chat, catalogs, shape, batch, index, directory, rows, table, primer, *heads)
 
 
 def _primer(folder: RunFolder, store: Store, settings: Settings, model: Decoder, chat: Chat) -> Primer:
-    """A store of format 3 has none of its own, and gets the usual one."""
+    """A store that has none of its own gets the usual one."""
     if Primer.exists(store.folder.primer):
         return Primer.load(store.folder.primer)
     return Primers(stored_base(folder, None), model, chat, settings).for_a_run(None)

@@ -37,8 +37,8 @@ from hypothesis import settings
 from ring_jax.data.chat import Chat
 from ring_jax.data.shape import UnitShape
 from ring_jax.data.streams import Streams
-from ring_jax.jobs.preparing import prepare
 from ring_jax.model.base import Base
+from ring_jax.training.preparing import prepare
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
@@ -56,7 +56,7 @@ _GROUPS = (
     ("commands/test_addressed.py", "commands/test_update.py", "commands/test_share.py"),
     ("test_notebook.py",),
     ("server/",),
-    ("placement/",),
+    ("parallel/",),
     ("test_datasets.py",),
     ("test_install.py",),
 )

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from ring_jax.data.directory import Directory
-from ring_jax.model.config import Experts
 from ring_jax.model.weights import load_decoder
 from ring_jax.run.checkpoints import learned, restore_learned
 from ring_jax.run.folder import RunFolder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 SMALL = ["--gin_file=runs/smoke.gin", "--gin.Settings.scorecard_questions=0"] + [

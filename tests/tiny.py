@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.model.config import Execution
-from ring_jax.platform.sharding import make_mesh
+from ring_jax.parallel.sharding import make_mesh
 
 TEMPLATE = (
     "<|im_start|>system\nHi<|im_end|>\n"

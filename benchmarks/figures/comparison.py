@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.figures import Table, markdown
 from ring_jax.comparison.methods import methods_named
-from ring_jax.scoring.intervals import Estimate
+from ring_jax.evaluation.intervals import Estimate
 
 _MEASURES = {
     "evidence recall": ("evidence_recall", "evidence_recall_difference"),

@@ -21,7 +21,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benchmarks.gpu import QWEN3_1_7B
-from ring_jax.scoring.intervals import Estimate
+from ring_jax.evaluation.intervals import Estimate
 
 _PEERS = {"eager": "CPT in PyTorch, eager", "compiled": "CPT in PyTorch, with torch.compile"}
 _CORPUS, _QUESTIONS = "corpus.jsonl.gz", "test.jsonl.gz"

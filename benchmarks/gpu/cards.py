@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from benchmarks.gpu.described import CARDS, devices_of
 from pallas_kernels import dual_causal_attention
 from pallas_kernels.gpu.grouped import grouped_product
-from ring_jax.platform.sharding import make_mesh
+from ring_jax.parallel.sharding import make_mesh
 
 _ROW = 1, 1024
 _Case = tuple[Callable[..., jax.Array], list[tuple[int, ...]], list[tuple[tuple[int, ...], str]]]

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax._src import xla_bridge
 
-from ring_jax.platform.cluster import with_gpu_flags
+from ring_jax.parallel.cluster import with_gpu_flags
 
 CARDS = {
     "A100": ("NVIDIA A100-SXM4-80GB", "major: 8", 163),

@@ -14,12 +14,12 @@ import numpy as np
 
 from pallas_kernels.gpu.grouped import grouped_product
 from ring_jax.commands.bench import first_and_usual
-from ring_jax.config.bindings import configure
 from ring_jax.model.attention import packed_kernel, xla_attention
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution
-from ring_jax.placement.devices import place
-from ring_jax.platform import cluster
+from ring_jax.parallel import cluster
+from ring_jax.parallel.devices import place
+from ring_jax.settings.bindings import configure
 
 _EXPERTS, _CALLS, _SHORT_EXAMPLE = 8, 10, 200
 

@@ -15,7 +15,7 @@ import ring_jax
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
-from ring_jax.scoring.matching import has_answer
+from ring_jax.evaluation.matching import has_answer
 
 MANUALS = ("rich", "bm25s")
 

@@ -19,8 +19,8 @@ from ring_jax.comparison.parts.parametric import Adapting
 from ring_jax.comparison.rivals import Rivals
 from ring_jax.comparison.setup import Request
 from ring_jax.comparison.trials import Trials
+from ring_jax.evaluation.intervals import mean, paired_difference
 from ring_jax.evaluation.scores import measure
-from ring_jax.scoring.intervals import mean, paired_difference
 
 Try = tuple[str, ...]
 """A method, and its bindings."""

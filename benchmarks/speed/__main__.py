@@ -55,11 +55,11 @@ def _measure(args: argparse.Namespace, scratch: pathlib.Path, so_far: dict[str, 
 
     from benchmarks import llama_cpp
     from benchmarks.speed import decoding, kernels, memorising, one_row, training
-    from ring_jax.config import recipe
-    from ring_jax.config.settings import Settings
+    from ring_jax import recipes
+    from ring_jax.commands.plan.estimates import streams_of
     from ring_jax.corpus.readers import read_documents
-    from ring_jax.jobs.estimates import streams_of
     from ring_jax.model.base import Base
+    from ring_jax.settings import Settings
 
     if "kernels" in args.parts:
         for kind in ("packed", "single"):
@@ -70,7 +70,7 @@ def _measure(args: argparse.Namespace, scratch: pathlib.Path, so_far: dict[str, 
     if {"step", *_GROUPS["memorise"]} & args.parts:
         documents, corpus = itertools.islice(read_documents(args.corpus), args.documents), scratch / "corpus.jsonl"
         corpus.write_text("".join(json.dumps({"id": x.id, "title": x.title, "text": x.text}) + "\n" for x in documents))
-        contest = training.Contest(base, streams_of(base, recipe.resolved(Settings()), corpus, None, scratch / "data"))
+        contest = training.Contest(base, streams_of(base, recipes.resolved(Settings()), corpus, None, scratch / "data"))
     if "step" in args.parts or ("peer-memorising" in args.parts and "cpt_step" not in so_far):
         yield "cpt_step", contest.step(args.repeats, compiled=compiled)
     if "our-memorising" in args.parts or ("peer-memorising" in args.parts and "our_memorising" not in so_far):

@@ -11,15 +11,15 @@ import torch
 import transformers
 
 from benchmarks.speed import timing
-from ring_jax.config.settings import Settings
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.export import write_checkpoint
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.startup import start
+from ring_jax.settings import Settings
+from ring_jax.settings.experts import Experts
 
 ROWS, PROMPT_TOKENS, NEW_TOKENS = 32, 32, 64
 
@@ -28,7 +28,7 @@ def _mixture(base: Base) -> Decoder:
     """Experts in every layer, as a Mixtral has. Random routers send about half of the tokens to each."""
     settings = Settings(experts=Experts(layer_share=1.0))
     model = load_decoder(base, settings.experts, start(settings, base.architecture).execution)
-    assert model.upper.experts is not None
+    assert model.upper.experts is not None and model.upper.experts.router is not None
     rows, memory = model.upper.experts.router.knowledge_rows, model.upper.experts.memory_down
     rows[...] = rows[...] + jax.random.normal(jax.random.key(0), rows.shape)
     memory[...] = 0.9 * memory[...]

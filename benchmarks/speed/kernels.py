@@ -19,11 +19,11 @@ from benchmarks.speed import bundles, timing
 from pallas_kernels import dual_causal_attention
 from pallas_kernels.mask import MaskRule, Tokens
 from pallas_kernels.schedule import needed_tiles
+from ring_jax.commands.plan.ahead_of_time import devices_of
 from ring_jax.console import say
 from ring_jax.model.attention import PACKED_BLOCK
-from ring_jax.placement.ahead_of_time import devices_of
-from ring_jax.platform.tpus import Slice
-from ring_jax.training.settings import CPT
+from ring_jax.parallel.tpus import Slice
+from ring_jax.settings.training import CPT
 
 LENGTH, HEADS, KV_HEADS, DIM = 4096, 32, 8, 128  # Qwen3-8B's.
 COMPILED_FOR = "v5e-1"

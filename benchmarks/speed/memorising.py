@@ -8,27 +8,28 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.speed import peer
 from benchmarks.speed.training import Contest, Trainer
-from ring_jax.config import defaults, recipe
-from ring_jax.config.settings import Settings
+from ring_jax import recipes
 from ring_jax.console import say
 from ring_jax.corpus.text import markup
 from ring_jax.data.examples import content_start
 from ring_jax.data.streams import Streams
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.recital import Cues, recite
+from ring_jax.decode.recital import RecitalBatch, recite
 from ring_jax.errors import require
+from ring_jax.evaluation.judges import match_judge
+from ring_jax.files.scratch import scratch_folder
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.merging import experts_of
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.startup import start
-from ring_jax.training.finder import start_index
-from ring_jax.training.stages import Stages
+from ring_jax.recipes import default, sizes
+from ring_jax.recipes.protocol import Work
+from ring_jax.run.folder import RunFolder
+from ring_jax.settings import Settings
 
 MEMORISED = 0.98
 _RECITED_AT_ONCE = 240
@@ -52,21 +53,25 @@ def _compilations() -> Iterator[list[float]]:
 def ours(base: Base, streams: Streams) -> dict[str, Any]:
     """The default recipe's whole CPT, with filling its cache, checking and mending. It does not stop at 98%."""
     assert streams.directory is not None
-    arch, size, settings = base.architecture, defaults.CorpusSize.of(streams), recipe.resolved(Settings())
-    settings = dataclasses.replace(settings, experts=recipe.experts_for(settings, arch, size.total))
+    arch, size = base.architecture, sizes.CorpusSize.of(streams)
+    settings = recipes.resolved(Settings().updated({"addressing": {"embedder": None}, "reading": {"passages": 0}}))
+    settings = dataclasses.replace(settings, experts=default.experts_for(settings, arch, size.total))
     placement = start(settings, arch)
-    model, mesh = load_decoder(base, settings.experts, placement.execution), placement.execution.mesh
-    weight_size = float(jnp.sqrt(jnp.mean(experts_of(model).memory_up[...] ** 2)))
-    settings = defaults.with_steps(defaults.with_shapes(settings, arch, size, 1, "xla", weight_size), streams, [])
-    model.index = streams.directory.index(arch, mesh)
-    start_index(model.index, streams.data.units, compact=settings.addressing.compact)
-    sizes = placement.device_tokens, placement.decode_batch, settings.hardware.cache_tokens(model)
+    model = load_decoder(base, settings.experts, placement.execution)
+    with scratch_folder() as folder:
+        stages = default.stages(Work(RunFolder.at(folder), base, model, placement, streams, settings, match_judge))
+    settings = default.with_steps(
+        default.with_shapes(stages.adjusted(settings), arch, size, model.execution), streams, []
+    )
+    stages.begin()
 
     with _compilations() as compiling:
-        began, steps = time.perf_counter(), 0
-        stage = Stages(streams, mesh, *sizes, addressing=settings.addressing).cpt(settings.cpt)
+        began, steps, stage = time.perf_counter(), 0, stages.builders(settings)["cpt"]()
         trainer = Trainer(model, stage.objective)
-        while steps < stage.steps and (batches := stage.batches.draw(model)[0]):
+        while steps < stage.steps:
+            stage.before_step.get(steps, lambda _: None)(model)
+            if not (batches := stage.batches.draw(model)[0]):
+                break
             steps += len([trainer.step(batch) for batch in batches[: stage.steps - steps]])
         assert stage.check
         stage.check(model)
@@ -79,10 +84,12 @@ def ours(base: Base, streams: Streams) -> dict[str, Any]:
 def _recited(model: Decoder, streams: Streams) -> float:
     """Freely, and apart from CPT's own check."""
     directory, wrong = streams.directory, set()
-    assert directory is not None and model.index is not None
+    assert directory is not None and model.address_table is not None
     count = len(directory.owners)
     for some in chunked(range(count), math.ceil(count / math.ceil(count / _RECITED_AT_ONCE))):
-        written = recite(model, Cues.of(model.index, directory, some, model.arch.vocab), directory.piece_tokens)
+        written = recite(
+            model, RecitalBatch.of(model.address_table, directory, some, model.arch.vocab), directory.piece_tokens
+        )
         pairs = zip(some, written, strict=True)
         wrong |= {directory.owners[i] for i, tokens in pairs if tokens != streams.pieces[i]["targets"].tolist()}
     return 1 - len(wrong) / len(directory.lengths)

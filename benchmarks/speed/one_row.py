@@ -11,15 +11,15 @@ import numpy as np
 
 from benchmarks import llama_cpp
 from benchmarks.speed import timing
-from ring_jax.config.settings import Settings
 from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.sampler import Decoding, Rows, Rules
 from ring_jax.model.base import Base
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, Routing
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.startup import start
+from ring_jax.settings import Settings
+from ring_jax.settings.experts import Experts
 
 
 def _model(base: Base, dtype: str) -> Decoder:

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ring_jax.data.batch import Batch
-from ring_jax.training.settings import CPT
+from ring_jax.settings.training import CPT
 
 
 def _mask(segment_ids: torch.Tensor, is_context: torch.Tensor, shared_prefix: int) -> torch.Tensor:

@@ -10,17 +10,18 @@ import numpy as np
 from flax import nnx
 
 from benchmarks.speed import peer, timing
-from ring_jax.config import defaults, recipe
-from ring_jax.config.bindings import configure
+from ring_jax import recipes
 from ring_jax.data.batch import Batch, Layout
 from ring_jax.data.packing import pack
 from ring_jax.data.streams import Streams
 from ring_jax.model import costs
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.startup import start
-from ring_jax.training import stages
+from ring_jax.recipes import sizes
+from ring_jax.settings.bindings import configure
+from ring_jax.training import paper_stages
 from ring_jax.training.step import Objective, initial_optimizer, make_update
 
 _SIDE, _PRODUCTS = 2048, 10
@@ -44,10 +45,12 @@ class Contest:
     def __init__(self, base: Base, streams: Streams) -> None:
         self.base, self.streams = base, streams
         self._unaddressed = dataclasses.replace(streams, directory=None, experts=1)
-        paper = recipe.resolved(configure(["runs/single_pass.gin"]))
+        paper = recipes.resolved(configure(["runs/single_pass.gin"]))
         self._placement = start(paper, base.architecture)
-        settings = defaults.with_shapes(paper, base.architecture, defaults.CorpusSize.of(streams), 1, "xla")
-        self._settings = defaults.with_steps(settings, self._unaddressed, [])
+        settings = recipes.paper.with_shapes(
+            paper, base.architecture, sizes.CorpusSize.of(streams), self._placement.execution
+        )
+        self._settings = recipes.paper.with_steps(settings, self._unaddressed, [])
         self.cpt, self.layers = self._settings.cpt, self._settings.experts.layers(base.architecture)
 
     def _model(self) -> Decoder:
@@ -62,7 +65,7 @@ class Contest:
         cpt = self.cpt
         layout = self._layout(len(cpt.views) * (cpt.rows or 1))
         views = (
-            stages.memorising(self._unaddressed, dataclasses.replace(cpt, views=(view,), every_view=True))
+            paper_stages.memorising(self._unaddressed, dataclasses.replace(cpt, views=(view,), every_view=True))
             for view in cpt.views
         )
         for rows in zip(*[pack(view.items, layout) for view in views] * (cpt.rows or 1), strict=True):
@@ -71,7 +74,7 @@ class Contest:
     def step(self, repeats: int, *, compiled: bool) -> dict[str, Any]:
         cpt, batch = self.cpt, next(self.three_passes())
         trainers: dict[str, Trainer | peer.Trainer] = {
-            "ours": Trainer(self._model(), stages.objective(cpt)),
+            "ours": Trainer(self._model(), paper_stages.objective(cpt)),
             "eager": peer.Trainer(self.base.folder, self.layers, cpt),
         }
         if compiled:

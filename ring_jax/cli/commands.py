@@ -15,15 +15,15 @@ from etils import epath
 from huggingface_hub.utils import disable_progress_bars
 
 from ring_jax import loading
+from ring_jax.answering.records import Answer, checked_prompt
 from ring_jax.cli import printing, sizing
-from ring_jax.config.bindings import configure
 from ring_jax.console import console, doing, never_silent, say
 from ring_jax.corpus import readers
 from ring_jax.errors import RingError, require
-from ring_jax.platform import cluster, hosts
-from ring_jax.platform.storage import user_cache
+from ring_jax.files.storage import user_cache
+from ring_jax.parallel import cluster, hosts
 from ring_jax.ring import Ring
-from ring_jax.search.records import Answer, checked_prompt
+from ring_jax.settings.bindings import configure
 from ring_jax.training.interrupts import Interrupted
 
 T = TypeVar("T")
@@ -48,8 +48,8 @@ def _result(text: object) -> None:
 
 
 def _train(**arguments: Any) -> None:
+    from ring_jax.commands.eval import scorecard
     from ring_jax.commands.train import train
-    from ring_jax.evaluation.evaluate import scorecard
 
     ring = train(**arguments)
     _result(scorecard(ring) or f"{ring.folder.root} has finished {ring.stage.upper()}.")
@@ -113,7 +113,7 @@ def _export(**arguments: Any) -> None:
 
 
 def _prepare(gin_files: list[str], gin_params: list[str], **arguments: Any) -> None:
-    from ring_jax.jobs import preparing
+    from ring_jax.training import preparing
 
     print(preparing.prepare(**arguments, settings=configure(gin_files, gin_params)).summary())
 
@@ -192,7 +192,7 @@ def _questions_and_run(question: str | None, file: str | None, of_run: dict[str,
     with never_silent():
         ring = loading.load(**of_run)
     for asked in from_file:
-        checked_prompt(ring.memory.chat, asked)
+        checked_prompt(ring.library.chat, asked)
     return from_file, ring
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from absl import logging as absl_logging
 
-from ring_jax.platform.storage import LiteralPath, full_disk_error
+from ring_jax.files.storage import LiteralPath, full_disk_error
 
 _UNCACHED = r"Error writing persistent compilation cache entry for '([\w.-]+)'"
 _show_warning = warnings.showwarning

@@ -9,14 +9,14 @@ from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
+from ring_jax.answering.records import Answer, Passage
+from ring_jax.answering.routing_picture import RoutingPicture
 from ring_jax.console import console
 from ring_jax.corpus.records import Location
-from ring_jax.search.picture import RoutingPicture
-from ring_jax.search.records import Answer, Passage
 
 if TYPE_CHECKING:
     from ring_jax.commands.demo import Demo
-    from ring_jax.jobs.comparing import Changes
+    from ring_jax.commands.update.changes import Changes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEMO_QUESTIONS_SHOWN = 6

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ring_jax.platform.chips import GIB
+from ring_jax.parallel.chips import GIB
 
 _LATER_ROWS = {"sampling": "Sampling", "addressed_cpt": "Addressed CPT"}
 

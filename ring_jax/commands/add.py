@@ -6,22 +6,22 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from ring_jax.config import recipe
-from ring_jax.config.bindings import read_bindings
-from ring_jax.config.settings import Settings
+from ring_jax import recipes
+from ring_jax.commands.editing.addition import Addition
 from ring_jax.console import never_silent, say
 from ring_jax.corpus.store.forgotten import Sieve
 from ring_jax.errors import require
-from ring_jax.jobs import preparing
-from ring_jax.jobs.adding import Addition
-from ring_jax.jobs.writing import writing
+from ring_jax.files.storage import explaining_a_full_disk
 from ring_jax.loading import load
-from ring_jax.platform import cluster, hosts
-from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.parallel import cluster, hosts
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.run.writing import writing
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import read_bindings
+from ring_jax.training import preparing
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 
@@ -60,10 +60,10 @@ def add(
     require(not (replace and into), "Give --replace or --into, not both: more training takes nothing out.")
     require(into or not replay, "--replay needs --into. A new expert leaves the earlier ones as they are.")
     bindings, folder = read_bindings(gin_files, gin_params), RunFolder.at(run)
-    settings = recipe.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
+    settings = recipes.kept(_inherited(folder, into).updated(bindings.changes), folder.manifest)
     cluster.join(settings.hardware.host_timeout)
     given = {"corpus": corpus, "questions": questions, "general": general}
-    inputs = hosts.on_primary(lambda: preparing.checksums(run, settings.data.by_structure, **given))
+    inputs = hosts.on_primary(lambda: preparing.checksums(run, **given))
     files = base, corpus, questions, general
     addition = Addition("add", folder, name, settings, bindings.text, inputs, *files, replace, into, replay)
 
@@ -86,7 +86,7 @@ def add(
 
 def _inherited(folder: RunFolder, into: str | None) -> Settings:
     manifest = folder.manifest
-    settings = recipe.as_asked(manifest)
+    settings = recipes.as_asked(manifest)
     count = corpora.store_of(folder, manifest, into).folder.manifest.settings["experts"]["count"] if into else 1
     return settings.updated({"experts": {"count": count}, "data": {"fields": None}})
 

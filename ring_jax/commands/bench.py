@@ -16,34 +16,33 @@ import numpy as np
 from etils import epath
 from flax import nnx
 
-from ring_jax.config import defaults, recipe
-from ring_jax.config.settings import Settings
+from ring_jax import recipes
 from ring_jax.console import doing, never_silent
 from ring_jax.data import examples
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.packing import single_row
 from ring_jax.decode.sampler import Rules, generate
+from ring_jax.model.address_table import AddressTable
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture
 from ring_jax.model.costs import forward_flops, update_flops
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.index import Index
+from ring_jax.model.startup import start
 from ring_jax.model.weights import random_decoder
-from ring_jax.placement.devices import Placement, chip_of
-from ring_jax.placement.startup import start
-from ring_jax.platform import cluster
-from ring_jax.platform.sharding import batch_shards, device_of
+from ring_jax.parallel import cluster
+from ring_jax.parallel.devices import Placement, chip_of
+from ring_jax.parallel.sharding import batch_shards, device_of
+from ring_jax.recipes import sizes
+from ring_jax.settings import Settings
+from ring_jax.settings.training import CPT, RL, SFT
 from ring_jax.training.rollouts import with_old_log_probs
-from ring_jax.training.settings import CPT, RL, SFT
-from ring_jax.training.stages import objective
 from ring_jax.training.step import initial_optimizer, make_update
 
 _REPEATS = 5
 _SAMPLED_TOKENS = 32
 _STILL: dict[str, Any] = {"steps": 1, "learning_rate": 1e-9, "router_learning_rate": 1e-9}
 """At a real rate the routers would soon learn to send every token one way."""
-_PAPERS = {"addressing": {"enabled": False, "single_pass": True}}
-_ADDRESSED = {"addressing": {"enabled": True, "single_pass": False}, "cpt": {"rows": None, "length": None}}
+_DEFAULT = {"recipe": "default", "cpt": {"rows": None, "length": None}}
 
 
 @never_silent()
@@ -60,7 +59,7 @@ def bench(
     """
     cluster.join(settings.hardware.host_timeout)
     arch = Base.find(base, weights=False).architecture
-    trial = Trial.start(arch, settings.updated(_PAPERS))
+    trial = Trial.start(arch, settings.updated({"recipe": "paper"}))
     execution, chip = trial.placement.execution, chip_of(device_of(trial.placement.execution.mesh))
     peak = matmul_flops(execution.dtype) * execution.mesh.size
     rated = chip.flops * execution.mesh.size if chip and execution.dtype == jnp.bfloat16 else None
@@ -91,7 +90,7 @@ def bench(
     measured["sampling"] = {"batch": rows} | timed("sampling", trial.sample, rows * _SAMPLED_TOKENS, flops)
     watch(measured)
     del trial  # Two models may not fit.
-    trial = Trial.start(arch, settings.updated(_ADDRESSED))
+    trial = Trial.start(arch, settings.updated(_DEFAULT))
     measured["addressed_cpt"] = timed_stage("addressed_cpt", trial, trial.settings.cpt)
     watch(measured)
     return measured
@@ -107,19 +106,21 @@ class Trial:
 
     @classmethod
     def start(cls, arch: Architecture, settings: Settings) -> Self:
-        settings = recipe.resolved(settings)
+        settings = recipes.resolved(settings)
         placement = start(settings, arch)
         execution, shards = placement.execution, batch_shards(placement.execution.mesh)
-        size = defaults.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
-        settings = defaults.with_shapes(settings, arch, size, shards, execution.attention)
+        size = sizes.CorpusSize(total=64 * placement.device_tokens * shards, longest_block=256, opening=0)
+        settings = recipes.recipe_of(settings).with_shapes(settings, arch, size, execution)
         with doing("drawing random weights"):
             model = random_decoder(arch, settings.experts, execution)
-        if settings.addressing.alone:
+        if not settings.experts.gated:
             assert settings.cpt.rows and settings.cpt.length
             pieces = -(-settings.cpt.rows * settings.cpt.length // settings.addressing.piece_tokens)
-            index = Index(pieces, arch.vocab, arch.embed, execution.mesh)
-            model.index = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype, device=like.sharding), index)
-            model.index.vocabulary[...] += jnp.arange(arch.vocab)
+            index = AddressTable(pieces, arch.vocab, min(settings.addressing.width, arch.embed), execution.mesh)
+            model.address_table = jax.tree.map(
+                lambda like: jnp.zeros(like.shape, like.dtype, device=like.sharding), index
+            )
+            model.address_table.vocabulary[...] += jnp.arange(arch.vocab)
         return cls(model, placement, settings)
 
     def flops(self, stage: CPT | SFT | RL) -> int:
@@ -128,7 +129,7 @@ class Trial:
 
     def layout(self, stage: CPT | SFT | RL) -> Layout:
         assert stage.rows and stage.length
-        mesh, addressed = self.model.execution.mesh, self.settings.addressing.alone
+        mesh, addressed = self.model.execution.mesh, self.model.address_table is not None
         return Layout(stage.rows, stage.length, mesh, self.placement.device_tokens, addressed=addressed)
 
     def batch(self, stage: CPT | SFT | RL) -> Batch:
@@ -152,7 +153,9 @@ class Trial:
         """Each call takes one update, and returns its metrics."""
         model, batch = self.model, self.batch(stage)
         model.backend.drop_decoding_copies()
-        goal = objective(dataclasses.replace(stage, **_STILL), self.settings.addressing)
+        name = type(stage).__name__.lower()
+        still: Any = {name: dataclasses.replace(stage, **_STILL)}
+        goal = recipes.recipe_of(self.settings).objective(dataclasses.replace(self.settings, **still), name)
         update, state = make_update(model, goal), initial_optimizer(model, goal)
         params, frozen = nnx.state(model, goal.trainable, ...)
 
@@ -170,8 +173,7 @@ class Trial:
         return generate(self.model, prompts, _SAMPLED_TOKENS, Rules.of([vocab], temperature=1.0))
 
     def _example_length(self, stage: CPT | SFT | RL) -> int:
-        addressing = self.settings.addressing
-        return addressing.piece_tokens if addressing.alone else stage.length or 0
+        return (stage.length or 0) if self.model.address_table is None else self.settings.addressing.piece_tokens
 
 
 def matmul_flops(dtype: jax.typing.DTypeLike) -> float:

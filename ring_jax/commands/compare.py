@@ -18,9 +18,9 @@ from ring_jax.comparison.setup import Request, rivals_of
 from ring_jax.comparison.trials import Trial, Trials
 from ring_jax.console import say, warn
 from ring_jax.errors import RingError
-from ring_jax.evaluation.evaluate import model_judge
-from ring_jax.placement.devices import place
-from ring_jax.platform.storage import explaining_a_full_disk, write_atomically
+from ring_jax.evaluation.judges import model_judge
+from ring_jax.files.storage import explaining_a_full_disk, write_atomically
+from ring_jax.parallel.devices import place
 from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.run.folder import record
@@ -51,7 +51,7 @@ def compare(
     methods_named(methods)  # A wrong name is refused before the run is loaded.
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)
     ring = loading.opened(run, None, base, request.changes)
-    names = methods_named(methods, reader=ring.memory.is_addressed)
+    names = methods_named(methods, reader=ring.recipe.HAS_PRIMER)
     wanted = any(METHODS[name].takes_questions(request.comparison) for name in names)
     if wanted and ring.folder.manifest.inputs.get("questions") and not train_questions:
         warn("The run was trained with questions. Give them to the rivals that train too, as --train-questions.")
@@ -82,7 +82,7 @@ def _compared(ring: Ring, rivals: Rivals, names: Sequence[str], request: Request
             was_kept = (file := rivals.store / f"{name}-{key}.json").exists()
             trial = _kept(file, lambda: trials(rivals[name]))  # noqa: B023
             earlier += was_kept * trial.seconds
-            finished[name] = scored(trial, request.gold, ring.memory.catalog, judge)
+            finished[name] = scored(trial, request.gold, ring.library.catalog, judge)
         except Exception as error:
             if not isinstance(error, RingError):
                 say(traceback.format_exc())

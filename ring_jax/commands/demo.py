@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 from etils import epath
 
+from ring_jax.answering.generation import Request
+from ring_jax.answering.records import Answer
 from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.commands.train import train
 from ring_jax.console import never_silent, say
+from ring_jax.corpus.readers import read_gold
 from ring_jax.corpus.records import Question
-from ring_jax.evaluation.evaluate import read_gold
 from ring_jax.evaluation.scores import Scores, score
-from ring_jax.run.folder import RunFolder
-from ring_jax.search.generation import Request
-from ring_jax.search.records import Answer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +30,16 @@ def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_para
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
         "That takes about five minutes on 2 CPU cores."
     )
-    # A demo from before format 3 was trained with this file, and can only be resumed with it.
-    folder = RunFolder.at(out)
-    earlier = ["runs/demo.gin"] * (folder.manifest_file.exists() and "addressing" not in folder.manifest.asked)
     ring = train(
         BUNDLED / "demo_corpus.jsonl",
         DEMO_BASE,
         out,
         questions=BUNDLED / "demo_train.jsonl",
-        gin_files=[*earlier, *gin_files],
+        gin_files=gin_files,
         gin_params=gin_params,
     )
     questions = read_gold(BUNDLED / "demo_heldout.jsonl")
-    texts, memory = [question.question for question in questions], ring.memory
+    texts, memory = [question.question for question in questions], ring.library
     say(f"Answering {len(questions)} held-out questions, with the base model and with the trained one.")
     with never_silent():
         closed_book = memory.respond([*map(Request, texts)], ring.settings.search.max_answer_tokens)

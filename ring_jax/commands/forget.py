@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from ring_jax.config.bindings import read_bindings
-from ring_jax.config.settings import Settings
+from ring_jax.commands.editing import erasing, replay
+from ring_jax.commands.editing.revision import Revision
 from ring_jax.console import never_silent, say, warn
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store import forgotten
 from ring_jax.corpus.store.catalog import Catalog, unit_fingerprint
 from ring_jax.corpus.store.catalogs import MAIN, source_of
 from ring_jax.errors import RingError, require
-from ring_jax.jobs import carrying, erasing
-from ring_jax.jobs.revising import Revision
-from ring_jax.jobs.writing import writing
-from ring_jax.platform import cluster, hosts
-from ring_jax.platform.storage import explaining_a_full_disk, full_disk_error
+from ring_jax.files.storage import explaining_a_full_disk, full_disk_error
+from ring_jax.parallel import cluster, hosts
 from ring_jax.run import corpora
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.run.writing import writing
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import read_bindings
 
 _COPIES_SHOWN = 20
 
@@ -118,7 +118,7 @@ def _drop_documents(
     stores, units = corpora.stores(folder, manifest), dict[bytes, Unit]()
     for store in stores:
         revision = Revision.of(folder, manifest, store.names[0], base, changes)
-        units |= carrying.texts(store, [*revision.catalogs.values()], revision.memory)
+        units |= replay.texts(store, [*revision.catalogs.values()], revision.memory)
     texts = {
         (name, document): [units[mark] for mark, _ in own if mark in units]
         for name, catalog in catalogs.items()

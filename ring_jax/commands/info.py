@@ -4,10 +4,10 @@ from typing import Any
 
 from etils import epath
 
-from ring_jax.config.settings import Settings
 from ring_jax.run import corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import STAGES, changes
+from ring_jax.settings import Settings
 
 
 def info(run: epath.PathLike) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _changed(asked: dict[str, Any]) -> dict[str, Any]:
 
 def _stages(folder: RunFolder) -> dict[str, dict[str, Any]]:
     settings, progress = folder.manifest.settings, {name: folder.progress(name) for name in STAGES}
-    repair = {"cpt": settings.get("addressing", {}).get("repair_steps") or 0}
+    repair = {"cpt": settings["addressing"].get("repair_steps") or 0}
     return {
         name: {
             "steps": settings[name]["steps"] + repair.get(name, 0),

@@ -7,28 +7,27 @@ from typing import TypeAlias
 
 from etils import epath
 
-from ring_jax.config import recipe
-from ring_jax.config.bindings import configure
+from ring_jax import recipes
 from ring_jax.console import never_silent
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
-from ring_jax.evaluation.evaluate import model_judge
-from ring_jax.jobs.preparing import checksums
-from ring_jax.jobs.writing import writing
+from ring_jax.evaluation.judges import match_judge, model_judge
+from ring_jax.files.new_folder import is_empty
+from ring_jax.files.storage import explaining_a_full_disk, write_atomically
 from ring_jax.model.base import Base
+from ring_jax.model.startup import start
 from ring_jax.model.weights import load_decoder
-from ring_jax.placement.room import require_room
-from ring_jax.placement.startup import start
-from ring_jax.platform import cluster, hosts
-from ring_jax.platform.new_folder import is_empty
-from ring_jax.platform.storage import explaining_a_full_disk, write_atomically
+from ring_jax.parallel import cluster, hosts
+from ring_jax.parallel.room import require_room
 from ring_jax.priming.courses import Subject
 from ring_jax.priming.making import Primers
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import differences, stages_named
 from ring_jax.run.primer import Primer
-from ring_jax.scoring.judges import match_judge
+from ring_jax.run.writing import writing
+from ring_jax.settings.bindings import configure
 from ring_jax.training.keys import embedder_for
+from ring_jax.training.preparing import checksums
 
 Paths: TypeAlias = epath.PathLike | Sequence[epath.PathLike]
 
@@ -57,7 +56,7 @@ def prime(
     require(len(corpora) == len(asked), "Give one --questions for each --corpus, in the same order.")
     wanted = [name for name in stages_named(stages) if name != "cpt"]
     require("sft" in wanted, "A primer's --stages are sft, or sft,rl.")
-    settings, folder = recipe.resolved(configure(gin_files, gin_params)), RunFolder.at(out)
+    settings, folder = recipes.resolved(configure(gin_files, gin_params)), RunFolder.at(out)
     require(corpora or settings.reading.passages != 0, "There are no lessons. Give --corpus and --questions.")
     cluster.join(settings.hardware.host_timeout)
     with hosts.together():

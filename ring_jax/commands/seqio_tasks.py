@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from ring_jax.config.settings import Settings
 from ring_jax.corpus.readers.datasets import import_extra
 from ring_jax.corpus.records import Instruction
 from ring_jax.corpus.store.prepared import Prepared
@@ -20,7 +19,8 @@ from ring_jax.model.base import Base
 from ring_jax.run.base_model import as_trained
 from ring_jax.run.corpora import stores
 from ring_jax.run.folder import RunFolder
-from ring_jax.training import stages
+from ring_jax.settings import Settings
+from ring_jax.training import paper_stages
 
 
 def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]:
@@ -30,7 +30,7 @@ def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]
     General requests are among SFT's once the run has reached that stage, since the base model answers them there.
     """
     folder = stores(root := RunFolder.at(run), root.manifest)[0].folder
-    settings, stored = Settings.from_stored(folder.manifest.settings), folder.manifest.base
+    settings, stored = Settings.from_dict(folder.manifest.settings), folder.manifest.base
     base = as_trained(Base.find(stored["name"], stored["revision"], weights=False), stored)
     chat = Chat(base)
     streams = Streams(Prepared(folder.prepared), chat, folder.unit_shape, settings.experts.count, settings.seed)
@@ -48,8 +48,8 @@ def register_seqio_tasks(run: epath.PathLike, prefix: str = "ring") -> list[str]
 
     questions = streams.questions(settings.rl.probes_per_unit)
     sets = {
-        "cpt": (stages.memorising(streams, settings.cpt), dca_view),
-        "sft": (stages.searching(streams, general, sft), exchange),
+        "cpt": (paper_stages.memorising(streams, settings.cpt), dca_view),
+        "sft": (paper_stages.searching(streams, general, sft), exchange),
         "rl": (dataclasses.replace(questions, items=questions.items.map(streams.search_example)), exchange),
     }
     for stage, (stream, features) in sets.items():

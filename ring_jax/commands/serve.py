@@ -12,12 +12,12 @@ import jax
 from etils import epath
 
 from ring_jax import loading
-from ring_jax.config.bindings import read_bindings
 from ring_jax.console import doing, never_silent, say
 from ring_jax.errors import RingError, require
 from ring_jax.server.current import Current
 from ring_jax.server.engine import Engine
 from ring_jax.server.limits import Limits
+from ring_jax.settings.bindings import read_bindings
 
 _NEEDED = ("prometheus_client", "pydantic", "starlette", "uvicorn")
 

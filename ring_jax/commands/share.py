@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from etils import epath
 
 from ring_jax.commands import card
-from ring_jax.config.bindings import read_bindings
+from ring_jax.commands.editing import erasing
+from ring_jax.commands.editing.revision import require_finished
 from ring_jax.console import counted, never_silent, warn
 from ring_jax.corpus.store import forgotten
 from ring_jax.errors import require
-from ring_jax.jobs import erasing
-from ring_jax.jobs.revising import require_finished
-from ring_jax.platform.new_folder import new_folder, require_empty, require_writable
-from ring_jax.platform.storage import copy_file, explaining_a_full_disk
+from ring_jax.files.new_folder import new_folder, require_empty, require_writable
+from ring_jax.files.storage import copy_file, explaining_a_full_disk
 from ring_jax.run import checkpoints, corpora, hub
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import Manifest
+from ring_jax.settings.bindings import read_bindings
 
 _CARD = """\
 {opening}

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from ring_jax.config.bindings import read_bindings
-from ring_jax.config.settings import Settings
+from ring_jax.commands.editing import erasing, replay
+from ring_jax.commands.editing.revision import Revision
 from ring_jax.console import never_silent, say
-from ring_jax.jobs import carrying, erasing
-from ring_jax.jobs.revising import Revision
-from ring_jax.jobs.writing import writing
-from ring_jax.platform import cluster, hosts
-from ring_jax.platform.storage import explaining_a_full_disk
+from ring_jax.files.storage import explaining_a_full_disk
+from ring_jax.parallel import cluster, hosts
 from ring_jax.run import corpora
 from ring_jax.run.base_model import stored_base
 from ring_jax.run.folder import RunFolder
+from ring_jax.run.writing import writing
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import read_bindings
 
 
 @explaining_a_full_disk()
@@ -40,7 +40,7 @@ def upgrade(
                 revision = Revision.of(
                     folder, folder.manifest, store.names[0], stored_base(folder, base), bindings.changes
                 )
-            units = carrying.texts(store, [*revision.catalogs.values()], revision.memory)
+            units = replay.texts(store, [*revision.catalogs.values()], revision.memory)
             taught = erasing.retaught(revision, units, RunFolder(revision.scratch("upgrade")), bindings.text)
             manifest = revision.written(units, {}, retaught=taught)
             hosts.on_primary(lambda manifest=manifest: corpora.commit(folder, manifest))  # type: ignore[misc]

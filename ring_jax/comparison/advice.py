@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ring_jax.scoring.intervals import Estimate, paired_difference, proportion
+from ring_jax.evaluation.intervals import Estimate, paired_difference, proportion
 
 _WIDEST = 0.3
 """An interval wider than this shows that there were too few questions, and not that two methods are alike."""

@@ -1,4 +1,4 @@
-"""Where the report's charts put their marks and labels. Places are in pixels, from a plot's top left corner."""
+"""Where the report's charts put their marks and labels. Positions are in pixels, from a plot's top left corner."""
 
 import bisect
 import dataclasses
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ring_jax.scoring.intervals import Estimate
+from ring_jax.evaluation.intervals import Estimate
 
 _LETTER, _LINE = 7.3, 15  # Of a label, whose font is of fixed width.
 _DOT, _GRID, _MARGIN = 7, 3, 116

@@ -12,7 +12,7 @@ from ring_jax.comparison.parts.readers import Trace
 from ring_jax.decode.prefill import lone_row
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.platform.sharding import put_rows
+from ring_jax.parallel.sharding import put_rows
 
 RESPONSE_TOKENS = 32
 """Each token costs two passes over the vocabulary in every layer, so a longer response is cut."""

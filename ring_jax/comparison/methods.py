@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ring_jax.comparison.settings import Comparison
 from ring_jax.errors import require
 
-if TYPE_CHECKING:
-    from ring_jax.comparison.parts.method import Method
-    from ring_jax.comparison.rivals import Rivals
-    from ring_jax.comparison.settings import Comparison
+Rivals = Any
+"""`rivals.py` has the parts that a method is built from. It imports this file, and JAX."""
 
 _OF_ENCODER = ("encoder", "query_prefix", "passage_prefix", "query_tokens")
 _OF_RERANKER = ("reranker", "candidates", "reranked")
@@ -18,14 +17,14 @@ _OF_RERANKER = ("reranker", "candidates", "reranked")
 @dataclasses.dataclass(frozen=True)
 class Rival:
     description: str
-    build: Callable[["Rivals"], "Method"]
-    depends_on: Callable[["Rivals"], Any] = lambda _: None
+    build: Callable[[Rivals], Any]
+    depends_on: Callable[[Rivals], Any] = lambda _: None
     """What its kept answers depend on, beside the questions, the units, the base model and this code."""
     uses_run: bool = False
     """They depend on the run's weights too."""
     needs_reader: bool = False
     trains: bool = False
-    takes_questions: Callable[["Comparison"], bool] = lambda _: False
+    takes_questions: Callable[[Comparison], bool] = lambda _: False
     """Whether it trains on the training questions, under these settings."""
     slow: bool = False
     """It has the base model write more than once for an answer, so `default` leaves it out, as it does what trains."""
@@ -35,31 +34,31 @@ class Rival:
         return self.depends_on in (_dense, _reranked, _marginal)
 
 
-def _bm25(r: "Rivals") -> Any:
+def _bm25(r: Rivals) -> Any:
     return r.retrieval_inputs(without=_OF_ENCODER + _OF_RERANKER)
 
 
-def _dense(r: "Rivals") -> Any:
+def _dense(r: Rivals) -> Any:
     return r.retrieval_inputs(without=_OF_RERANKER)
 
 
-def _reranked(r: "Rivals") -> Any:
+def _reranked(r: Rivals) -> Any:
     return r.retrieval_inputs()
 
 
-def _marginal(r: "Rivals") -> Any:
+def _marginal(r: Rivals) -> Any:
     return _dense(r), r.settings.marginal, r.settings.marginal.steps and r.streams.data.report["checksum"]
 
 
-def _trains_jointly(settings: "Comparison") -> bool:
+def _trains_jointly(settings: Comparison) -> bool:
     return settings.marginal.steps > 0
 
 
-def _adapters(r: "Rivals") -> Any:
+def _adapters(r: Rivals) -> Any:
     return _bm25(r), r.settings.parametric
 
 
-def _translator(r: "Rivals") -> Any:
+def _translator(r: Rivals) -> Any:
     return _adapters(r), r.settings.translation
 
 

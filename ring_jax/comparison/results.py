@@ -9,10 +9,10 @@ from ring_jax.comparison.trials import Trial
 from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.corpus.text.words import find_words
+from ring_jax.evaluation.intervals import Estimate, paired_difference, proportion
+from ring_jax.evaluation.judges import Judge
+from ring_jax.evaluation.matching import normalise
 from ring_jax.evaluation.scores import measure, score
-from ring_jax.scoring.intervals import Estimate, paired_difference, proportion
-from ring_jax.scoring.judges import Judge
-from ring_jax.scoring.matching import normalise
 
 # For each table, the key and heading of each column.
 TABLES = {

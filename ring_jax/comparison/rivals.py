@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from etils import epath
 
+from ring_jax.answering.library import Library
 from ring_jax.comparison.methods import METHODS
 from ring_jax.comparison.parts import adapters, joint, retrieval, translator, tuning
 from ring_jax.comparison.parts.indexes import Hit, Hits, Index
@@ -28,15 +29,14 @@ from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.batch import Layout
 from ring_jax.data.streams import Streams
 from ring_jax.errors import require
+from ring_jax.files.storage import write_atomically
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
-from ring_jax.platform.sharding import replicated
-from ring_jax.platform.storage import write_atomically
+from ring_jax.parallel.sharding import replicated
 from ring_jax.run.folder import RunFolder
-from ring_jax.search.library import Library
+from ring_jax.settings.training import Checkpointing
 from ring_jax.training.embedder import Encoder
 from ring_jax.training.events import seconds_trained
-from ring_jax.training.loop import Checkpointing
 from ring_jax.training.step import Stage
 
 
@@ -77,7 +77,7 @@ class Rivals:
     @property
     def library(self) -> Library:
         assert isinstance(self.ring.reader, Recalling)
-        return self.ring.reader.memory
+        return self.ring.reader.library
 
     def inputs_of(self, name: str) -> list[Any]:
         """What a method's answers depend on, beside the questions and the run's weights."""
@@ -100,19 +100,19 @@ class Rivals:
         own = self.ring.reader
         assert isinstance(own, Recalling)
         require(
-            own.memory.is_addressed,
+            own.recipe.HAS_PRIMER,
             "This needs a run of the default recipe. One of the paper's recipe has no reader.",
         )
-        return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.memory.memories[0].adapter))
+        return own, sum(leaf.nbytes for leaf in jax.tree.leaves(own.library.memories[0].adapter))
 
     def reading(self) -> Method:
         """The run's own reader if it has one, so that only the finding differs; or else the base model."""
         own = self.ring.reader
-        return self.quoting() if isinstance(own, Recalling) and own.memory.is_addressed else self.prompted()
+        return self.quoting() if isinstance(own, Recalling) and own.recipe.HAS_PRIMER else self.prompted()
 
     def quoting(self) -> Method:
         own, size = self._with_reader()
-        return self._method(Quoting(own.memory, own.search, self.base), size=size)
+        return self._method(Quoting(own.library, own.search, self.base), size=size)
 
     def picking(self) -> Method:
         (own, size), data = self._with_reader(), self.streams.data

@@ -15,23 +15,27 @@ from ring_jax.comparison.parts.parametric import PAIRS, Helpers
 from ring_jax.comparison.parts.readers import Prompted, Recalling
 from ring_jax.comparison.rivals import Rivals, digest
 from ring_jax.comparison.settings import Comparison
-from ring_jax.config.bindings import SECTIONS, read_bindings
-from ring_jax.config.settings import Settings, Teacher
-from ring_jax.config.structuring import structured
 from ring_jax.console import say, warn
 from ring_jax.corpus.questions.synthesis import synthesise
+from ring_jax.corpus.readers import read_gold
 from ring_jax.corpus.records import Question, Triple, Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.batch import Layout
 from ring_jax.data.streams import Streams
 from ring_jax.errors import require
-from ring_jax.evaluation.evaluate import read_gold
-from ring_jax.jobs import preparing
+from ring_jax.files.storage import is_remote
 from ring_jax.model.base import Base
-from ring_jax.placement.devices import place
-from ring_jax.platform.storage import is_remote
+from ring_jax.parallel.devices import place
+from ring_jax.recipes import recipe_of
+from ring_jax.recipes.sizes import CorpusSize, corpus_tokens, for_whole_units
 from ring_jax.ring import Ring
 from ring_jax.run import checkpoints, corpora, lease
+from ring_jax.settings import Settings
+from ring_jax.settings.bindings import SECTIONS, read_bindings
+from ring_jax.settings.data import Teacher
+from ring_jax.settings.structuring import structured
+from ring_jax.settings.training import CPT
+from ring_jax.training import preparing
 from ring_jax.training.events import seconds_trained
 
 _OWN_SECTIONS = {field.name.capitalize(): ("comparison", field.name) for field in dataclasses.fields(Comparison)}
@@ -129,13 +133,13 @@ def rivals_of(ring: Ring, request: Request, moved_base: epath.PathLike | None) -
     bonus = search.copy_bonus if retrieval.copy_bonus is None else retrieval.copy_bonus
     reading = Prompted(memory.model, memory.chat, memory.batch, search.max_answer_tokens, bonus)
     # Rows of pieces are too short for the whole units that the rivals train on.
-    cpt, device_tokens = (
-        settings.sft if settings.addressing.alone else settings.cpt,
-        place(settings.hardware, settings.experts).device_tokens,
-    )
+    size = CorpusSize(corpus_tokens(data), memory.shape.longest_block, len(memory.chat.opening))
+    given = settings.cpt if "sft" in recipe_of(settings).PACKED else CPT()
+    cpt = for_whole_units(given, settings, memory.model.arch, size, memory.model.execution)
+    device_tokens = place(settings.hardware, settings.experts).device_tokens
     assert cpt.rows and cpt.length
     return Rivals(
-        ring=Method(memory.chat, Recalling(ring.memory, search, reading), None, *_cost(ring)),
+        ring=Method(memory.chat, Recalling(ring.library, search, reading, ring.recipe), None, *_cost(ring)),
         base=reading,
         streams=Streams(data, memory.chat, memory.shape, 1, settings.seed),
         passages=passages,
@@ -152,10 +156,10 @@ def rivals_of(ring: Ring, request: Request, moved_base: epath.PathLike | None) -
 
 
 def _warn_if_unfair(ring: Ring, data: Prepared, gold: Sequence[Question]) -> None:
-    catalog = ring.memory.catalog
+    catalog = ring.library.catalog
     if foreign := sum(catalog.source(unit) is None for unit in data.units):
         warn(f"{foreign:,} of the corpus's {len(data.units):,} units are not in the run, so RING cannot recall them.")
-    if (more := ring.memory.shape.units - (len(data.units) - foreign)) > 0:
+    if (more := ring.library.shape.units - (len(data.units) - foreign)) > 0:
         warn(f"The run holds {more:,} units that --corpus lacks. Give the rivals all of its documents.")
     for who, its in (("The run was", catalog), ("The rivals that train are", data.catalog)):
         if seen := sum(its.trained_on(question.question) for question in gold):
@@ -166,7 +170,7 @@ def _cost(ring: Ring) -> tuple[float | None, int]:
     """Its training time is known only while it has its logs."""
     folder, manifest = ring.folder, ring.folder.manifest
     times = [seconds_trained(store.folder.logs) for store in corpora.stores(folder, manifest)]
-    learned = [(checkpoints.learned(memory.model), memory.index, memory.adapter) for memory in ring.memories]
+    learned = [(checkpoints.learned(memory.model), memory.address_table, memory.adapter) for memory in ring.memories]
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(learned))
     size += sum(corpora.catalog_file(folder, one["catalog"]).stat().length for one in manifest.corpora.values())
     return None if None in times else sum(filter(None, times)), size

@@ -9,7 +9,7 @@ import numpy as np
 
 from ring_jax.comparison.parts.indexes import Hit, Hits
 from ring_jax.corpus.records import Question, Unit
-from ring_jax.scoring.matching import has_answer
+from ring_jax.evaluation.matching import has_answer
 
 _MOST_TRIES = 256
 

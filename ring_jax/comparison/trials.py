@@ -10,6 +10,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from ring_jax.answering.records import Answer, Evidence, Passage
 from ring_jax.comparison import stress
 from ring_jax.comparison.layers import Known, knowledge_scores
 from ring_jax.comparison.parts import adapters
@@ -19,8 +20,7 @@ from ring_jax.comparison.parts.parametric import Adapting
 from ring_jax.comparison.parts.readers import Reader
 from ring_jax.comparison.rivals import Rivals
 from ring_jax.console import warn
-from ring_jax.scoring.matching import has_answer
-from ring_jax.search.records import Answer, Evidence, Passage
+from ring_jax.evaluation.matching import has_answer
 
 _ADAPTERS_COMPARED = 8
 

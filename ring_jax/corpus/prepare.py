@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -14,55 +14,18 @@ from etils import epath
 from ring_jax.corpus.questions import splits
 from ring_jax.corpus.questions.alignment import NOT_FOUND, align
 from ring_jax.corpus.questions.lessons import is_plain, lessons_of
-from ring_jax.corpus.readers.fields import MAPPABLE
 from ring_jax.corpus.records import Document, Question, Triple, Unit
 from ring_jax.corpus.store.catalog import COVERAGES, fingerprint_array, question_fingerprint
 from ring_jax.corpus.store.forgotten import Sieve
 from ring_jax.corpus.store.ingest import Cutting, ingest
 from ring_jax.corpus.store.prepared import FORMAT_VERSION, STORES, Prepared, staged
 from ring_jax.corpus.store.shards import Records, RecordWriter, write_records
-from ring_jax.corpus.text.units import Measure, count_characters
-from ring_jax.errors import require
+from ring_jax.corpus.text.units import Measure
+from ring_jax.settings.data import DataSettings
 
-__all__ = ["DataSettings", "Prepared", "Teacher", "prepare"]
+__all__ = ["Prepared", "Teacher", "prepare"]
 
 Teacher = Callable[[Sequence[Unit], Sequence[int]], Iterable[Triple]]
-
-MAX_UNIT_TOKENS = 256
-MAX_UNIT_CHARACTERS = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class DataSettings:
-    sentences_per_unit: int = 3
-    max_unit_length: int | None = None  # None is MAX_UNIT_TOKENS with a tokenizer and MAX_UNIT_CHARACTERS without.
-    validation_fraction: float = 0.1
-    max_validation: int = 512
-    split: Literal["question", "document"] = "question"
-    held_out_documents: float = 0.0  # The paper's protocol: this share gets no question or probe in SFT and RL.
-    seed: int = 0
-    fields: dict[str, str] | None = None  # The user's own names for fields, such as {"text": "body_html"}.
-    by_structure: bool = True  # False reads, cuts and aligns as runs of formats 1 and 2 did.
-
-    def __post_init__(self) -> None:
-        for name in self.fields or ():
-            require(name in MAPPABLE, f"There is no field {name!r} to map. There are: {', '.join(MAPPABLE)}.")
-        least = {"sentences_per_unit": 1, "max_validation": 0, "seed": 0}
-        if self.max_unit_length is not None:
-            least["max_unit_length"] = 1
-        for name, bound in least.items():
-            value = getattr(self, name)
-            valid = isinstance(value, int) and value >= bound
-            require(valid, f"{name} must be a whole number of at least {bound}, not {value!r}.")
-        for name in ("validation_fraction", "held_out_documents"):
-            value = getattr(self, name)
-            valid = isinstance(value, int | float) and 0 <= value < 1
-            require(valid, f"{name} must be at least 0 and less than 1, not {value!r}.")
-        require(self.split in ("question", "document"), f"split must be 'question' or 'document', not {self.split!r}.")
-
-    def cutting(self, measure: Measure | None, sieve: Sieve) -> Cutting:
-        max_length = self.max_unit_length or (MAX_UNIT_TOKENS if measure else MAX_UNIT_CHARACTERS)
-        return Cutting(self.sentences_per_unit, max_length, measure or count_characters, self.by_structure, sieve)
 
 
 def prepare(
@@ -70,7 +33,7 @@ def prepare(
     out: epath.PathLike,
     *,
     questions: Iterable[Question] = (),
-    settings: DataSettings = DataSettings(),
+    settings: DataSettings = DataSettings(),  # noqa: B008
     measure: Measure | None = None,
     teacher: Teacher | None = None,
     provenance: dict[str, Any] | None = None,
@@ -84,10 +47,10 @@ def prepare(
             covers, it writes triples for those.
         provenance: anything that JSON can hold, to be kept in the report.
     """
-    cutting = settings.cutting(measure, sieve or Sieve())
+    cutting = Cutting.of(settings, measure, sieve or Sieve())
     asked = list(questions)  # First, so that a broken row is reported before the long pass over the corpus.
-    plain = [one for one in asked if is_plain(one) or not settings.by_structure]
-    others = [one for one in asked if not is_plain(one) and settings.by_structure]
+    plain = [one for one in asked if is_plain(one)]
+    others = [one for one in asked if not is_plain(one)]
     rng = np.random.default_rng(settings.seed)
     with staged(epath.Path(out)) as folder:
         shards = folder / "shards"
@@ -96,7 +59,7 @@ def prepare(
         held_out_documents = splits.hold_out(len(inventory.ids), settings.held_out_documents, rng)
         held_out = held_out_documents[document_of]
 
-        aligned, dropped = align(plain, units, inventory.units_of, lenient=settings.by_structure)
+        aligned, dropped = align(plain, units, inventory.units_of)
         lessons = lessons_of(others, units, inventory.units_of)
         dropped += collections.Counter({NOT_FOUND: len(others) - len(lessons)})
         user, searchable = _split_user(aligned, document_of, held_out, settings, rng)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.experts import BASIC, NO_ROUTE
-from ring_jax.platform.sharding import batch_shards, sharding
+from ring_jax.parallel.sharding import batch_shards, sharding
 
 Row = dict[str, np.ndarray]
 

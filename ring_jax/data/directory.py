@@ -1,4 +1,4 @@
-"""Where an addressed run keeps each unit: in which expert, and at which addresses. It holds no text.
+"""Where the default recipe keeps each unit: in which expert, and at which addresses. It holds no text.
 
 A unit's tokens are cut into pieces of one length. Each piece has an address of its own, and is learned and recited
 without the others. So a unit of any length is recited in the few steps that one piece takes.
@@ -18,22 +18,28 @@ from etils import epath
 from jax.sharding import Mesh
 from jaxtyping import Bool, Int, Shaped
 
-from ring_jax.console import counted
+from ring_jax.console import doing
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.corpus.text.markup import unescape
 from ring_jax.data.chat import Chat
 from ring_jax.errors import RingError
+from ring_jax.model.address_table import AddressTable
 from ring_jax.model.config import Architecture
-from ring_jax.model.index import Index
+from ring_jax.parallel import hosts
 
+_UNITS_AT_ONCE = 4096
 _BY_UNIT = ("experts", "lengths", "opens", "editions", "cuts", "fingerprints", "in_expert")
 
 
 def unit_tokens(chat: Chat, unit: Unit) -> list[int]:
+    return chat.encode(_spelled(unit))
+
+
+def _spelled(unit: Unit) -> str:
     """The title on a line of its own, and then the content."""
-    return chat.encode(f"{json.dumps(unit.title, ensure_ascii=False)[1:-1]}\n{unit.content}")
+    return f"{json.dumps(unit.title, ensure_ascii=False)[1:-1]}\n{unit.content}"
 
 
 def unit_from(chat: Chat, tokens: Sequence[int]) -> Unit:
@@ -64,21 +70,27 @@ class Directory:
     """The tokens that every piece follows."""
     piece_tokens: int
     """The most in a piece."""
-    by_row: bool
-    """Whether each row of a batch is one expert's, which then runs the prompt too."""
+    width: int = 0
+    """Of an address. 0 is the base model's."""
 
     @classmethod
-    def plan(cls, data: Prepared, chat: Chat, experts: int, piece_tokens: int, *, single_pass: bool) -> Self:
-        """Pieces share their rows with a single pass's examples, if there are any, and so their opening."""
-        opening = chat.opening if single_pass else chat.opening[:1]  # Attention needs a first token to rest on.
-        lengths, used = np.zeros(len(data.units), np.int32), set[int]()
-        for number, unit in enumerate(counted(data.units, "dividing the corpus among the experts", "units")):
-            tokens = unit_tokens(chat, unit)
-            lengths[number] = len(tokens)
-            used.update(tokens)
+    def plan(cls, data: Prepared, chat: Chat, experts: int, piece_tokens: int, width: int) -> Self:
+        """Each host tokenises a share of the units, on all its cores."""
+        share = np.array_split(np.arange(len(data.units)), jax.process_count())[jax.process_index()].tolist()
+        own, used = list[int](), set[int]()
+        with doing("dividing the corpus among the experts", len(share), "units") as work:
+            for first in range(0, len(share), _UNITS_AT_ONCE):
+                for tokens in chat.encode_all([_spelled(data.units[i]) for i in share[first : first + _UNITS_AT_ONCE]]):
+                    own.append(len(tokens))
+                    used.update(tokens)
+                work.done = len(own)
+        shares = hosts.exchange([own, sorted(used)])
+        lengths, used = np.concatenate([one for one, _ in shares]).astype(np.int32), used.union(*(x for _, x in shares))
         # Each expert takes a like number of tokens, in the corpus's order, so a document is seldom in two.
         chosen = 1 + (experts * (np.cumsum(lengths) - lengths / 2) // lengths.sum()).astype(np.int32)
-        prompt = np.array([*opening, chat.encode("\n")[-1]], np.int32)
+        prompt = np.array(
+            [chat.opening[0], chat.encode("\n")[-1]], np.int32
+        )  # Attention needs a first token to rest on.
         # Units that were replayed have lost their places in their documents, so then none is favoured.
         opens = (np.diff(data.document_of, prepend=-1) != 0) & (not data.report["provenance"].get("replayed"))
         return cls(
@@ -93,7 +105,7 @@ class Directory:
             in_expert=np.ones(len(lengths), bool),
             prompt=prompt,
             piece_tokens=piece_tokens,
-            by_row=not single_pass,
+            width=width,
         )
 
     def following(self, earlier: Self) -> Self:
@@ -105,7 +117,7 @@ class Directory:
         since = np.full_like(vocabulary, edition)
         since[np.searchsorted(vocabulary, earlier.vocabulary)] = earlier.since
         editions = np.full_like(self.editions, edition)
-        return dataclasses.replace(self, vocabulary=vocabulary, since=since, editions=editions)
+        return dataclasses.replace(self, vocabulary=vocabulary, since=since, editions=editions, width=earlier.width)
 
     def joined(self, later: Self) -> Self:
         """With the units of a directory that follows this one."""
@@ -145,9 +157,9 @@ class Directory:
         first = (piece - self.starts[unit]) * self.cuts[unit]
         return range(first, min(first + self.cuts[unit], self.lengths[unit]))
 
-    def index(self, arch: Architecture, mesh: Mesh) -> Index:
+    def address_table(self, arch: Architecture, mesh: Mesh) -> AddressTable:
         """Its tables are shapes."""
-        index = Index(len(self.owners), len(self.vocabulary), arch.embed, mesh)
+        index = AddressTable(len(self.owners), len(self.vocabulary), self.width or arch.embed, mesh)
         like = index.vocabulary.get_value()
         index.vocabulary.set_raw_value(
             jax.make_array_from_callback(like.shape, like.sharding, self.vocabulary.__getitem__)
@@ -171,7 +183,9 @@ class Directory:
             with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored:
                 own = {name: array if array.ndim else array.item() for name, array in stored.items()}
             others = [*map(own.pop, more)]
-            own.setdefault("in_expert", np.full(len(own["lengths"]), not more))  # Format 3 did not record it.
-            return cls(**own), others
+            own.setdefault("in_expert", np.ones(len(own["lengths"]), bool))
+            return cls(
+                **{field.name: own[field.name] for field in dataclasses.fields(cls) if field.name in own}
+            ), others
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise RingError(f"{path} is missing or damaged. Restore it from a copy.") from error

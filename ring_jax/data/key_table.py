@@ -13,8 +13,8 @@ from jaxtyping import Float, Int, Int8
 
 from ring_jax.data.word_table import Words, WordTable, runs
 from ring_jax.errors import RingError
+from ring_jax.files.storage import write_atomically
 from ring_jax.model.query_encoder import KEY_SCALE, quantised
-from ring_jax.platform.storage import write_atomically
 
 MOST_SCANNED = 8192
 """A search scores about this many units for their keys, and as many for their words, however large the corpus."""

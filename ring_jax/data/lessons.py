@@ -14,7 +14,7 @@ from ring_jax.corpus.records import Lesson, Unit
 from ring_jax.corpus.text.words import terms
 from ring_jax.data.responses import Context, Marker, taught
 from ring_jax.data.word_table import unit_words
-from ring_jax.scoring.matching import has_answer
+from ring_jax.evaluation.matching import has_answer
 
 _A_SITTING, _RIVALS, _QUESTIONS_AT_ONCE = 4, 6, 512
 _NAME = re.compile(r"(?<=\s)(?:[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*|\d{2,4})\b")

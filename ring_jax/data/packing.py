@@ -12,7 +12,7 @@ import numpy as np
 from ring_jax.data.ahead import Ahead
 from ring_jax.data.batch import Batch, Layout, Row
 from ring_jax.data.examples import Example
-from ring_jax.platform import hosts
+from ring_jax.parallel import hosts
 
 Examples: TypeAlias = grain.MapDataset[Example] | Sequence[Example]
 

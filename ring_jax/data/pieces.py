@@ -59,7 +59,3 @@ def _filled(length: int, value: int, dtype: type) -> np.ndarray:
     array: np.ndarray = np.full(length, value, dtype)
     array.flags.writeable = False
     return array
-
-
-def unaddressed(example: Example) -> Example:
-    return example | {"address": np.zeros_like(example["tokens"])}

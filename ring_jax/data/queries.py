@@ -13,7 +13,7 @@ from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.words import terms
 from ring_jax.data.chat import Chat
 from ring_jax.model.query_encoder import QueryTokens
-from ring_jax.platform.sharding import batch_shards, put_rows, round_up
+from ring_jax.parallel.sharding import batch_shards, put_rows, round_up
 
 LONGEST_QUERY = 256
 _MOST_WORDS = 256

@@ -39,8 +39,7 @@ class UnitShape:
         return cls(sum(units), *map(max, lengths))
 
     @classmethod
-    def measure(cls, chat: Chat, units: Sequence[Unit], *, by_openings: bool = True) -> Self:
-        """`by_openings` says that the units will be found by their openings, so that those must differ."""
+    def measure(cls, chat: Chat, units: Sequence[Unit]) -> Self:
         longest_head, longest_block, rest = 0, 0, counted(units, "measuring the corpus", "units")
         starts: dict[bytes, list[bytes]] = collections.defaultdict(list)
         while some := list(itertools.islice(rest, _AT_ONCE)):
@@ -52,11 +51,11 @@ class UnitShape:
                 longest_block = max(longest_block, len(tokens))
                 start = tokens[content_start(chat, tokens, max(lengths[head] - _MARGIN, 0)) :][:_MOST_OPENING_TOKENS]
                 starts[hashlib.blake2b(head.encode(), digest_size=8).digest()].append(np.array(start, ">u4").tobytes())
-        opening = _opening_tokens(starts.values(), by_openings)
+        opening = _opening_tokens(starts.values())
         return cls(len(units), opening, longest_head + opening + 1, longest_block)
 
 
-def _opening_tokens(starts_by_title: Iterable[list[bytes]], by_openings: bool) -> int:
+def _opening_tokens(starts_by_title: Iterable[list[bytes]]) -> int:
     """Enough to tell 99% of neighbours apart. Near-copies are left out, or one pair would lengthen every search.
 
     Every unit counts: a sample of a large corpus would seldom hold both of two neighbours.
@@ -68,9 +67,9 @@ def _opening_tokens(starts_by_title: Iterable[list[bytes]], by_openings: bool) -
     ]
     met = [need for need in needs if need <= _MOST_OPENING_TOKENS]
     opening = max(int(np.quantile(met or [0], 0.99, method="higher")), _FEWEST_OPENING_TOKENS)
-    if by_openings and (twins := sum(need > opening + 1 for need in needs)):
+    if twins := sum(need > opening + 1 for need in needs):
         warn(
             f"About {twins:,} of the units share their title and a long opening with another, and a search will find "
-            "only one of each such pair. Remove near-copies, give them different titles, or train an addressed run."
+            "only one of each such pair. Remove near-copies, give them different titles, or use the default recipe."
         )
     return opening

@@ -60,7 +60,7 @@ class Streams:
     experts: int
     seed: int
     directory: Directory | None = None
-    """Only an addressed run has one."""
+    """Only the default recipe has one."""
 
     @functools.cached_property
     def pieces(self) -> Pieces:
@@ -75,14 +75,10 @@ class Streams:
         return [Stream(some.items.map(self.pieces.__getitem__), some.epoch) for some in numbers]
 
     def route(self, unit: int) -> int:
-        """The Knowledge Expert that holds a unit."""
-        if self.directory is not None:
-            return int(self.directory.experts[unit])
+        """The Knowledge Expert that holds a unit, in the paper's recipe."""
         return self._document_route(int(self.data.document_of[unit]))
 
     def _document_route(self, document: int) -> int:
-        if self.directory is not None:  # That of its first unit.
-            return self.route(min(int(np.searchsorted(self.data.document_of, document)), len(self.data.units) - 1))
         return 1 + document % self.experts
 
     def _shuffled(self, source: Sequence | np.ndarray, salt: int, passes: float = 1.0) -> Stream:

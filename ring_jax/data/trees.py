@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from ring_jax.model.attention import AfterPrefix, Prefix
 from ring_jax.model.decoder import Decoder
-from ring_jax.platform.sharding import batch_shards, put_rows, round_up, shaped
+from ring_jax.parallel.sharding import batch_shards, put_rows, round_up, shaped
 
 PerToken = Int[Array, "*microbatch row length"]
 

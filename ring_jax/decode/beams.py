@@ -22,7 +22,7 @@ from ring_jax.decode.stops import Endings, States
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.platform.hosts import to_numpy
+from ring_jax.parallel.hosts import to_numpy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,8 +13,8 @@ from ring_jax.decode.prefill import bucket, chunked, lone_row, padded_rows
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import put_rows
+from ring_jax.parallel.hosts import to_numpy
+from ring_jax.parallel.sharding import put_rows
 
 
 @functools.partial(jax.jit, static_argnames="routing")

@@ -13,8 +13,8 @@ from ring_jax.decode.sampler import Rows, Rules, SamplerState, advance, after_pr
 from ring_jax.model.attention import Cache, Prefix
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, Routing
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import batch_shards, constrain, put_rows, round_up
+from ring_jax.parallel.hosts import to_numpy
+from ring_jax.parallel.sharding import batch_shards, constrain, put_rows, round_up
 
 _LONGEST_PACKED_ROW, _STRIDE = 640, 64
 

@@ -13,7 +13,7 @@ from ring_jax.model.attention import Cache, Prefix
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Route, Routing
 from ring_jax.model.layers import Hidden
-from ring_jax.platform.sharding import batch_shards, put_rows, round_up
+from ring_jax.parallel.sharding import batch_shards, put_rows, round_up
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 from ring_jax.data.directory import Directory
 from ring_jax.decode.prefill import Prompts, padded_rows
 from ring_jax.decode.sampler import Decoding, Rows, Rules
+from ring_jax.model.address_table import AddressTable
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.model.index import Index
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import batch_shards, put_rows, round_up
+from ring_jax.parallel.hosts import to_numpy
+from ring_jax.parallel.sharding import batch_shards, put_rows, round_up
 
 _FEWEST_ROWS, _TOKENS_BETWEEN_LOOKS = 8, 3
 _STEADY_ON_AN_ACCELERATOR, _STEADY_ON_A_CPU = (128,), (8, 16, 24, 48)
@@ -27,7 +27,7 @@ def _take(table: Array, rows: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Cues:
+class RecitalBatch:
     """All that a recital is given of each piece."""
 
     prompts: Int[np.ndarray, "piece length"]
@@ -37,12 +37,12 @@ class Cues:
     allowed: Bool[np.ndarray, "piece vocab"]
 
     @classmethod
-    def of(cls, index: Index, directory: Directory, pieces: Sequence[int], vocab: int, experts_before: int = 0) -> Self:
+    def of(
+        cls, index: AddressTable, directory: Directory, pieces: Sequence[int], vocab: int, experts_before: int = 0
+    ) -> Self:
         count, wanted = len(pieces), np.zeros(max(128, 1 << (len(pieces) - 1).bit_length()), np.int32)
         wanted[:count] = pieces
         routes = np.repeat(directory.experts[directory.owners[wanted[:count]], None], len(directory.prompt), axis=1)
-        if not directory.by_row:  # The template's opening was learned with the first expert.
-            routes[:, :-1] = 1
         return cls(
             np.broadcast_to(directory.prompt, routes.shape),
             routes + experts_before,
@@ -64,7 +64,7 @@ def steady_rows(model: Decoder) -> list[int]:
 
 
 def recite(
-    model: Decoder, cues: Cues, piece_tokens: int, watch: Callable[[list[list[int]]], None] | None = None
+    model: Decoder, cues: RecitalBatch, piece_tokens: int, watch: Callable[[list[list[int]]], None] | None = None
 ) -> list[list[int]]:
     """Greedy and free: each token follows from those that the model itself wrote before it."""
     mesh, count = model.execution.mesh, len(cues.lengths)

@@ -16,8 +16,8 @@ from ring_jax.decode.stops import Endings, States
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import put_rows
+from ring_jax.parallel.hosts import to_numpy
+from ring_jax.parallel.sharding import put_rows
 
 _TOKENS_BETWEEN_LOOKS = 4
 

@@ -18,8 +18,8 @@ from ring_jax.decode.sampler import Rows, Rules, SamplerState, advance
 from ring_jax.model.attention import Cache
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, Routing
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.sharding import batch_shards, round_up
+from ring_jax.parallel.hosts import to_numpy
+from ring_jax.parallel.sharding import batch_shards, round_up
 
 _CHUNK = 64
 _LENGTH_STRIDE, _FEW_SLOTS, _TOKENS_BETWEEN_LOOKS = 512, 8, 2

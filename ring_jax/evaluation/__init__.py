@@ -1,1 +1,1 @@
-"""Scoring a run."""
+"""The one scorer: matching, judges, intervals and the report."""

@@ -1,15 +1,19 @@
 """The one scorer: from answers and gold questions to figures with intervals."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ring_jax.corpus.records import Question
-from ring_jax.corpus.store.catalogs import Catalogs
-from ring_jax.scoring import matching
-from ring_jax.scoring.intervals import Estimate, mean, proportion
-from ring_jax.scoring.judges import Case, Judge
-from ring_jax.search.records import GENERAL, Answer
+from ring_jax.evaluation import matching
+from ring_jax.evaluation.intervals import Estimate, mean, proportion
+from ring_jax.evaluation.judges import Case, Judge
+
+if TYPE_CHECKING:
+    from ring_jax.answering.records import Answer
+    from ring_jax.corpus.records import Question
+    from ring_jax.corpus.store.catalogs import Catalogs
 
 METRICS = {
     "has_answer": "HasAnswer",
@@ -57,7 +61,7 @@ def score(
             Case(
                 question.question,
                 question.answers,
-                _response(answer),
+                answer.response,
                 answer.evidence.content if answer.evidence else "",
             )
             for question, answer in pairs
@@ -81,12 +85,8 @@ def score(
     )
 
 
-def _response(answer: Answer) -> str:
-    return "" if answer.declined else answer.answer.removeprefix(GENERAL)
-
-
 def measure(question: Question, answer: Answer) -> dict[str, float]:
-    response, gold = _response(answer), question.answers
+    response, gold = answer.response, question.answers
     if not gold:
         return {"declined": answer.declined}
     return {

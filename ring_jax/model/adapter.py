@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from ring_jax.model.block import Block
 from ring_jax.model.config import Architecture
 from ring_jax.model.layers import LowRank
-from ring_jax.platform.sharding import everywhere, sharding
+from ring_jax.parallel.sharding import everywhere, sharding
 
 _SCALE = 2.0
 _CHANGED = {"query": "attention", "output": "attention", "gate": "mlp", "down": "mlp"}

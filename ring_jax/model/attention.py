@@ -16,9 +16,9 @@ from pallas_kernels.reference import dual_causal_mask
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.layers import Hidden, Init, RMSNorm, project
-from ring_jax.model.places import Places, Window
+from ring_jax.model.positions import Positions, Window
 from ring_jax.model.rope import rotate
-from ring_jax.platform.sharding import constrain, partition
+from ring_jax.parallel.sharding import constrain, partition
 
 Heads = Float[Array, "batch length heads dim"]
 KVHeads = Float[Array, "batch length kv_heads dim"]
@@ -262,7 +262,7 @@ class Attention(nnx.Module):
         self.key_norm = RMSNorm("key_norm", arch.head_dim, arch, init) if arch.qk_norm else None
 
     def __call__(
-        self, x: Hidden, places: Places, view: View, layer: Array, execution: Execution
+        self, x: Hidden, places: Positions, view: View, layer: Array, execution: Execution
     ) -> tuple[Hidden, View]:
         def heads(weight: nnx.Param, bias: nnx.Param | None) -> Heads:
             y = project(x, weight, bias).reshape(*x.shape[:2], -1, self.head_dim)

@@ -12,10 +12,10 @@ import filelock
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.files.downloads import snapshot
+from ring_jax.files.storage import LiteralPath, is_remote, shared, user_cache
 from ring_jax.model.config import Architecture
 from ring_jax.model.families import Family, family_of
-from ring_jax.platform.downloads import snapshot
-from ring_jax.platform.storage import LiteralPath, is_remote, shared, user_cache
 
 _SMALL_FILES = ("*.json", "*.jinja")
 _WEIGHT_FILES = ("model*.safetensors",)

@@ -1,4 +1,4 @@
-"""What a model is (`Architecture`, `Experts`) and how it is computed (`Execution`)."""
+"""What a model is (`Architecture`) and how it is computed (`Execution`)."""
 
 import dataclasses
 import functools
@@ -13,7 +13,8 @@ from jax.typing import DTypeLike
 from ring_jax.errors import RingError, require
 from ring_jax.model.families import FAMILIES, Config, Family, family_of
 from ring_jax.model.rope import Rope
-from ring_jax.platform.sharding import device_of
+from ring_jax.parallel.sharding import device_of
+from ring_jax.settings.hardware import Kernels
 
 SUPPORTED = tuple(FAMILIES)
 Activation = Callable[[jax.Array], jax.Array]
@@ -22,9 +23,6 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
 }
 _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
-SINGLE_PASS_LAYER_SHARE = 1 / 3
-Kernels = Literal["xla", "pallas", "interpret", "interpret_gpu"]
-"""None, those of the devices at hand, or a TPU's or a GPU's in Pallas's interpreter."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,29 +130,6 @@ def _ropes(family: Family, config: Config) -> tuple[Rope, Rope | None]:
     by_kind = config.get("rope_parameters") or {}
     local = {"rope_parameters": by_kind.get(_LOCAL), "rope_scaling": None, "rope_theta": config[family.local_theta_key]}
     return Rope.from_config({**config, "rope_parameters": by_kind.get(_GLOBAL)}), Rope.from_config({**config, **local})
-
-
-@dataclasses.dataclass(frozen=True)
-class Experts:
-    """How the base model becomes a Mixture-of-Memory Experts."""
-
-    count: int = 1
-    """Knowledge Experts in each layer. An addressed run takes more if its corpus needs them."""
-    layer_share: float | None = None
-    """The share of layers, counted from the top, that have experts. Left alone, it follows the recipe."""
-    routed: bool = True
-    """False sends every token to the Knowledge Expert: a dense model, for comparison."""
-
-    def __post_init__(self) -> None:
-        require(self.count >= 1, "Experts.count must be at least 1.")
-        require(
-            self.layer_share is None or 0 < self.layer_share <= 1, "Experts.layer_share must be above 0 and at most 1."
-        )
-        require(self.routed or self.count == 1, "Experts.routed = False needs Experts.count = 1.")
-
-    def layers(self, architecture: Architecture) -> range:
-        count = max(1, round((self.layer_share or SINGLE_PASS_LAYER_SHARE) * architecture.layers))
-        return range(architecture.layers - count, architecture.layers)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.config import Architecture
+from ring_jax.settings.experts import Experts
 
 
 def layer_parameters(arch: Architecture) -> int:
@@ -16,7 +17,7 @@ def base_parameters(arch: Architecture) -> int:
 
 def expert_parameters(arch: Architecture, experts: Experts, names: Collection[str] | None = None) -> int:
     """In the Knowledge Experts' matrices, or in those that are named. Routers are too small to count."""
-    matrices = 3 if names is None else len(set(names) - {"router"})
+    matrices = (3 if experts.gated else 2) if names is None else len(set(names) - {"router"})
     return matrices * len(experts.layers(arch)) * experts.count * arch.embed * arch.mlp
 
 

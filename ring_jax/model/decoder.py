@@ -9,18 +9,19 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from ring_jax.model import head
+from ring_jax.model import cross_entropy
 from ring_jax.model.adapter import Adapter
+from ring_jax.model.address_table import AddressTable, widened
 from ring_jax.model.attention import Packed, View
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.backends.per_layer import PerLayer, scan_layers
 from ring_jax.model.block import Block, Inside, Pass
-from ring_jax.model.config import Architecture, Execution, Experts
+from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.experts import NO_ROUTE, Route, Routed, Routing
-from ring_jax.model.index import Index
 from ring_jax.model.layers import Hidden, Init, RMSNorm
-from ring_jax.model.places import Places
+from ring_jax.model.positions import Positions
+from ring_jax.settings.experts import Experts
 
 Tokens = Int[Array, "batch length"]
 Keep = Callable[[Hidden, Any, Inside], Any]
@@ -35,11 +36,11 @@ class Decoder(nnx.Module):
         self.arch, self.experts, self.execution = arch, experts, execution
         upper = experts.layers(arch)
         self.embedding = init(None)("embedding", (arch.vocab, arch.embed), ("vocab", "embed"))
-        self.lower = Block(arch, 0, init(range(upper.start))) if upper.start else None
-        self.upper = Block(arch, experts.count, init(upper))
+        self.lower = Block(arch, None, init(range(upper.start))) if upper.start else None
+        self.upper = Block(arch, experts, init(upper))
         self.final_norm = RMSNorm("final_norm", arch.embed, arch, init(None))
         self.head = None if arch.tied_head else init(None)("head", (arch.vocab, arch.embed), ("vocab", "embed"))
-        self.index: Index | None = nnx.data(None)
+        self.address_table: AddressTable | None = nnx.data(None)
         """It has a row for each unit, so it is set once the corpus is known, and only while it trains."""
         self.adapter: Adapter | None = nnx.data(None)
         self.encoder: Any = nnx.data(None)
@@ -100,6 +101,7 @@ class Decoder(nnx.Module):
         numbers = range(len(lowest.attention_norm.scale[...]))
         return self._through(lowest, x, view, self._pass(positions, view), lambda *_: None, numbers)[0]
 
+    @jax.named_scope("embedding")
     def embedded(self, tokens: Tokens) -> Hidden:
         x, scale = self.embedding[...][tokens].astype(self.execution.dtype), self.arch.embedding_scale
         return x if scale == 1 else x * scale
@@ -109,7 +111,7 @@ class Decoder(nnx.Module):
     ) -> Pass:
         routing = Routing.KNOWLEDGE if routing is Routing.LEARNED and not self.experts.routed else routing
         route = jnp.full_like(positions, NO_ROUTE) if route is None else route
-        return Pass(Places.of(self.arch, positions, view), routing, route, self.backend)
+        return Pass(Positions.of(self.arch, positions, view), routing, route, self.backend)
 
     def _through(
         self, blocks: Block | None, x: Hidden, view: View, given: Pass, keep: Keep, numbers: range | None = None
@@ -128,21 +130,24 @@ class Decoder(nnx.Module):
         (x, view), kept = scan_layers(body, (given.by_rows(x), view), blocks, numbers, unroll=unroll, widens=widens)
         return x, view, kept
 
+    @jax.named_scope("logits")
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
         if self.head is not None and isinstance(form := self.head.get_value(), PerLayer):
             return form.times(hidden[0])[None]
-        return head.logits(hidden, self._head, self.execution)
+        return cross_entropy.logits(hidden, self._head, self.execution)
 
     def logits_of(self, hidden: Hidden, tokens: Int[Array, "batch #length few"]) -> Float[Array, "batch length few"]:
         rows = self._head[tokens].astype(hidden.dtype)
         return jnp.einsum("ble,blfe->blf", hidden, rows, preferred_element_type=jnp.float32)
 
+    @jax.named_scope("cross_entropy")
     def log_probs(
         self, hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"], temperature: float = 1.0
     ) -> Float[Array, "batch length"]:
         """The float32 log-probability of each wanted target, and 0 elsewhere."""
-        return head.log_probs(hidden, self._head, targets, wanted, temperature, self.execution)
+        return cross_entropy.log_probs(hidden, self._head, targets, wanted, temperature, self.execution)
 
+    @jax.named_scope("cross_entropy")
     def log_probs_among(
         self,
         vocabulary: Int[Array, " few"],
@@ -153,14 +158,14 @@ class Decoder(nnx.Module):
     ) -> Float[Array, "batch length"]:
         """The same, where only the tokens of a sorted `vocabulary` can be written."""
         places = jnp.searchsorted(vocabulary, targets)
-        return head.log_probs(hidden, self._head[vocabulary], places, wanted, temperature, self.execution)
+        return cross_entropy.log_probs(hidden, self._head[vocabulary], places, wanted, temperature, self.execution)
 
     def margins_among(
         self, vocabulary: Int[Array, " few"], hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"]
     ) -> Float[Array, "batch length"]:
         """How far each wanted target's logit is above those of the rest of a sorted `vocabulary`."""
         places = jnp.searchsorted(vocabulary, targets)
-        return head.margins(hidden, self._head[vocabulary], places, wanted, self.execution)
+        return cross_entropy.margins(hidden, self._head[vocabulary], places, wanted, self.execution)
 
     @property
     def _head(self) -> Array:
@@ -169,7 +174,7 @@ class Decoder(nnx.Module):
     def bare(self) -> Self:
         """The same weights, without what is set only while it trains. Programs then take no arguments for that."""
         model = jax.tree.map(lambda leaf: leaf, self)
-        model.index = model.adapter = model.encoder = model.key_shifts = None
+        model.address_table = model.adapter = model.encoder = model.key_shifts = None
         return model
 
     def adapted(self, adapter: Adapter | None) -> Self:
@@ -203,7 +208,9 @@ class Decoder(nnx.Module):
 
 
 def _addressed(x: Hidden, address: Hidden) -> Hidden:
-    return x + (address * jnp.linalg.norm(x.astype(jnp.float32), axis=-1, keepdims=True)).astype(x.dtype)
+    return x + (widened(address, x.shape[-1]) * jnp.linalg.norm(x.astype(jnp.float32), axis=-1, keepdims=True)).astype(
+        x.dtype
+    )
 
 
 def causal(tokens: Tokens) -> tuple[Tokens, Packed]:

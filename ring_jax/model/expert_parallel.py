@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ring_jax.model.config import Activation
 from ring_jax.model.layers import Hidden
-from ring_jax.platform.sharding import RULES, partition
+from ring_jax.parallel.sharding import RULES, partition
 
 GroupedMLP = Callable[..., Float[Array, "tokens embed"]]
 """`(x, expert, gate, up, down)` on one device. A token whose expert is -1 gets zeros. One gate may serve them all."""

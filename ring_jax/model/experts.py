@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.config import Architecture
 from ring_jax.model.layers import MLP, Hidden, Init
+from ring_jax.settings.experts import Experts
 
 Route = Int[Array, "batch length"]
 """For each token: `BASIC`, a Knowledge Expert counted from 1, `NO_ROUTE` or `ANY_KNOWLEDGE`."""
@@ -60,10 +61,12 @@ class Router(nnx.Module):
 class MemoryExperts(nnx.Module):
     """What RING adds to a layer. Each Knowledge Expert starts as a copy of the Basic Expert."""
 
-    def __init__(self, arch: Architecture, count: int, init: Init) -> None:
-        self.router = Router(arch, count, init)
-        self.search_gate = init("search_gate", (count, arch.embed, arch.mlp), ("expert", "embed", "mlp"))
-        self.memory_up = init("memory_up", (count, arch.embed, arch.mlp), ("expert", "embed", "mlp"))
+    def __init__(self, arch: Architecture, experts: Experts, init: Init) -> None:
+        count, gated = experts.count, experts.gated
+        self.count, self.router = count, Router(arch, count, init) if gated else None
+        inward = (count, arch.embed, arch.mlp), ("expert", "embed", "mlp")
+        self.search_gate = init("search_gate", *inward) if gated else None
+        self.memory_up = init("memory_up", *inward)
         self.memory_down = init("memory_down", (count, arch.mlp, arch.embed), ("expert", "mlp", "embed"))
 
     def __call__(
@@ -76,17 +79,19 @@ class MemoryExperts(nnx.Module):
         finish: Callable[[Hidden], Hidden],
     ) -> tuple[Hidden, Routed]:
         """`finish` is applied to the chosen expert's output."""
-        log_probs, seen = self.router(x), jax.lax.stop_gradient(x)
-        several = log_probs.shape[-1] > 2
-        if routing is Routing.BASIC:
+        seen, several = jax.lax.stop_gradient(x), self.count > 1
+        log_probs = jnp.zeros((*route.shape, 0)) if self.router is None else self.router(x)
+        if routing is Routing.BASIC or (routing is Routing.LEARNED and self.router is None):
             return finish(basic(x)), Routed(log_probs, jnp.full_like(route, BASIC), seen)
         if routing is not Routing.LEARNED:
             choice = jnp.maximum(route, 1)
-            weights = self.search_gate if routing is Routing.KNOWLEDGE else basic.gate, self.memory_up, self.memory_down
+            gate = self.search_gate if routing is Routing.KNOWLEDGE and self.search_gate is not None else basic.gate
+            weights = gate, self.memory_up, self.memory_down
             among = backend.experts_by_row if routing is Routing.RECITE_BY_ROW else backend.experts
             y = among(x, choice, weights) if several else backend.mlp(x, *weights)
             return finish(y), Routed(log_probs, choice, seen)
 
+        assert self.search_gate is not None
         free = [log_probs.argmax(-1), 1 + log_probs[..., 1:].argmax(-1)]
         choice = jnp.select([route == NO_ROUTE, route == ANY_KNOWLEDGE], free, route)
         weights = self.search_gate, self.memory_up, self.memory_down

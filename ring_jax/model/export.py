@@ -17,7 +17,7 @@ from ring_jax.model.config import Architecture
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.families import FAMILIES, TENSORS, Family, family_of, text_config
 from ring_jax.model.weights import COPIES
-from ring_jax.platform.hosts import to_numpy
+from ring_jax.parallel.hosts import to_numpy
 
 Tensors = dict[str, np.ndarray]
 

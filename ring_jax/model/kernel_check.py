@@ -24,37 +24,43 @@ _TOLERANCE = 0.03
 
 
 @functools.cache
-def kernel_fault(arch: Architecture, execution: Execution) -> str | None:
-    """What is wrong with the kernels' outputs or gradients, if anything."""
+def kernel_fault(arch: Architecture, execution: Execution, length: int = 0) -> str | None:
+    """What is wrong with the kernels' outputs or gradients, if anything.
+
+    `length` is the longest row that will be run. What a kernel needs of a chip's memory depends on it.
+    """
     try:
-        errors = kernel_errors(arch, execution)
+        errors = kernel_errors(arch, execution, length)
     except Exception as error:  # The compiler and the chip can fail in many ways.
         return f"it failed with {type(error).__name__}: {textwrap.shorten(str(error), 200)}"
     wrong = (f"its {name} differs from XLA's by {off:.0%}" for name, off in errors.items() if not off < _TOLERANCE)
     return next(wrong, None)
 
 
-def kernel_errors(arch: Architecture, execution: Execution) -> dict[str, float]:
+def kernel_errors(arch: Architecture, execution: Execution, length: int = 0) -> dict[str, float]:
     """Each result's difference from XLA's, as a share of its norm."""
-    errors = _attention_errors(arch, execution)
+    errors = _attention_errors(arch, execution, length)
     if arch.window:  # Rows that are no longer than the window still go without one.
-        errors |= {f"windowed {name}": off for name, off in _attention_errors(arch, execution, _WINDOW).items()}
+        errors |= {f"windowed {name}": off for name, off in _attention_errors(arch, execution, length, _WINDOW).items()}
     if execution.kernels == "gpu":  # A few rows, as in decoding, are tiled in another way.
         errors |= _grouped_errors("grouped product", _GROUPS, execution)
         errors |= _grouped_errors("product of few rows", _GROUPS[::25], execution)
     return errors
 
 
-def _attention_errors(arch: Architecture, execution: Execution, window: int | None = None) -> dict[str, float]:
-    segment_ids = np.repeat([*range(1, len(_EXAMPLES) + 1), 0], [*_EXAMPLES, _PADDING])[None]
-    is_context = np.concatenate([np.arange(n) >= _MOST_TARGETS for n in (*_EXAMPLES, _PADDING)])[None]
-    positions = np.concatenate([np.arange(n) + _EXAMPLES[0] * (i > 0) for i, n in enumerate((*_EXAMPLES, _PADDING))])
+def _attention_errors(
+    arch: Architecture, execution: Execution, length: int, window: int | None = None
+) -> dict[str, float]:
+    examples = (*_EXAMPLES[:-1], max(_EXAMPLES[-1], length - sum(_EXAMPLES[:-1]) - _PADDING))
+    segment_ids = np.repeat([*range(1, len(examples) + 1), 0], [*examples, _PADDING])[None]
+    is_context = np.concatenate([np.arange(n) >= _MOST_TARGETS for n in (*examples, _PADDING)])[None]
+    positions = np.concatenate([np.arange(n) + examples[0] * (i > 0) for i, n in enumerate((*examples, _PADDING))])
     given = segment_ids, is_context, {"window": np.int32(window), "positions": positions[None]} if window else {}
     group = arch.heads // arch.kv_heads
     shapes = [(*segment_ids.shape, heads, arch.head_dim) for heads in (2 * group, 2, 2, 2 * group)]
 
     def attend(attention: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
-        out = attention(*arrays[:-1], sealed=True, shared_prefix=_EXAMPLES[0], **arrays[-1])
+        out = attention(*arrays[:-1], sealed=True, shared_prefix=examples[0], **arrays[-1])
         return jnp.where(arrays[3][..., None, None] > 0, out, 0)
 
     ours, theirs = (functools.partial(attend, one) for one in (packed_kernel(execution), xla_attention))

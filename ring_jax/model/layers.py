@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from ring_jax.model.backends.per_layer import product
 from ring_jax.model.config import ACTIVATIONS, Activation, Architecture
-from ring_jax.platform.sharding import Axes
+from ring_jax.parallel.sharding import Axes
 
 Init = Callable[[str, tuple[int, ...], Axes], nnx.Param]
 """Gives the parameter with this name, shape and logical axes: from a checkpoint, or as a bare shape."""

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import Decoder
-from ring_jax.model.experts import MemoryExperts
+from ring_jax.model.experts import MemoryExperts, Router
 from ring_jax.model.weights import COPIES, abstract_decoder
+from ring_jax.settings.experts import Experts
 
 Rows = Float[np.ndarray, "layer expert embed"]
 
@@ -28,18 +28,15 @@ def on_same_base(model: Decoder, experts: Experts) -> Decoder:
     return twin
 
 
-def start_the_rest(model: Decoder) -> None:
-    """Routers and search gates that are still shapes take their starting values: zeros, and the base model's gate."""
-    experts = experts_of(model)
-    for param, start in ((experts.router.knowledge_rows, 0), (experts.search_gate, model.upper.mlp.gate[...][:, None])):
-        if isinstance(like := param.get_value(), jax.ShapeDtypeStruct):
-            spread = jax.jit(lambda x, like=like: jnp.full(like.shape, x, like.dtype), out_shardings=like.sharding)
-            param.set_raw_value(spread(start))
+def router_of(model: Decoder) -> Router:
+    router = experts_of(model).router
+    assert router is not None
+    return router
 
 
 def relative_rows(model: Decoder) -> Rows:
     """A router depends on nothing but these differences, so they can be moved from one router to another."""
-    router = experts_of(model).router
+    router = router_of(model)
     return np.asarray(router.knowledge_rows[...] - router.basic_row[...])
 
 
@@ -49,17 +46,20 @@ def merged(models: Sequence[Decoder], rows: Sequence[Rows | None]) -> Decoder:
         return models[0]
     count = sum(model.experts.count for model in models)
     whole = on_same_base(models[0], dataclasses.replace(models[0].experts, count=count))
-    target, basic = experts_of(whole), experts_of(models[0]).router.basic_row[...]
+    target = experts_of(whole)
 
     def joined(parts: list[Array], like: jax.ShapeDtypeStruct) -> Array:
         return jax.jit(lambda parts: jnp.concatenate(parts, axis=1), out_shardings=like.sharding)(parts)
 
     for name in COPIES:
-        param = getattr(target, name)
-        param.set_raw_value(joined([getattr(experts_of(model), name)[...] for model in models], param.get_value()))
+        if (param := getattr(target, name)) is not None:
+            param.set_raw_value(joined([getattr(experts_of(model), name)[...] for model in models], param.get_value()))
+    if target.router is None:
+        return whole
+    basic = router_of(models[0]).basic_row[...]
     absolute = [basic + (relative_rows(model) if own is None else own) for model, own in zip(models, rows, strict=True)]
     if rows[0] is None:  # To the last bit.
-        absolute[0] = experts_of(models[0]).router.knowledge_rows[...]
+        absolute[0] = router_of(models[0]).knowledge_rows[...]
     target.router.basic_row.set_raw_value(basic)
     target.router.knowledge_rows.set_raw_value(joined(absolute, target.router.knowledge_rows.get_value()))
     return whole

@@ -15,11 +15,9 @@ from ring_jax.model.attention import BothWays
 from ring_jax.model.block import Block
 from ring_jax.model.config import Architecture
 from ring_jax.model.decoder import Decoder
-from ring_jax.platform.sharding import everywhere, shaped
+from ring_jax.parallel.sharding import everywhere, shaped
 
 TAGS = 10
-USUAL_KEY_WIDTH = 384
-"""For estimates that are made before the embedder is loaded."""
 KEY_SCALE = 256
 """Keys and the tokens' vectors have length 1, and are held as int8 multiples of one over this."""
 _RANK, _HIDDEN, _FEWEST_LAYERS = 32, 512, 4

@@ -6,7 +6,8 @@ transformers, vLLM and llama.cpp all have it and all normalise. That rules out Q
 
 import dataclasses
 
-from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.config import Architecture
+from ring_jax.settings.experts import Experts
 
 
 @dataclasses.dataclass(frozen=True)

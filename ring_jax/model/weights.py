@@ -15,14 +15,14 @@ from ring_jax.console import doing
 from ring_jax.errors import RingError, require
 from ring_jax.model import costs
 from ring_jax.model.base import Base
-from ring_jax.model.config import Architecture, Execution, Experts
+from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.families import text_name
-from ring_jax.platform.sharding import Axes, sharding
+from ring_jax.parallel.sharding import Axes, sharding
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.training import LEARNED
 
 COPIES = {"search_gate": "gate", "memory_up": "up", "memory_down": "down"}
-LEARNED = ("router", *COPIES)
-"""The parameters that a stage can train. They are kept in float32, whatever the precision of the arithmetic."""
 
 Fill = Callable[[str, range | None, jax.ShapeDtypeStruct], Any]
 

@@ -11,14 +11,14 @@ from etils import epath
 from ring_jax.bundled import BUNDLED
 from ring_jax.console import say
 from ring_jax.corpus import readers
-from ring_jax.corpus.prepare import DataSettings
 from ring_jax.corpus.questions.lessons import lessons_of
 from ring_jax.corpus.records import Document, Question
 from ring_jax.corpus.store.forgotten import Sieve
-from ring_jax.corpus.store.ingest import Inventory, taken_in
+from ring_jax.corpus.store.ingest import Cutting, Inventory, taken_in
 from ring_jax.data.chat import Chat
 from ring_jax.data.lessons import Course
 from ring_jax.errors import require
+from ring_jax.settings.data import DataSettings
 
 BUNDLED_FILES = BUNDLED / "lesson_passages.jsonl", BUNDLED / "lesson_questions.jsonl"
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.08, 80
@@ -39,7 +39,9 @@ class Subject:
     ) -> Self:
         inventory = Inventory()
         units = [
-            unit for _, own in taken_in(documents, inventory, settings.cutting(chat.measure, Sieve())) for unit in own
+            unit
+            for _, own in taken_in(documents, inventory, Cutting.of(settings, chat.measure, Sieve()))
+            for unit in own
         ]
         lessons = lessons_of(questions, units, inventory.units_of)
         require(lessons, f"No question of {name} could be tied to a passage. Check that each names its `document`.")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ring_jax.answering.readers import Case, Reader
 from ring_jax.console import doing
 from ring_jax.data.lessons import Course
 from ring_jax.data.responses import Context, Marker, taught
 from ring_jax.decode.prefill import chunked
-from ring_jax.scoring import matching
-from ring_jax.scoring.intervals import proportion
-from ring_jax.search.readers import Case, Reader
-from ring_jax.search.settings import Search
+from ring_jax.evaluation import matching
+from ring_jax.evaluation.intervals import proportion
+from ring_jax.settings.answering import Search
 
 _AT_ONCE = 16
 _READS_WELL = {"has_answer": 0.7, "tells_apart": 0.75}

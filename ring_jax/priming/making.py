@@ -9,34 +9,34 @@ from collections.abc import Callable, Sequence
 
 from etils import epath
 
+from ring_jax.answering.readers import reader_of
 from ring_jax.bundled import BUNDLED
-from ring_jax.config.settings import Settings
 from ring_jax.console import say
 from ring_jax.data.chat import Chat
 from ring_jax.data.responses import Responses
 from ring_jax.errors import require
+from ring_jax.evaluation.judges import Judge, match_judge
+from ring_jax.files.storage import user_cache
 from ring_jax.model.adapter import Adapter
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.query_encoder import QueryEncoder
 from ring_jax.model.weights import named
-from ring_jax.platform import hosts
-from ring_jax.platform.sharding import round_up
-from ring_jax.platform.storage import user_cache
+from ring_jax.parallel import hosts
+from ring_jax.parallel.sharding import round_up
 from ring_jax.priming import exam
 from ring_jax.priming.courses import BUNDLED_FILES, Subject
 from ring_jax.priming.searching import token_vectors, train_encoder
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.primer import TOKEN_VECTORS, Primer
-from ring_jax.scoring.judges import Judge, match_judge
-from ring_jax.search.readers import reader_of
+from ring_jax.settings import Settings
+from ring_jax.training.adapter_stages import ADAPTER, reinforced_objective
 from ring_jax.training.answering import LessonBatches, Syllabus, answer_loss
 from ring_jax.training.answering_rl import AnswerRollouts
 from ring_jax.training.embedder import Encoder
-from ring_jax.training.head_stages import ADAPTER, reinforced_objective
 from ring_jax.training.optimizer import make_optimizer
-from ring_jax.training.resuming import Remainder
+from ring_jax.training.resuming import StageRunner
 from ring_jax.training.step import Objective, Stage
 
 SHIPPED = epath.Path(BUNDLED / "primer")
@@ -177,7 +177,7 @@ class Primers:
 
         begin()
         builders = {name: stage for name, stage in (("sft", sft), ("rl", rl)) if name in stages}
-        Remainder(RunFolder(work), model, builders, begin, settings.checkpointing).train()
+        StageRunner(RunFolder(work), model, builders, begin, settings.checkpointing).train()
         reader = reader_of(self.model, self.chat, model.adapter)
         marks = {subject.name: exam.marks(reader, subject.held_out, _EXAMINED) for subject in subjects}
         made = Primer.of(self.base, exam.report(marks), model.adapter)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from ring_jax.config.settings import Settings
 from ring_jax.console import doing, say
 from ring_jax.corpus.records import Unit
 from ring_jax.data import searches
@@ -21,9 +20,10 @@ from ring_jax.model.query_encoder import QueryEncoder, quantised
 from ring_jax.model.weights import named
 from ring_jax.run.checkpoints import Held
 from ring_jax.run.folder import RunFolder
+from ring_jax.settings import Settings
 from ring_jax.training.embedder import Encoder
 from ring_jax.training.optimizer import make_optimizer
-from ring_jax.training.resuming import Remainder
+from ring_jax.training.resuming import StageRunner
 from ring_jax.training.searching import SearchBatches, search_loss
 from ring_jax.training.step import Objective, Stage
 
@@ -86,5 +86,5 @@ def train_encoder(
     stage = Stage(
         "sft", objective, SearchBatches(sought, _QUERIES, chat, embedder), steps, stored=Held(("gates", "readout"))
     )
-    Remainder(RunFolder(work), model, {"sft": lambda: stage}, lambda: None, settings.checkpointing).train()
+    StageRunner(RunFolder(work), model, {"sft": lambda: stage}, lambda: None, settings.checkpointing).train()
     return encoder

@@ -10,9 +10,9 @@ from etils import epath
 
 from ring_jax.data.chat import Chat
 from ring_jax.errors import RingError, require
+from ring_jax.files.storage import user_cache, write_atomically
 from ring_jax.model.base import Base
-from ring_jax.platform import hosts
-from ring_jax.platform.storage import user_cache, write_atomically
+from ring_jax.parallel import hosts
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import changes
 
@@ -25,8 +25,7 @@ def described(base: Base) -> dict[str, Any]:
 
 
 def as_trained(base: Base, stored: dict[str, Any]) -> Base:
-    """Formats 1 and 2 have no traits. A branch of such a run has them, and says that it is one."""
-    return dataclasses.replace(base, unmended=stored.get("unmended", "traits" not in stored))
+    return dataclasses.replace(base, unmended=stored.get("unmended", False))
 
 
 def _traits(base: Base) -> dict[str, Any]:
@@ -75,7 +74,7 @@ def _checked(folder: RunFolder, stored: dict[str, Any], name: str) -> Base:
         hosts.on_primary(lambda: base.checksum) == stored["checksum"],
         f"{folder.root} was trained on other weights than those now at {name}. Give the original base model as --base.",
     )
-    if traits := stored.get("traits"):  # Formats 1 and 2 have none, and a later version may know more.
+    if traits := stored.get("traits"):  # A run may name fewer than are known.
         differing = [what for what, old, _ in changes(traits, _traits(base)) if old is not None]
         require(
             not differing,

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 from flax import nnx
@@ -18,10 +19,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ring_jax.console import warn
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import Damaged, RingError, require
+from ring_jax.files.storage import move_folder
 from ring_jax.model.decoder import Decoder
+from ring_jax.model.grids import Grid, grids_of, origin_of
 from ring_jax.model.merging import experts_of
 from ring_jax.model.weights import COPIES
-from ring_jax.platform.storage import move_folder
+from ring_jax.parallel.sharding import everywhere
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
 
@@ -46,15 +49,17 @@ class Held:
 
     def __call__(self, model: Decoder) -> dict[str, Any]:
         experts = experts_of(model)
-        own = {name: getattr(experts, name) for name in COPIES} | {"router_rows": experts.router.knowledge_rows}
-        own |= {} if model.index is None else {"addresses": model.index.addresses}
+        own = {name: param for name in COPIES if (param := getattr(experts, name)) is not None}
+        own |= {} if experts.router is None else {"router_rows": experts.router.knowledge_rows}
+        own |= {} if model.address_table is None else {"addresses": model.address_table.addresses}
         own |= {} if model.adapter is None else {"adapter": model.adapter.by_name()}
         own |= {} if model.key_shifts is None else {"key_shifts": model.key_shifts}
         if model.encoder is not None:
             own |= {"gates": model.encoder.gates.by_name(), "readout": dict(model.encoder.readout.items())}
         names = own.keys() & {*COPIES, "router_rows", "addresses"} if self.names is None else self.names
         own = {name: param for name, param in own.items() if name in names}
-        return {"basic_router_row": experts.router.basic_row} | ({"corpora": {MAIN: own}} if own else {})
+        shared = {} if experts.router is None else {"basic_router_row": experts.router.basic_row}
+        return shared | ({"corpora": {MAIN: own}} if own else {})
 
     @classmethod
     def by(cls, checkpoint: epath.Path) -> Self:
@@ -85,25 +90,46 @@ def restore_learned(checkpoint: epath.Path, model: Decoder, stored: Stored | Non
         spare = restore_learned(earlier[0], model)
     params, like = stored(model), jax.tree.map(_like, learned(model, stored))
     jax.tree.map(nnx.Param.set_raw_value, params, like, is_leaf=_is_param)  # So that two copies never coexist.
-    others = {}
-    if isinstance(stored, Held):
-        held = (
-            _shapes(checkpoint, NamedSharding(model.execution.mesh, PartitionSpec())).get("corpora", {}).get(MAIN, {})
-        )
-        others = {name: x for name, x in held.items() if name not in like.get("corpora", {}).get(MAIN, {})}
-    tree = restore(checkpoint, "learned", _with(like, others))
-    spare |= {name: tree["corpora"][MAIN].pop(name) for name in others}
-    jax.tree.map(nnx.Param.set_raw_value, params, {name: tree[name] for name in params}, is_leaf=_is_param)
-    return spare
+    tree, others = (
+        _restored(checkpoint, like, model) if isinstance(stored, Held) else (restore(checkpoint, "learned", like), {})
+    )
+    jax.tree.map(nnx.Param.set_raw_value, params, tree, is_leaf=_is_param)
+    return spare | others
+
+
+def _restored(checkpoint: epath.Path, like: dict[str, Any], model: Decoder) -> tuple[dict[str, Any], Spare]:
+    """What was stored as steps on a grid comes back as float32."""
+    held, wanted = shapes(checkpoint, "learned", NamedSharding(model.execution.mesh, PartitionSpec())), _own(like)
+    steps = record(checkpoint).get("grids", {})
+    typed = wanted | {name: wanted[name].update(dtype=jnp.int8) for name in steps if name in wanted}
+    tree = restore(checkpoint, "learned", _with(held | like, _own(held) | typed))
+    own = _own(tree)
+    for name in steps.keys() & wanted.keys():
+        own[name] = jax.device_put(Grid(origin_of(name, model), steps[name]).at(own[name]), wanted[name].sharding)
+    others = {name: own.pop(name) for name in own.keys() - wanted.keys()}
+    return {name: tree[name] for name in like}, others
+
+
+def _own(tree: dict[str, Any]) -> dict[str, Any]:
+    return tree.get("corpora", {}).get(MAIN, {})
 
 
 def _with(tree: dict[str, Any], more: Spare) -> dict[str, Any]:
-    return tree | {"corpora": {MAIN: tree.get("corpora", {}).get(MAIN, {}) | more}} if more else tree
+    return tree | {"corpora": {MAIN: _own(tree) | more}} if more else tree
 
 
-def _shapes(checkpoint: epath.Path, sharding: jax.sharding.Sharding) -> Any:
+def _compacted(tree: dict[str, Any], model: Decoder) -> tuple[dict[str, Any], dict[str, float]]:
+    """With steps in place of each parameter that lies on its grid; and the sizes of those steps."""
+    own = _own(tree)
+    grids = {name: grid for name, grid in grids_of(model).items() if name in own} if "addresses" in own else {}
+    grids = {name: grid for name, grid in grids.items() if jnp.array_equal(grid.nearest(own[name]), own[name])}
+    counted = {name: grid.counted(own[name]) for name, grid in grids.items()}
+    return _with(tree, counted), {name: grid.step for name, grid in grids.items()}
+
+
+def shapes(checkpoint: epath.Path, item: str, sharding: jax.sharding.Sharding) -> Any:
     with _reading(checkpoint):
-        stored = ocp.StandardCheckpointHandler().metadata(checkpoint / "learned").tree
+        stored = ocp.StandardCheckpointHandler().metadata(checkpoint / item).tree
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), stored)
 
 
@@ -114,7 +140,8 @@ def _like(array: jax.Array | jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
 @jax.jit
 def _sum(tree: Any) -> jax.Array:
     """Of the arrays' bits, which is the same on any mesh. TensorStore keeps no checksum of their values."""
-    return jnp.stack([jax.lax.bitcast_convert_type(x, jnp.uint32).sum() for x in jax.tree.leaves(tree)]).sum()
+    words = (x.astype(jnp.int32) if x.dtype == jnp.int8 else x for x in jax.tree.leaves(tree))
+    return jnp.stack([jax.lax.bitcast_convert_type(x, jnp.uint32).sum() for x in words]).sum()
 
 
 @contextlib.contextmanager
@@ -174,7 +201,11 @@ def verify(folder: RunFolder, stage: str) -> None:
     """Reads all of a finished stage's checkpoint, with no model."""
     try:
         checkpoint = folder.checked(stage) if stage in folder.named else folder.last_checkpoint(stage)
-        restore(checkpoint, "learned", _shapes(checkpoint, jax.sharding.SingleDeviceSharding(jax.local_devices()[0])))
+        restore(
+            checkpoint,
+            "learned",
+            shapes(checkpoint, "learned", jax.sharding.SingleDeviceSharding(jax.local_devices()[0])),
+        )
     except Damaged as error:
         raise RingError(f"{error} {_ADVICE}") from None
 
@@ -213,10 +244,12 @@ class CheckpointWriter:
         self._manager = ocp.CheckpointManager(folder, options=options)
 
     def save(self, model: Decoder, progress: Mapping[str, Any], spare: Spare | None = None, **arrays: Any) -> None:
-        trees = {"learned": _with(learned(model, self._stored), spare or {}), **arrays}
-        progress = {**progress, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
+        tree, steps = _compacted(_with(learned(model, self._stored), spare or {}), model)
+        # Orbax cannot save an empty tree, as a stage with no steps has.
+        trees = {"learned": tree or {"nothing": everywhere(np.zeros(1, np.float32), model.execution.mesh)}, **arrays}
+        progress = {**progress, "grids": steps, "sums": {name: int(_sum(tree)) for name, tree in trees.items()}}
         if isinstance(self._stored, Held):
-            names = self._stored.names and [*trees["learned"].get("corpora", {}).get(MAIN, {})]
+            names = self._stored.names and [*_own(tree)]
             progress["held"] = {"names": names, "over": self._stored.over}
         items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
         args = ocp.args.Composite(progress=ocp.args.JsonSave(progress), **items)

@@ -22,16 +22,14 @@ from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.data.directory import Directory
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import LiteralPath
-from ring_jax.run import primer, sums
+from ring_jax.files.storage import LiteralPath
+from ring_jax.run import migrate, primer, sums
 from ring_jax.run.folder import RunFolder
 from ring_jax.run.manifest import KEY, Manifest
 from ring_jax.run.updates import Update
 
 _NOT_FOR_ANSWERS = ("damaged", "data", "logs")
 _OF_THE_FIRST_EXPERTS = ("checkpoints", *_NOT_FOR_ANSWERS)
-OF_FORMAT_3 = ("update", "unswept", "residue")
-"""What a corpus's entry says of a store that format 3 revised."""
 _PARENTS = {"added": "experts", "corpora": "catalog", "updates": "update"}
 
 
@@ -44,7 +42,7 @@ class Store:
     names: tuple[str, ...]
     """The corpora in them."""
     update_file: epath.Path | None = None
-    """Format 3 kept the rows that updates brought here, apart from the checkpoints."""
+    """See `migrate.load_update`."""
 
     def has_finished(self, stages: Collection[str]) -> bool:
         return set(stages) <= set(self.folder.finished_stages())
@@ -56,15 +54,16 @@ class Store:
     @functools.cached_property
     def directory(self) -> Directory | None:
         """Of the units that these experts were trained on, if they have addresses."""
-        return Directory.load(self.folder.directory_file) if self.folder.directory_file.exists() else None
+        is_gated = self.folder.manifest.settings["experts"]["gated"]
+        return None if is_gated else Directory.load(self.folder.directory_file)
 
     @functools.cached_property
     def update(self) -> Update | None:
-        return Update.load(self.update_file) if self.update_file else None
+        return migrate.load_update(self.update_file) if self.update_file else None
 
     def shared_rows(self, shape: tuple[int, ...]) -> np.ndarray:
         """Router rows that tell these experts from earlier ones, less the Basic Expert's row."""
-        with contextlib.suppress(FileNotFoundError, ValueError, EOFError):  # Format 2 has no sum for them.
+        with contextlib.suppress(FileNotFoundError, ValueError, EOFError):
             rows = np.load(io.BytesIO(self.rows_file.read_bytes()), allow_pickle=False)
             if getattr(rows, "shape", None) == shape and rows.dtype.kind == "f" and np.isfinite(rows).all():
                 return rows

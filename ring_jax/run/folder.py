@@ -12,7 +12,7 @@ from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.data.shape import UnitShape
 from ring_jax.errors import Damaged, require
-from ring_jax.platform.storage import files_in, shared
+from ring_jax.files.storage import files_in, shared
 from ring_jax.run.manifest import STAGES, Manifest
 
 
@@ -161,7 +161,7 @@ class RunFolder:
         """At least `step` and `finished`."""
         latest = self.latest(stage)
         found = record(latest) if latest else {"step": 0, "finished": False}
-        return {name: value for name, value in found.items() if name not in ("sums", "held")}
+        return {name: value for name, value in found.items() if name not in ("sums", "held", "grids")}
 
     def saved_stages(self) -> list[str]:
         """Those that the manifest names, and any that was asked for and has begun to save."""

@@ -9,7 +9,7 @@ from etils import epath
 
 from ring_jax.console import say
 from ring_jax.errors import RingError
-from ring_jax.platform.downloads import snapshot
+from ring_jax.files.downloads import snapshot
 from ring_jax.run import corpora
 from ring_jax.run.folder import RunFolder
 

@@ -14,7 +14,7 @@ from etils import epath
 
 from ring_jax.console import console, say
 from ring_jax.errors import RingError
-from ring_jax.platform.storage import LiteralPath, is_remote, write_atomically
+from ring_jax.files.storage import LiteralPath, is_remote, write_atomically
 
 LEASE_SECONDS = 60.0
 _RENEWALS = 6

@@ -11,7 +11,7 @@ from etils import epath
 
 from ring_jax.corpus.store.catalogs import MAIN
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import write_atomically
+from ring_jax.files.storage import write_atomically
 from ring_jax.run import migrate
 from ring_jax.run.sums import is_inside
 

@@ -11,12 +11,12 @@ import safetensors.numpy
 from etils import epath
 
 from ring_jax.errors import RingError, require
+from ring_jax.files.storage import write_atomically
 from ring_jax.model.adapter import Adapter
 from ring_jax.model.base import Base
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.query_encoder import QueryEncoder
-from ring_jax.platform.hosts import to_numpy
-from ring_jax.platform.storage import write_atomically
+from ring_jax.parallel.hosts import to_numpy
 
 FILES = ("primer.safetensors", "primer.json")
 TOKEN_VECTORS = "token_vectors"

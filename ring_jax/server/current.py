@@ -5,10 +5,9 @@ import time
 from ring_jax import loading
 from ring_jax.console import say, warn
 from ring_jax.errors import RingError
-from ring_jax.platform.storage import is_remote
+from ring_jax.files.storage import is_remote
 from ring_jax.ring import Ring
 from ring_jax.run.manifest import Manifest
-from ring_jax.search.warming import warm
 
 _SECONDS_BETWEEN_REMOTE_LOOKS, _SECONDS_BEFORE_TRYING_AGAIN = 2.0, 5.0
 
@@ -21,7 +20,7 @@ class Current:
         self.is_outdated = False
         """It is known to have changed. What it has forgotten since must not be served."""
         self.reloads, self._next_look = 0, 0.0
-        warm(ring.memory, self.search)
+        ring.recipe.warm(ring.library, self.search)
 
     def refresh(self) -> None:
         """It comes before each search, so no request that arrives after a change is answered from before it."""
@@ -36,9 +35,9 @@ class Current:
                 raise
             if self.is_outdated:
                 changed = loading.reloaded(ring, self._stage)
-                warm(changed.memory, self.search, ring.memory)
+                changed.recipe.warm(changed.library, self.search)
                 self.ring, self.reloads, self.is_outdated = changed, self.reloads + 1, False
-                say(f"The run has changed. It now has {changed.memory.shape.units:,} units.")
+                say(f"The run has changed. It now has {changed.library.shape.units:,} units.")
             self.fault, pause = None, _SECONDS_BETWEEN_REMOTE_LOOKS * is_remote(ring.folder.root)
         except Exception as error:  # A bucket's library has errors of its own.
             if self.fault != str(error):

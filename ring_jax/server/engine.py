@@ -12,11 +12,11 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 
+from ring_jax.answering.generation import Request, filled
+from ring_jax.answering.records import Answer, Passage, Query
+from ring_jax.asking import begun, is_unwritten, passages
 from ring_jax.data.chat import History
 from ring_jax.decode.slots import Slots
-from ring_jax.search.asking import begun, is_unwritten, passages
-from ring_jax.search.generation import Request, filled
-from ring_jax.search.records import Answer, Passage, Query
 from ring_jax.server.current import Current
 from ring_jax.server.limits import Limits, Refusal
 
@@ -59,7 +59,7 @@ class Engine:
         self._thread.start()
 
     def _new_slots(self) -> Slots:
-        library = self.current.ring.memory
+        library = self.current.ring.library
         return Slots(library.base, library.chat.stop_ids, self.limits.slots, self.limits.context)
 
     @property
@@ -132,7 +132,7 @@ class Engine:
             self._searching = [self._waiting.popleft() for _ in range(min(free, self.waiting))]
 
     def _search(self, tickets: Sequence[Ticket]) -> None:
-        library, search = self.current.ring.memory, self.current.search
+        recipe, library, search = self.current.ring.recipe, self.current.ring.library, self.current.search
         if self.current.is_outdated:
             for ticket in tickets:
                 ticket.deliver(
@@ -144,21 +144,21 @@ class Engine:
                 continue
             queries = [Query(one.question, one.history) for one in some]
             if top:
-                for ticket, found in zip(some, passages(library, queries, search, top), strict=True):
+                for ticket, found in zip(some, passages(recipe, library, queries, search, top), strict=True):
                     ticket.deliver(found)
                 continue
-            for ticket, answer in zip(some, begun(library, queries, search), strict=True):
-                (self._enter if is_unwritten(library, answer, search) else self._finish)(ticket, answer)
+            for ticket, answer in zip(some, begun(recipe, library, queries, search), strict=True):
+                (self._enter if is_unwritten(answer, search) else self._finish)(ticket, answer)
 
     def _finish(self, ticket: Ticket, answer: Answer) -> None:
-        chat = self.current.ring.memory.chat
+        chat = self.current.ring.library.chat
         tokens = chat.encode(answer.answer)
         if len(kept := tokens[: ticket.max_tokens]) < len(tokens):
             answer = dataclasses.replace(answer, answer=chat.decode(kept).rstrip("\ufffd"))
         ticket.deliver(Progress(answer, len(kept), "length" if len(kept) < len(tokens) else "stop"))
 
     def _enter(self, ticket: Ticket, answer: Answer) -> None:
-        chat, search, context = self.current.ring.memory.chat, self.current.search, self.limits.context
+        chat, search, context = self.current.ring.library.chat, self.current.search, self.limits.context
         request, limit = Request.of(answer, search, ticket.history), search.most_tokens(answer.searched)
         # Past its limit, a small model only runs on from a passage. A general response may be as long as is asked.
         limit = min(ticket.max_tokens or limit, limit if answer.evidence else context)
@@ -175,7 +175,7 @@ class Engine:
     def _write(self) -> None:
         if not self._writing:
             return
-        chat, rows = self.current.ring.memory.chat, self._slots.step(_TOKENS_A_STEP)
+        chat, rows = self.current.ring.library.chat, self._slots.step(_TOKENS_A_STEP)
         for slot, (ticket, answer) in [*self._writing.items()]:
             tokens, ended = rows[slot]
             ended |= (stopped := chat.has_ended(tokens))

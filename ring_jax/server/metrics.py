@@ -32,7 +32,7 @@ class Metrics:
         for name, text, read in (
             ("ring_waiting", "Requests in the queue.", lambda: engine.waiting),
             ("ring_active", "Requests that hold a slot.", lambda: engine.active),
-            ("ring_units", "Memory units in the run.", lambda: engine.current.ring.memory.shape.units),
+            ("ring_units", "Memory units in the run.", lambda: engine.current.ring.library.shape.units),
             ("ring_reloads", "Changes of the run that have been taken up.", lambda: engine.current.reloads),
         ):
             prometheus.Gauge(name, text, registry=registry).set_function(read)

@@ -16,9 +16,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from ring_jax.answering.records import MAX_QUESTION_TOKENS, Answer, checked_prompt
 from ring_jax.data.chat import History
 from ring_jax.errors import RingError
-from ring_jax.search.records import MAX_QUESTION_TOKENS, Answer, checked_prompt
 from ring_jax.server import protocol
 from ring_jax.server.access import Access
 from ring_jax.server.engine import Engine, Event, Progress, Ticket
@@ -148,7 +148,7 @@ class _API:
         self._check(question)
         current, limits = self._engine.current, self._engine.limits
         room = limits.room(max_tokens or current.search.max_general_tokens)
-        tokens = len(current.ring.memory.chat.conversation(history, question, room))
+        tokens = len(current.ring.library.chat.conversation(history, question, room))
         if tokens > (most := limits.context - LEAST_RESPONSE_TOKENS):
             message = (
                 f"The system message and the question have {tokens:,} tokens, and the server takes {most:,}. "
@@ -158,7 +158,7 @@ class _API:
         return tokens
 
     def _check(self, question: str) -> None:
-        chat, most = self._engine.current.ring.memory.chat, min(self._engine.limits.context // 2, MAX_QUESTION_TOKENS)
+        chat, most = self._engine.current.ring.library.chat, min(self._engine.limits.context // 2, MAX_QUESTION_TOKENS)
         if len(question) > 32 * most or len(chat.prompt(question)) > most:
             message = f"The question is over the server's limit of {most} tokens."
             raise Refusal(400, message, "context_length_exceeded", "messages")

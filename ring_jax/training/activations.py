@@ -16,6 +16,7 @@ from ring_jax.data.packing import fixed_batches
 from ring_jax.data.word_table import runs
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
+from ring_jax.settings.hardware import Hardware
 from ring_jax.training.step import BatchSource
 
 
@@ -31,7 +32,7 @@ def _lower(model: Decoder, batch: Batch, sealed: bool) -> Array:
 def _examples(batch: Batch) -> tuple[list[bytes], np.ndarray, np.ndarray]:
     """What identifies each example of a batch, the template's opening included; its first place; and its length.
 
-    Places are counted through the whole batch.
+    Positions are counted through the whole batch.
     """
     tokens, segment_ids, is_context = jax.device_get((batch.tokens, batch.segment_ids, batch.is_context))
     starts = np.flatnonzero(np.diff(segment_ids, prepend=-1))
@@ -78,3 +79,9 @@ class CachedBelowExperts:
                     if self._first_rows.setdefault(key, used) == used:
                         self._states[used : used + length] = flat[start : start + length]
                         work.done = used = used + length
+
+
+def cache_tokens(hardware: Hardware, model: Decoder) -> int:
+    """There is no cache on several hosts, or where every layer has experts."""
+    token_bytes = model.arch.embed * np.dtype(model.execution.dtype).itemsize
+    return 0 if model.lower is None or jax.process_count() > 1 else hardware.cache_megabytes * 10**6 // token_bytes

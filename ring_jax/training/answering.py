@@ -18,7 +18,7 @@ from ring_jax.decode import passages
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.layers import Hidden
-from ring_jax.platform.sharding import batch_shards, round_up
+from ring_jax.parallel.sharding import batch_shards, round_up
 from ring_jax.training.losses import Metrics
 
 ROW_LENGTH = LONGEST_PROMPT + LONGEST_RESPONSE

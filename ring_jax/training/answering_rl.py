@@ -14,6 +14,7 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from ring_jax.answering.read import FINDER_WEIGHT
 from ring_jax.corpus.records import Lesson
 from ring_jax.data.key_table import KeyTable
 from ring_jax.data.lessons import Course
@@ -22,18 +23,18 @@ from ring_jax.data.trees import Branch, Leaf, Trees, as_one_microbatch
 from ring_jax.decode import passages
 from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.sampler import Rules
+from ring_jax.evaluation.judges import Judge
 from ring_jax.model.attention import Prefix
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.platform import hosts
-from ring_jax.platform.sharding import batch_shards, everywhere, round_up, shaped
-from ring_jax.scoring.judges import Judge
-from ring_jax.search.read import FINDER_WEIGHT
+from ring_jax.parallel import hosts
+from ring_jax.parallel.sharding import batch_shards, everywhere, round_up, shaped
+from ring_jax.settings.default_recipe import Reading
+from ring_jax.settings.training import RL
 from ring_jax.training import gspo, rewards
 from ring_jax.training.answering import ROW_LENGTH, Syllabus, forward
 from ring_jax.training.losses import Metrics
 from ring_jax.training.searching import Choices
-from ring_jax.training.settings import RL, Reading
 
 CANDIDATES = 2
 """A sitting's own passage, and the one that it is most easily mistaken for."""

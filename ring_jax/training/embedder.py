@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.base import Base
-from ring_jax.platform.sharding import replicated
+from ring_jax.parallel.sharding import replicated
 
 Text = str | tuple[str, str]
 Encoded = Int[Array, "batch length 3"]

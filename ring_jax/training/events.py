@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ring_jax.platform.storage import LiteralPath, is_remote
+from ring_jax.files.storage import LiteralPath, is_remote
 
 
 class EventWriter:

@@ -11,8 +11,8 @@ from ring_jax.data.key_table import KeyTable
 from ring_jax.data.word_table import WordTable
 from ring_jax.decode.prefill import chunked
 from ring_jax.model.query_encoder import quantised
+from ring_jax.settings.default_recipe import Addressing
 from ring_jax.training.embedder import Encoder
-from ring_jax.training.settings import Addressing
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -14,21 +14,14 @@ from flax import nnx
 from ring_jax.console import say, warn
 from ring_jax.errors import require
 from ring_jax.model.decoder import Decoder
-from ring_jax.platform import hosts
-from ring_jax.run import checkpoints
+from ring_jax.parallel import hosts
+from ring_jax.run import checkpoints, migrate
 from ring_jax.run.folder import RunFolder
+from ring_jax.settings.training import Checkpointing
 from ring_jax.training.monitor import Monitor
 from ring_jax.training.step import Stage, initial_optimizer, make_update, mean_loss, optimizer_shapes
 
 _MOST_SKIPS_IN_A_ROW = 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Checkpointing:
-    """A checkpoint is saved when either interval has passed, and at the end of each stage."""
-
-    minutes: float = 5.0
-    steps: int | None = None
 
 
 @dataclasses.dataclass
@@ -129,7 +122,10 @@ class _Trainer:
 
 def _restore_leaves(checkpoint: Any, item: str, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
-    return jax.tree.unflatten(structure, checkpoints.restore(checkpoint, item, leaves))
+    if len(stored := checkpoints.shapes(checkpoint, item, leaves[0].sharding)) == len(leaves):
+        return jax.tree.unflatten(structure, checkpoints.restore(checkpoint, item, leaves))
+    restored = checkpoints.restore(checkpoint, item, stored)
+    return jax.tree.unflatten(structure, migrate.optimizer_leaves(restored, leaves, int(checkpoint.name)))
 
 
 def run_stage(
@@ -144,6 +140,8 @@ def run_stage(
         Monitor(folder.logs, stage.name, progress.step, stage.steps, model.experts.layers(model.arch)) as monitor,
     ):
         while not trainer.done:
+            if change := stage.before_step.get(progress.step):
+                change(model)
             batches, logs = stage.batches.draw(model)
             monitor.log(progress.step, logs)
             if not batches:

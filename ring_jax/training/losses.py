@@ -13,7 +13,7 @@ from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routed, Routing
 from ring_jax.model.layers import Hidden
-from ring_jax.platform.sharding import after
+from ring_jax.parallel.sharding import after
 from ring_jax.training import gspo
 
 Metrics = dict[str, Array]
@@ -24,8 +24,8 @@ def forward(model: Decoder, batch: Batch, routing: Routing, sealed: bool = True)
     view = Packed(batch.segment_ids, batch.is_context, sealed, batch.shared_prefix, batch.longest)
     tokens, route, address = batch.tokens, batch.route, None
     if batch.address is not None:
-        assert model.index is not None
-        address = jnp.where(batch.address[..., None] > 0, model.index.addresses[...][batch.address - 1], 0)
+        assert model.address_table is not None
+        address = jnp.where(batch.address[..., None] > 0, model.address_table.addresses[...][batch.address - 1], 0)
         tokens = after(address, tokens, model.execution.mesh)
     if routing is Routing.LEARNED:  # A route that names an expert is then only a label.
         route = jnp.where(route >= BASIC, NO_ROUTE, route)
@@ -75,8 +75,8 @@ class RecitalLoss:
     temperature: float
 
     def __call__(self, model: Decoder, batch: Batch, routing: Routing) -> tuple[Array, Metrics]:
-        assert model.index is not None
-        hidden, vocabulary = forward(model, batch, routing)[0], model.index.vocabulary[...]
+        assert model.address_table is not None
+        hidden, vocabulary = forward(model, batch, routing)[0], model.address_table.vocabulary[...]
         log_probs = model.log_probs_among(vocabulary, hidden, batch.targets, batch.weights > 0, self.temperature)
         return -jnp.sum(batch.weights * log_probs), {}
 

@@ -4,7 +4,6 @@ A greedy recital writes a piece if and only if each of its tokens leads, given t
 moves every logit a little, so a piece counts as learned only once its least lead is `SAFE_MARGIN`.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -18,7 +17,7 @@ from ring_jax.data.packing import pack
 from ring_jax.data.streams import Streams
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.platform.hosts import to_numpy
+from ring_jax.parallel.hosts import to_numpy
 from ring_jax.training.losses import forward
 
 Completion = Callable[[Batch, Decoder], Batch]
@@ -28,12 +27,12 @@ SAFE_MARGIN = 1.0
 """In logits. A run may be trained in bfloat16 and asked in float32, or the other way round."""
 
 
-@functools.partial(jax.jit, static_argnames="routing")
-def _margins(model: Decoder, batch: Batch, routing: Routing) -> Float[Array, "microbatch row length"]:
+@jax.jit
+def _margins(model: Decoder, batch: Batch) -> Float[Array, "microbatch row length"]:
     def of(one: Batch) -> Array:
-        assert model.index is not None
-        hidden = forward(model, one, routing)[0]
-        return model.margins_among(model.index.vocabulary[...], hidden, one.targets, one.weights > 0)
+        assert model.address_table is not None
+        hidden = forward(model, one, Routing.RECITE_BY_ROW)[0]
+        return model.margins_among(model.address_table.vocabulary[...], hidden, one.targets, one.weights > 0)
 
     return jax.lax.map(of, batch)
 
@@ -48,11 +47,10 @@ def least_margins(
     rows = itertools.chain.from_iterable(
         pack([streams.pieces[piece] for piece in numbers[experts == expert]], layout) for expert in np.unique(experts)
     )
-    routing = Routing.RECITE_BY_ROW if directory.by_row else Routing.RECITE
     least = np.full(1 + len(streams.pieces), np.inf, np.float32)  # By address.
     with doing("checking what is recited", len(numbers), "pieces") as work:
         while some := list(itertools.islice(rows, layout.rows)):
-            margins = to_numpy(_margins(model, completed(layout.assemble(dict(enumerate(some))), model), routing))
+            margins = to_numpy(_margins(model, completed(layout.assemble(dict(enumerate(some))), model)))
             own = margins.reshape(-1, layout.length)[: len(some), len(layout.opening) :]
             np.minimum.at(least, np.stack([row["address"] for row in some]), own)
             work.done += sum(len(np.unique(row["address"][row["address"] > 0])) for row in some)

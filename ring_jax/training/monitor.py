@@ -12,7 +12,7 @@ from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from ring_jax.console import clock, doing, progress_bar, say, shown
-from ring_jax.platform import hosts
+from ring_jax.parallel import hosts
 from ring_jax.training.events import EventWriter
 
 _SECONDS_BETWEEN_LINES = 7

@@ -26,7 +26,7 @@ from ring_jax.data.packing import fixed_batches
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, Routing
 from ring_jax.model.merging import Rows, relative_rows
-from ring_jax.platform.hosts import to_numpy
+from ring_jax.parallel.hosts import to_numpy
 from ring_jax.training.losses import target_log_probs
 
 SAMPLED_UNITS = 32

@@ -1,4 +1,4 @@
-"""AdamW on a cosine schedule for the experts and routers, and plain steps for the rows of an index."""
+"""AdamW on a cosine schedule, and ways to combine it with other optimisers."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ring_jax.training.settings import Addressing, StageSettings
+from ring_jax.settings.training import StageSettings
 
 
 def _schedule(settings: StageSettings) -> optax.Schedule:
@@ -41,24 +41,6 @@ def by_name(**parts: optax.GradientTransformation) -> optax.GradientTransformati
         return next((name for name in parts if name in jax.tree_util.keystr(path)), [*parts][-1])
 
     return optax.partition(parts, lambda params: jax.tree.map_with_path(label, params))
-
-
-def with_index(settings: StageSettings, addressing: Addressing) -> optax.GradientTransformation:
-    """An address is seldom in a batch, so it keeps no moments, which would be stale by its next turn."""
-    steps = max(settings.steps or 0, 1)
-
-    def address_step(count: jax.Array) -> jax.Array:
-        falling = jnp.maximum(addressing.learning_rate * (1 - count / steps), 0)
-        return -jnp.where(count < steps, falling, addressing.repair_rate)
-
-    def unit_rows(updates: Any, params: Any) -> Any:
-        return jax.tree.map(lambda g: g / jnp.linalg.norm(g, axis=-1, keepdims=True).clip(1e-18), updates)
-
-    addresses = optax.chain(optax.stateless(unit_rows), optax.scale_by_schedule(address_step))
-    experts = make_optimizer(settings, b1=0.9 if addressing.single_pass else 0.8)
-    if addressing.compact:
-        addresses, experts = optax.chain(addresses, rounding_from(0)), optax.chain(experts, rounding_from(steps - 1))
-    return by_name(addresses=addresses, experts=experts)
 
 
 def rounding_from(step: int, name: str = "") -> optax.GradientTransformation:

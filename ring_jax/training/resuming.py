@@ -9,18 +9,19 @@ from collections.abc import Callable, Mapping
 from ring_jax.console import say
 from ring_jax.errors import Damaged
 from ring_jax.model.decoder import Decoder
-from ring_jax.platform import hosts
-from ring_jax.run import checkpoints
-from ring_jax.run.checkpoints import restore_learned
+from ring_jax.parallel import hosts
+from ring_jax.run import checkpoints, migrate
+from ring_jax.run.checkpoints import Held, restore_learned
 from ring_jax.run.folder import RunFolder, record
 from ring_jax.run.manifest import STAGES
+from ring_jax.settings.training import Checkpointing
 from ring_jax.training.interrupts import Interrupted, saving_on_signals
-from ring_jax.training.loop import Checkpointing, run_stage
+from ring_jax.training.loop import run_stage
 from ring_jax.training.step import Stage
 
 
 @dataclasses.dataclass(frozen=True)
-class Remainder:
+class StageRunner:
     folder: RunFolder
     model: Decoder
     stages: Mapping[str, Callable[[], Stage]]
@@ -44,7 +45,9 @@ class Remainder:
             if name in folder.named:
                 folder.checked(name)
             for newest in folder.written(name)[:1]:
-                record(newest)  # Or a damaged one would be passed over in silence.
+                # Reading its record also keeps a damaged one from being passed over in silence.
+                if not record(newest)["finished"] and name != "cpt" and migrate.is_retired(Held.by(newest).names):
+                    hosts.on_primary(folder.checkpoints(name).rmtree)
         finished = folder.finished_stages()
         hosts.exchange(None)  # Every host must have read the manifest before it changes.
         rest = [name for name in self.stages if name not in finished]

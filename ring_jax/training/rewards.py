@@ -6,21 +6,9 @@ from collections.abc import Sequence
 from ring_jax.corpus.records import Lesson, Triple, Unit
 from ring_jax.corpus.text import markup, quotes
 from ring_jax.data.responses import Context, Marker, Response, taught
-from ring_jax.scoring.judges import Case, Judge
-from ring_jax.scoring.matching import f1, substring_overlap
-
-
-@dataclasses.dataclass(frozen=True)
-class RewardWeights:
-    format: float = 0.1
-    answer: float = 1.0
-    search: float = 1.0
-    title: float = 0.8
-    content: float = 0.8
-    exact: float = 1.0
-    holds: float = 0.4
-    """In the default recipe, the share of the answer's reward that is for holding a gold answer. The rest is F1, which
-    alone would teach answers that are too short."""
+from ring_jax.evaluation.judges import Case, Judge
+from ring_jax.evaluation.matching import f1, substring_overlap
+from ring_jax.settings.training import RewardWeights
 
 
 @dataclasses.dataclass(frozen=True)

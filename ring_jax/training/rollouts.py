@@ -17,14 +17,14 @@ from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
 from ring_jax.decode.prefill import chunked
 from ring_jax.decode.sampler import Rules, generate
+from ring_jax.evaluation.judges import Judge
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import ANY_KNOWLEDGE, NO_ROUTE, Routing
-from ring_jax.platform import hosts
-from ring_jax.scoring.judges import Judge
+from ring_jax.parallel import hosts
+from ring_jax.settings.training import RL
 from ring_jax.training import rewards
 from ring_jax.training.gspo import group_advantages
 from ring_jax.training.losses import target_log_probs
-from ring_jax.training.settings import RL
 
 QUESTION_TOKENS = 64
 """The room that a row keeps for its question by default. A longer question leaves less for its response."""

@@ -13,6 +13,7 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from ring_jax.answering.find import KEY_WEIGHT
 from ring_jax.corpus.records import Lesson, Unit
 from ring_jax.data.chat import Chat
 from ring_jax.data.key_table import KeyTable
@@ -23,8 +24,7 @@ from ring_jax.data.word_table import unit_words
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
 from ring_jax.model.query_encoder import KEY_SCALE, QueryTokens
-from ring_jax.platform.sharding import batch_shards, everywhere, put_rows, round_up, shaped
-from ring_jax.search.find import KEY_WEIGHT
+from ring_jax.parallel.sharding import batch_shards, everywhere, put_rows, round_up, shaped
 from ring_jax.training.embedder import Encoder
 from ring_jax.training.losses import Metrics
 

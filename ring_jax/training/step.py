@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -70,6 +70,8 @@ class Stage:
     check: Callable[[Decoder], dict[str, Any] | None] | None = None
     """Raises `RingError` if the trained model is not worth going on with. What it returns is kept with the stage."""
     stored: Stored = EVERYTHING
+    before_step: Mapping[int, Callable[[Decoder], None]] = dataclasses.field(default_factory=dict)
+    """Changes to the model, each by the number of steps that come before it."""
 
 
 def optimizer_shapes(model: Decoder, objective: Objective) -> optax.OptState:
@@ -110,7 +112,8 @@ def make_update(model: Decoder, objective: Objective) -> jax.stages.Wrapped:
 
         gradients, metrics = _accumulate(functools.partial(jax.grad(loss, has_aux=True), params), batch)
         norm = optax.tree_utils.tree_norm(gradients)
-        updates, new_state = objective.optimizer.update(gradients, state, params)
+        with jax.named_scope("optimizer"):
+            updates, new_state = objective.optimizer.update(gradients, state, params)
         finite = jnp.isfinite(norm) & jnp.isfinite(metrics["loss"])
         params, state = jax.tree.map(
             lambda new, old: jnp.where(finite, new, old),

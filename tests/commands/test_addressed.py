@@ -11,18 +11,17 @@ import numpy as np
 import pytest
 
 import ring_jax
-from ring_jax import console
+from ring_jax import console, recipes
+from ring_jax.answering.records import GENERAL
+from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
-from ring_jax.config import recipe
-from ring_jax.config.bindings import configure
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
 from ring_jax.run.checkpoints import learned
-from ring_jax.search.records import GENERAL
-from ring_jax.search.rehearsal import rehearse
+from ring_jax.settings.bindings import configure
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -42,7 +41,7 @@ def copy(addressed, tmp_path):
 def bits(ring):
     return [
         np.asarray(x).tobytes()
-        for x in jax.tree.leaves([(learned(one.model), one.index, one.reader) for one in ring.memories])
+        for x in jax.tree.leaves([(learned(one.model), one.address_table, one.reader) for one in ring.memories])
     ]
 
 
@@ -81,8 +80,8 @@ def test_the_plain_forward_pass_writes_every_piece_from_its_address_alone(addres
         best = directory.vocabulary[np.asarray(memory.model.logits(hidden))[..., directory.vocabulary].argmax(-1)]
         return [row[start : start + len(piece)].tolist() == piece for row, piece in zip(best, cut, strict=True)]
 
-    assert all(right(memory.index.addresses[...]))
-    assert np.mean(right(0 * memory.index.addresses[...])) < 0.5
+    assert all(right(memory.address_table.addresses[...]))
+    assert np.mean(right(0 * memory.address_table.addresses[...])) < 0.5
     assert info(addressed.folder.root)["corpora"]["main"]["recital"] == {
         "units": 16,
         "recited": 16,
@@ -120,7 +119,7 @@ def test_a_greeting_or_a_question_about_the_documents_gets_their_titles(addresse
 
 
 def test_no_answer_rests_on_a_garbled_recital(addressed, monkeypatch):
-    monkeypatch.setattr("ring_jax.search.by_address.unit_from", lambda *_: Unit("Tarn", "Herons wear yellow hats."))
+    monkeypatch.setattr("ring_jax.answering.addresses.unit_from", lambda *_: Unit("Tarn", "Herons wear yellow hats."))
     assert [one.verified for one in addressed.search(QUESTIONS["tarn"])] == [False]
     for search in ({}, {"threshold": 0}, {"decline": False}):
         assert addressed.ask(QUESTIONS["tarn"], **search).declined
@@ -165,8 +164,8 @@ def test_info_lists_what_was_bound_and_not_what_was_filled_in(addressed):
 
 def test_later_stages_store_only_what_they_change(addressed):
     cpt, sft = (ring_jax.load(addressed.folder.root, stage=stage).memories[0] for stage in ("cpt", "sft"))
-    assert np.array_equal(cpt.index.addresses[...], sft.index.addresses[...])
-    assert not np.array_equal(cpt.index.finder[...], sft.index.finder[...])
+    assert np.array_equal(cpt.address_table.addresses[...], sft.address_table.addresses[...])
+    assert not np.array_equal(cpt.address_table.finder[...], sft.address_table.finder[...])
 
     def size(stage):
         return sum(
@@ -177,7 +176,7 @@ def test_later_stages_store_only_what_they_change(addressed):
 
     experts = cpt.model.upper.experts
     assert size("cpt") < 0.6 * sum(
-        x.nbytes for x in jax.tree.leaves((experts.memory_up, experts.memory_down, cpt.index))
+        x.nbytes for x in jax.tree.leaves((experts.memory_up, experts.memory_down, cpt.address_table))
     )
     assert max(size("sft"), size("rl")) < 0.7 * size("cpt")
 
@@ -241,7 +240,7 @@ def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, 
     if not into:
         ring_jax.forget(copy, "news")
         assert bits(ring_jax.load(copy)) == bits(addressed)
-    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].reader, addressed.memory.reader))
+    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].reader, addressed.library.reader))
 
 
 @pytest.mark.parametrize(
@@ -259,9 +258,9 @@ def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, 
     ids=str,
 )
 def test_settings_that_only_the_papers_recipe_reads_choose_it(files, params, expected):
-    settings = recipe.resolved(configure(files, params))
+    settings = recipes.resolved(configure(files, params))
     assert (settings.addressing.enabled, settings.addressing.single_pass) == expected
-    assert recipe.resolved(settings) == settings
+    assert recipes.resolved(settings) == settings
 
 
 def test_a_plan_counts_experts_and_tables_for_a_number_of_units(ring, base_folder):

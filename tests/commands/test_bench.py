@@ -8,10 +8,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.gpu.__main__ import Ended, print_steps
 from ring_jax.commands import bench
 from ring_jax.errors import require
-from ring_jax.model.config import Experts
 from ring_jax.model.costs import update_flops
 from ring_jax.model.weights import abstract_decoder
-from ring_jax.training.settings import CPT
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.training import CPT
 
 
 def test_flops_are_those_that_pytorch_counts_in_the_same_update(base):

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 import ring_jax
+from ring_jax.answering import routing
+from ring_jax.answering.library import Library
+from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import markup
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.run.manifest import today
-from ring_jax.search import routing
-from ring_jax.search.library import Library
-from ring_jax.search.rehearsal import rehearse
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -79,14 +79,14 @@ def test_the_fitted_row_leaves_an_earlier_passage_to_its_own_expert(grown):
         return np.mean(routing._routed(library.model, prompt + block, 0)[:, len(prompt) :] == 2)
 
     old, new = (OLD, Unit("Brindle", tiny.DOCUMENTS["Brindle"])), (NEW, Unit("Wexmoor", NEWS["Wexmoor"]))
-    assert share(grown.memory, *old) < share(
+    assert share(grown.library, *old) < share(
         Library([dataclasses.replace(one, shared_rows=None) for one in grown.memories]), *old
     )
-    assert share(grown.memory, *old) < share(grown.memory, *new) / 2
+    assert share(grown.library, *old) < share(grown.library, *new) / 2
 
 
 def test_the_earlier_expert_and_its_router_rows_are_untouched(trained, grown):
-    before, after = (ring.memory.model.upper.experts for ring in (trained, grown))
+    before, after = (ring.library.model.upper.experts for ring in (trained, grown))
     for name in ("search_gate", "memory_up", "memory_down"):
         np.testing.assert_array_equal(getattr(after, name)[:, :1], getattr(before, name)[...])
     np.testing.assert_array_equal(after.router.knowledge_rows[:, :1], before.router.knowledge_rows[...])
@@ -120,7 +120,7 @@ def test_explain_shows_the_expert_that_recalled(grown, ring, tmp_path, flags):
 
 
 def test_forgetting_the_newest_restores_the_logits_and_the_files(trained, grown, copy, ring, tmp_path):
-    run, tokens = copy(grown), trained.memory.chat.prompt(NEW)
+    run, tokens = copy(grown), trained.library.chat.prompt(NEW)
     assert not np.allclose(grown.logits(tokens), trained.logits(tokens), atol=1e-3)
     assert ring("forget", run, "news")[0] == 0
     forgotten = ring_jax.load(run)
@@ -224,10 +224,10 @@ def test_transformers_alone_runs_the_export(grown, ring, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "news")
     chat = [{"role": "user", "content": NEW}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
-    tokens = grown.memory.chat.prompt(NEW)
+    tokens = grown.library.chat.prompt(NEW)
     assert prompt["input_ids"][0].tolist() == tokens
     written = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "news").generate(**prompt)
-    [ours] = generate(grown.memory.memories[1].model, [tokens], 16, Rules.of(grown.memory.chat.stop_ids))
+    [ours] = generate(grown.library.memories[1].model, [tokens], 16, Rules.of(grown.library.chat.stop_ids))
     assert written[0, len(tokens) :][:16].tolist() == ours
     assert markup.RETRIEVAL_START in tokenizer.decode(written[0])
 

@@ -7,13 +7,12 @@ import shutil
 import pytest
 
 import ring_jax
-from ring_jax.config.bindings import read_bindings
+from ring_jax.answering.records import Answer
+from ring_jax.commands.export import recall, single_pass_run
 from ring_jax.corpus.records import Question
 from ring_jax.corpus.store.prepared import Prepared
-from ring_jax.evaluation import exported
-from ring_jax.jobs import teaching
 from ring_jax.model.base import Base
-from ring_jax.search.records import Answer
+from ring_jax.settings.bindings import read_bindings
 from ring_jax.training.interrupts import Interrupted
 from tests import tiny
 from tests.commands.conftest import LEARNING
@@ -133,11 +132,11 @@ def test_a_family_with_no_class_is_told_what_works(addressed, ring, tmp_path, mo
 def test_a_run_without_its_text_recites_the_units_to_teach(addressed, base, tmp_path):
     ring_jax.share(addressed.folder.root, tmp_path / "shared")
     shared = ring_jax.load(tmp_path / "shared", base=base.folder)
-    lesson = teaching.Teaching.of(shared, base, tmp_path / "new", read_bindings([teaching.RECIPE]))
+    lesson = single_pass_run.Teaching.of(shared, base, tmp_path / "new", read_bindings([single_pass_run.RECIPE]))
     expected = {unit.text for unit in Prepared(addressed.folder.prepared).units}
     assert (
         {unit.text for unit in lesson.carried.units}
-        == {unit.text for unit in teaching.some_units(shared, 99)}
+        == {unit.text for unit in single_pass_run.some_units(shared, 99)}
         == expected
     )
 
@@ -153,11 +152,11 @@ def test_measuring_asks_as_many_questions_as_its_time_allows(addressed, monkeypa
     monkeypatch.setattr(exported, "as_exported", a_second_each)
     monkeypatch.setattr(exported, "monotonic", lambda: sum(map(len, asked)))
     monkeypatch.setattr(type(addressed), "ask_all", lambda _, questions, **search: [*map(Answer, questions)])
-    monkeypatch.setattr(addressed.memory, "batch", 32)
+    monkeypatch.setattr(addressed.library, "batch", 32)
     questions = [Question(f"Why {number}?", ("so",)) for number in range(50)]
-    recall = exported.measure(addressed, addressed, questions, seconds, synthetic=False)
-    assert ([*map(len, asked)], recall.asked, len({*itertools.chain(*asked)})) == (rounds, sum(rounds), sum(rounds))
-    assert ("of 50" in str(recall)) == (sum(rounds) < 50)
+    measured = recall.measure(addressed, addressed, questions, seconds, synthetic=False)
+    assert ([*map(len, asked)], measured.asked, len({*itertools.chain(*asked)})) == (rounds, sum(rounds), sum(rounds))
+    assert ("of 50" in str(measured)) == (sum(rounds) < 50)
 
 
 @pytest.mark.thorough

@@ -9,12 +9,13 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from ring_jax.cli.sizing import plan_text
-from ring_jax.config.bindings import configure
-from ring_jax.placement import ahead_of_time, startup
-from ring_jax.placement.collectives import collective_bytes
-from ring_jax.placement.devices import chip_of
-from ring_jax.platform.sharding import make_mesh
-from ring_jax.platform.tpus import GIB, Slice
+from ring_jax.commands.plan import ahead_of_time
+from ring_jax.commands.plan.collectives import collective_bytes
+from ring_jax.model import startup
+from ring_jax.parallel.devices import chip_of
+from ring_jax.parallel.sharding import make_mesh
+from ring_jax.parallel.tpus import GIB, Slice
+from ring_jax.settings.bindings import configure
 from tests import processes
 
 pytest.importorskip("libtpu")

@@ -7,11 +7,11 @@ import shutil
 import pytest
 
 from ring_jax.cli.main import main
-from ring_jax.config.settings import Settings
+from ring_jax.commands.train.experiment import Experiment, Parent
 from ring_jax.errors import RingError
-from ring_jax.jobs import preparing
-from ring_jax.jobs.experiment import Experiment, Parent
 from ring_jax.run.folder import RunFolder
+from ring_jax.settings import Settings
+from ring_jax.training import preparing
 from tests.run.store_run import STORED
 
 FAQ = "question,answer\nHow do I moor?,Slow down. Throw a line. Tie it. Pay the keeper.\n,Nobody asked.\n"
@@ -47,7 +47,7 @@ def test_an_older_run_and_its_branch_pass_over_the_formats_that_it_did(tmp_path)
     stored = json.loads((manifest := RunFolder.at(tmp_path / "run").manifest_file).read_text())
     stored["inputs"] |= {"corpus": checksum, "questions": None, "general": None}
     manifest.write_text(json.dumps(stored))
-    asked = Settings.from_stored(stored["asked"]).updated({"data": vars(Settings().data)})
+    asked = Settings.from_dict(stored["asked"]).updated({"data": vars(Settings().data)})
     given = {"settings": asked, "base": tmp_path / "base", "corpus": docs, "questions": None, "general": None}
     for name, parent in (("run", None), ("branch", Parent.parse(f"{tmp_path}/run:cpt"))):
         experiment = Experiment.check(out=tmp_path / name, parent=parent, stages=None, **given)

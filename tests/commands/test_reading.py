@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ring_jax
+from ring_jax.answering.records import DECLINED
 from ring_jax.commands.info import info
-from ring_jax.search.records import DECLINED
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -33,7 +33,7 @@ SETTINGS = [
     "Reading.rl_questions = 4",
     "Reading.group = 4",
     "Addressing.questions = 16",
-    "RL.steps = 4",
+    "RL.steps = 6",
     "RL.temperature = 4",
     "DataSettings.validation_fraction = 0",
     "Settings.scorecard_questions = 0",
@@ -92,7 +92,7 @@ def test_a_detail_that_the_passage_on_the_subject_lacks_is_declined_with_that_pa
 
 def test_what_the_base_model_writes_is_not_given_unless_the_passage_bears_it_out(taught, monkeypatch):
     for written, given in (("It mines blue salt.", True), ("It mines 40 tons of salt.", False)):
-        monkeypatch.setattr("ring_jax.search.readers.respond", lambda *_, text=written: [(text, True)])
+        monkeypatch.setattr("ring_jax.answering.readers.respond", lambda *_, text=written: [(text, True)])
         answer = taught.ask(TAUGHT[0][0], quote=False)
         assert (answer.answer, answer.quoted, answer.declined) == (written if given else DECLINED, False, not given)
 
@@ -131,7 +131,7 @@ def test_a_run_that_is_stopped_in_sft_and_in_rl_resumes_to_the_same_bits(taught,
 def test_rag_gets_the_same_adapter(taught, given, tmp_path, monkeypatch):
     rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path)
     assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer
-    monkeypatch.setattr("ring_jax.search.by_address.ByAddress.recite", None)
+    monkeypatch.setattr("ring_jax.answering.addresses.ByAddress.recite", None)
     assert [one.answer for one in rivals["rag-pick"].ask_all([TAUGHT[0][0], LACKING])] == ["blue salt", DECLINED]
 
 

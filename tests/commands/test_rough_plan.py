@@ -6,16 +6,17 @@ import types
 
 import pytest
 
-from benchmarks.plans import QWEN3
-from ring_jax.config.bindings import configure
-from ring_jax.config.hardware import Hardware
-from ring_jax.model.config import Architecture, Experts
+from benchmarks.capacity import QWEN3
+from ring_jax.commands.plan import ahead_of_time
+from ring_jax.model.config import Architecture
 from ring_jax.model.weights import abstract_decoder
-from ring_jax.placement import ahead_of_time
-from ring_jax.placement.devices import absent, chosen, place
-from ring_jax.placement.mesh_choice import fitted
-from ring_jax.platform.gpus import Cards
-from ring_jax.platform.tpus import Slice
+from ring_jax.parallel.devices import absent, chosen, place
+from ring_jax.parallel.gpus import Cards
+from ring_jax.parallel.mesh_choice import fitted
+from ring_jax.parallel.tpus import Slice
+from ring_jax.settings.bindings import configure
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.hardware import Hardware
 
 EIGHT_B = Architecture.from_config(QWEN3["8B"])
 PAPER = "--gin_file=runs/paper.gin"

@@ -2,10 +2,10 @@ import dataclasses
 
 import pytest
 
-from ring_jax import RingError, Settings
+from ring_jax import RingError, Settings, recipes
 from ring_jax.cli import arguments
-from ring_jax.config import defaults, recipe
-from ring_jax.config.bindings import configure
+from ring_jax.recipes import sizes
+from ring_jax.settings.bindings import configure
 
 
 def test_the_papers_settings_are_pinned():
@@ -95,16 +95,16 @@ def test_a_mistyped_binding_fails_at_once(binding, message):
 
 def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
     narrow, wide = (dataclasses.replace(base.architecture, embed=embed) for embed in (576, 4096))
-    small = defaults.with_shapes(Settings(), narrow, defaults.CorpusSize(4000, 250, 20), shards=1)
-    large = defaults.with_shapes(Settings(), wide, defaults.CorpusSize(342_000_000, 270, 1), shards=48)
+    small = sizes.with_shapes(Settings(), narrow, sizes.CorpusSize(4000, 250, 20), shards=1)
+    large = sizes.with_shapes(Settings(), wide, sizes.CorpusSize(342_000_000, 270, 1), shards=48)
     assert small.cpt.rows * small.cpt.length == 512
     assert large.cpt.rows * large.cpt.length >= 2**19
     assert large.cpt.rows % 48 == large.rl.rows % 48 == large.rl.rows % large.rl.group == 0
     assert large.cpt.learning_rate < small.cpt.learning_rate / 4
     slow = configure(gin_params=["SFT.learning_rate = 1e-6"])
-    assert defaults.with_shapes(slow, narrow, defaults.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
+    assert sizes.with_shapes(slow, narrow, sizes.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
     with pytest.raises(RingError, match="cannot hold the longest unit"):
-        defaults.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, defaults.CorpusSize(4000, 250, 20), 1)
+        sizes.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, sizes.CorpusSize(4000, 250, 20), 1)
 
 
 @pytest.mark.parametrize(
@@ -112,21 +112,21 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
     [("pallas", 250, (2, 2048)), ("xla", 250, (8, 512)), ("xla", 600, (4, 1024))],
 )
 def test_rows_grow_with_the_corpus_only_under_the_kernel(base, attention, longest_block, shape):
-    size = defaults.CorpusSize(64 * 4096, longest_block, 20)
-    filled = defaults.with_shapes(Settings(), base.architecture, size, 1, attention)
+    size = sizes.CorpusSize(64 * 4096, longest_block, 20)
+    filled = sizes.with_shapes(Settings(), base.architecture, size, 1, attention)
     assert (filled.cpt.rows, filled.cpt.length) == (filled.sft.rows, filled.sft.length) == shape
 
 
 def test_a_bound_number_of_rows_gives_the_same_batch_on_any_hardware(base):
-    smoke, size = configure(["runs/smoke.gin"]), defaults.CorpusSize(64 * 4096, 250, 20)
-    on_cpu, on_tpu = (defaults.with_shapes(smoke, base.architecture, size, 1, one) for one in ("xla", "pallas"))
+    smoke, size = configure(["runs/smoke.gin"]), sizes.CorpusSize(64 * 4096, 250, 20)
+    on_cpu, on_tpu = (sizes.with_shapes(smoke, base.architecture, size, 1, one) for one in ("xla", "pallas"))
     assert on_cpu == on_tpu
 
 
 @pytest.mark.parametrize(("width", "expected"), [(64, (False, 0, 0)), (576, (True, 8, 4))])
 def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
-    sft = defaults.with_shapes(Settings(), arch, defaults.CorpusSize(4000, 100, 20), 1).sft
+    sft = sizes.with_shapes(Settings(), arch, sizes.CorpusSize(4000, 100, 20), 1).sft
     assert (sft.basic_questions, sft.router_margin, sft.decision_margin) == expected
 
 
@@ -140,6 +140,6 @@ def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     ],
 )
 def test_a_setting_with_no_effect_is_named(bindings, named, capsys):
-    recipe.check(configure(gin_params=bindings))
+    recipes.check(configure(gin_params=bindings))
     said = " ".join(capsys.readouterr().err.split())
     assert said.endswith(f": {named}.") if named else not said

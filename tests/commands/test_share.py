@@ -174,7 +174,7 @@ def test_train_restores_a_damaged_catalog_from_the_data(addressed, corpus, base_
 def test_a_branch_never_calls_its_parents_endpoints(addressed, corpus, tmp_path, capsys, monkeypatch):
     run = shutil.copytree(addressed.folder.root, tmp_path / "run")
     change_json(run / "run.json", with_endpoints)
-    monkeypatch.setattr("ring_jax.scoring.endpoint.Client.__init__", lambda *_: pytest.fail("It was called."))
+    monkeypatch.setattr("ring_jax.endpoint.client.Client.__init__", lambda *_: pytest.fail("It was called."))
     branch = ring_jax.train(corpus, out=tmp_path / "branch", start_from=f"{run}:rl")
     assert (branch.settings.judge, branch.settings.teacher.endpoint) == (None, None)
     assert "judge is not inherited" in capsys.readouterr().err

@@ -9,11 +9,10 @@ import pytest
 
 from pallas_kernels import dual_causal_attention
 from ring_jax import Settings
-from ring_jax.model import kernel_check
+from ring_jax.model import kernel_check, startup
 from ring_jax.model.attention import xla_attention
-from ring_jax.placement import startup
-from ring_jax.placement.startup import start
-from ring_jax.platform import cluster
+from ring_jax.model.startup import start
+from ring_jax.parallel import cluster
 
 INTERPRETED = Settings.from_dict({"hardware": {"attention": "interpret", "dtype": "bfloat16"}})
 

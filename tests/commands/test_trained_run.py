@@ -12,12 +12,12 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ring_jax
+from ring_jax.answering.generation import Request
+from ring_jax.answering.paper import single_pass
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.corpus.text import markup
-from ring_jax.model.weights import LEARNED
-from ring_jax.search import single_pass
-from ring_jax.search.generation import Request
+from ring_jax.settings.training import LEARNED
 from tests import tiny
 from tests.commands.conftest import LEARNING
 
@@ -26,7 +26,7 @@ UNSEEN = {"Quill": "What do Quill engines burn?", "Tarn": "Who wear yellow hats?
 
 
 def parameters(ring):
-    return {jax.tree_util.keystr(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(ring.memory.model)}
+    return {jax.tree_util.keystr(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(ring.library.model)}
 
 
 def test_it_recalls_the_right_unit_for_questions_it_never_saw(trained):

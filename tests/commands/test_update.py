@@ -13,11 +13,11 @@ import pytest
 
 import ring_jax
 from ring_jax import loading
+from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
 from ring_jax.run.checkpoints import learned
-from ring_jax.search.rehearsal import rehearse
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 from tests.run.store_run import STORED
@@ -52,11 +52,16 @@ def number_of(ring, document):
 def assert_rows_are_gone(first, run, document):
     """It reads every stored array, with no help from the run's own files."""
     [memory], number = first.memories, number_of(first, document)
-    rows = [memory.index.finder[number], *(memory.index.addresses[i] for i in memory.directory.pieces_of(number))]
+    rows = [
+        memory.address_table.finder[number],
+        *(memory.address_table.addresses[i] for i in memory.directory.pieces_of(number)),
+    ]
     stored = [x for path in run.rglob("learned") for x in jax.tree.leaves(ocp.StandardCheckpointer().restore(path))]
     tables = [np.asarray(x) for x in stored if x.ndim == 2]
     assert any(
-        np.array_equal(row, memory.index.addresses[memory.directory.starts[1]]) for table in tables for row in table
+        np.array_equal(row, memory.address_table.addresses[memory.directory.starts[1]])
+        for table in tables
+        for row in table
     )
     assert not [row for row in rows for table in tables if table.shape[1] == len(row) and (table == row).all(1).any()]
     left = {
@@ -90,7 +95,7 @@ def test_an_update_learns_what_is_new_drops_what_is_old_and_changes_no_expert(ad
     assert len(ring.memories[0].directory.lengths) == len(recited) == info(run)["corpora"]["main"]["units"]
     asked = ("Who sells pears?", "What does Orvale mine?", "Who wears yellow hats?", "blue salt", "moth eating copper")
     assert [source(ring, question) for question in asked] == ["wex", "orvale", None, None, "brindle"]
-    assert jax.tree.all(jax.tree.map(np.array_equal, learned(ring.memory.model), learned(addressed.memory.model)))
+    assert jax.tree.all(jax.tree.map(np.array_equal, learned(ring.library.model), learned(addressed.library.model)))
     assert not any(b"pears" in content for content in files(run).values())
 
 
@@ -115,7 +120,7 @@ def test_a_stopped_update_leaves_the_run_as_it_was_and_resumes_to_the_same_bits(
     assert ((run / "run.json").read_text(), source(ring_jax.load(run), "blue salt")) == (before, "orvale")
     ring_jax.update(run, updated[1])
     assert "Resuming" in capsys.readouterr().err
-    resumed, whole = (ring_jax.load(one).memories[0].index for one in (run, updated[0]))
+    resumed, whole = (ring_jax.load(one).memories[0].address_table for one in (run, updated[0]))
     assert jax.tree.all(jax.tree.map(np.array_equal, resumed, whole)) and not files(run / "updates")
 
 
@@ -135,7 +140,7 @@ def test_forgetting_takes_the_text_and_rows_at_once_and_can_put_the_training_off
     assert len(recited) == 14 and tiny.DOCUMENTS["Tarn"] not in recited and source(loaded, "yellow hats") is None
     assert not traces(run, b"herons", b"INV100234", b"tarn")
     assert_rows_are_gone(addressed, run, "tarn")
-    assert jax.tree.all(jax.tree.map(np.array_equal, learned(loaded.memory.model), learned(addressed.memory.model)))
+    assert jax.tree.all(jax.tree.map(np.array_equal, learned(loaded.library.model), learned(addressed.library.model)))
     assert "forgotten already" in ring("forget", run, "--document", "tarn", "--no-erase")[2]
     status, _, err = ring("forget", run, "--document", "brindel")
     assert (status, "Did you mean 'brindle'?" in err) == (2, True)
@@ -155,7 +160,7 @@ def test_only_the_expert_that_held_a_document_is_trained_again(addressed, run, b
     recited, ring = everything(run, base=base_folder)
     assert recited == before - {tiny.DOCUMENTS["Tarn"]} and info(run)["corpora"]["main"]["withheld"] == 0
     holder = addressed.memories[0].directory.experts[number_of(addressed, "tarn")]
-    old, new = (np.asarray(one.memory.model.upper.experts.memory_down[...]) for one in (addressed, ring))
+    old, new = (np.asarray(one.library.model.upper.experts.memory_down[...]) for one in (addressed, ring))
     same = [[np.array_equal(old[:, i], new[:, j]) for j in range(2)] for i in range(2)]
     assert (any(same[holder - 1]), any(same[2 - holder])) == (False, True)
     assert not traces(run, b"herons") and not files(run / "updates")
@@ -168,7 +173,7 @@ def test_what_an_update_brought_leaves_no_token_behind_and_needs_no_erasing(addr
     assert "nothing to train" in capsys.readouterr().err
     [memory], [first] = ring_jax.load(run).memories, addressed.memories
     assert np.array_equal(memory.directory.vocabulary, first.directory.vocabulary)
-    assert jax.tree.all(jax.tree.map(np.array_equal, memory.index, first.index))
+    assert jax.tree.all(jax.tree.map(np.array_equal, memory.address_table, first.index))
 
 
 def test_a_forgotten_document_stays_out_under_any_name_until_it_is_taken_back(run, corpus, tmp_path, ring):
@@ -238,7 +243,7 @@ def test_a_run_that_changes_while_it_is_being_opened_is_read_again(run, monkeypa
         return catalogs(folder, manifest)
 
     monkeypatch.setattr(loading.corpora, "catalogs", late)
-    assert ring_jax.load(run).memory.shape.units == 15
+    assert ring_jax.load(run).library.shape.units == 15
 
 
 def test_text_that_was_left_in_earlier_experts_is_still_counted(run):

@@ -1,8 +1,8 @@
 import pytest
 
 from ring_jax.comparison.parts.readers import Prompted
-from ring_jax.model.config import Experts
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from ring_jax.training.embedder import Encoder
 from tests import tiny
 

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 import pytest
 import torch
+from ring_jax.search import reading
 
+from ring_jax.answering.generation import Request, reading_prompt
 from ring_jax.comparison.parts import joint, marginal
 from ring_jax.comparison.parts.indexes import Hit, Index
 from ring_jax.comparison.parts.marginal import Marginalising
@@ -17,8 +19,6 @@ from ring_jax.corpus.records import Unit
 from ring_jax.decode.likelihood import branch_log_likelihoods
 from ring_jax.decode.slots import generate_all
 from ring_jax.model.experts import Routing
-from ring_jax.search import reading
-from ring_jax.search.generation import Request, reading_prompt
 from tests import tiny
 
 UNITS = [Unit(*item) for item in tiny.DOCUMENTS.items()]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.figures.comparison import table
+from ring_jax.answering.records import Answer, Evidence
 from ring_jax.comparison import charts, stress
 from ring_jax.comparison.advice import advice
 from ring_jax.comparison.methods import METHODS, methods_named
@@ -14,8 +15,7 @@ from ring_jax.comparison.results import Results, distinct, scored
 from ring_jax.comparison.trials import Trial
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.store.catalogs import Catalogs
-from ring_jax.scoring.intervals import paired_difference, proportion
-from ring_jax.search.records import Answer, Evidence
+from ring_jax.evaluation.intervals import paired_difference, proportion
 
 MARKUP = '</div><script>alert(1)</script><img src=x onerror="y">'
 

@@ -11,8 +11,8 @@ from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
 from ring_jax.errors import RingError
-from ring_jax.model.index import features
-from ring_jax.search.settings import Search
+from ring_jax.model.address_table import features
+from ring_jax.settings.answering import Search
 from ring_jax.training.embedder import Encoder
 from tests import tiny
 

@@ -3,7 +3,8 @@ import itertools
 import pytest
 
 from ring_jax.corpus import readers
-from ring_jax.corpus.prepare import DataSettings, prepare
+from ring_jax.corpus.prepare import prepare
+from ring_jax.settings.data import DataSettings
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_a_copy_is_found_however_it_is_cut_but_not_in_a_few_common_words():
 def test_a_scratch_folder_does_not_outlast_a_kill(tmp_path):
     code = """if True:
         import os, pathlib
-        from ring_jax.platform.scratch import scratch_folder
+        from ring_jax.files.scratch import scratch_folder
         with scratch_folder() as folder:
             print(pathlib.Path(folder, "corpus").write_text("secret"), flush=True)
             os.killpg(0, 9)

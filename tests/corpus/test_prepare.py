@@ -6,10 +6,11 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
-from ring_jax.corpus.prepare import DataSettings, Prepared, prepare
+from ring_jax.corpus.prepare import Prepared, prepare
 from ring_jax.corpus.records import Document, Question, Triple
 from ring_jax.corpus.store import prepared as prepared_module
 from ring_jax.errors import RingError
+from ring_jax.settings.data import DataSettings
 
 # Six documents of two units. Fact f is in unit f // 3 of document f // 6.
 DOCUMENTS = [

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from ring_jax.corpus.questions.cloze import make_cloze
+
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text.quotes import whole
 

@@ -2,8 +2,8 @@ import pytest
 
 from ring_jax.corpus.questions import synthesis
 from ring_jax.corpus.records import Triple, Unit
+from ring_jax.endpoint.cache import cached
 from ring_jax.errors import RingError
-from ring_jax.scoring.cache import cached
 
 RAFTS = "Vellmarsh rests on ninety cedar rafts in the middle of the Orrin Delta."
 RICE = "Its people farm\nblue rice."

@@ -2,8 +2,8 @@ import types
 
 import pytest
 
-from ring_jax.config.settings import Settings
-from ring_jax.jobs import estimates
+from ring_jax.commands.plan import estimates
+from ring_jax.settings import Settings
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ring_jax.data.finding import WORDS, question_codes
+from ring_jax.training.finder import QueryBatches
 
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.text import markup
 from ring_jax.data import examples
 from ring_jax.data.ahead import ONE_AT_A_TIME
 from ring_jax.data.batch import Layout
-from ring_jax.data.finding import WORDS, question_codes
 from ring_jax.data.packing import PackedBatches, pack, single_row
 from ring_jax.data.streams import Stream, mix
-from ring_jax.training.finder import QueryBatches
-from ring_jax.training.settings import CPT
+from ring_jax.settings.training import CPT
 from tests import tiny
 
 

@@ -12,10 +12,10 @@ from ring_jax.decode.likelihood import log_likelihoods, logits
 from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.sampler import Decoding, Rows, Rules, generate
 from ring_jax.decode.stops import Endings
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 PROMPTS = [[5, 6, 7], list(range(10, 50)), [9]]

@@ -3,9 +3,9 @@ import pytest
 
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.decode.slots import Slots, generate_all
-from ring_jax.model.config import Experts
 from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 

@@ -1,6 +1,6 @@
+from ring_jax.answering.records import DECLINED, Answer, Evidence
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import score
-from ring_jax.search.records import DECLINED, Answer, Evidence
 
 
 def test_evidence_counts_only_if_it_is_verbatim_and_holds_the_answer(streams):

@@ -11,7 +11,7 @@ import pytest
 
 from ring_jax import RingError
 from ring_jax.cli import arguments
-from ring_jax.config.bindings import configure
+from ring_jax.settings.bindings import configure
 
 PLACE = ["--tpu", "v5e-4", "--zone", "z", "--project", "p", "--commit", "HEAD", "--poll-seconds", "0.2"]
 AWKWARD = [

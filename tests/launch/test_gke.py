@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from ring_jax.cli import arguments
-from ring_jax.config.bindings import configure
+from ring_jax.settings.bindings import configure
 
 IMAGE = "example.invalid/ring@sha256:" + "0" * 64
 TRAIN = ["train", "--data=gs://b/data", "--base=Qwen/Qwen3-8B", "--out=gs://b/$(run) 'a' $$", "--gin.MESH={'fsdp': 8}"]

@@ -18,10 +18,10 @@ from ring_jax.model.attention import Packed
 from ring_jax.model.backends import matrices
 from ring_jax.model.backends.cpu import OneCPU
 from ring_jax.model.backends.per_layer import product
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.model.weights import abstract_decoder, load_decoder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from ring_jax.model.attention import Packed
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.expert_parallel import apply_experts
 from ring_jax.model.experts import ANY_KNOWLEDGE, BASIC, NO_ROUTE, Routing
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 TOKENS = np.random.default_rng(0).integers(tiny.VOCAB, size=(1, 24))

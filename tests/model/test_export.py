@@ -20,11 +20,12 @@ from ring_jax.data.export import write_chat
 from ring_jax.decode.likelihood import logits
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
-from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.config import Architecture
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.stock import remarks, stock_mixture
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from tests import families, tiny
 
 TOKENS = np.random.default_rng(0).integers(2, tiny.VOCAB, size=45).tolist()

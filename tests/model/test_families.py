@@ -12,6 +12,7 @@ import pytest
 import torch
 import transformers
 from flax import nnx
+from ring_jax.search.sights import Page
 from safetensors.numpy import load_file, save_file
 
 from ring_jax import RingError
@@ -26,11 +27,12 @@ from ring_jax.decode.stops import Endings
 from ring_jax.model import costs
 from ring_jax.model.attention import Packed
 from ring_jax.model.base import Base
-from ring_jax.model.config import Architecture, Experts
+from ring_jax.model.config import Architecture
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.model.weights import LEARNED, load_decoder, named
-from ring_jax.search.sights import Page
+from ring_jax.model.weights import load_decoder, named
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.training import LEARNED
 from tests import families, tiny
 from tests.families import CASES, logits_of
 

@@ -9,10 +9,11 @@ import pytest
 from flax import nnx
 
 from ring_jax.decode.sampler import Rules, generate
-from ring_jax.model.config import Experts
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
-from ring_jax.model.weights import LEARNED, load_decoder, named
+from ring_jax.model.weights import load_decoder, named
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.training import LEARNED
 from tests import tiny
 
 TOKENS = np.random.default_rng(0).integers(tiny.VOCAB, size=(4, 66))  # Enough to be sorted.

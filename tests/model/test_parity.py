@@ -13,9 +13,9 @@ from ring_jax.data.chat import Chat
 from ring_jax.decode.likelihood import logits
 from ring_jax.decode.sampler import Rules, generate
 from ring_jax.model.base import Base
-from ring_jax.model.config import Experts
 from ring_jax.model.export import write_checkpoint
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from tests import tiny
 
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}

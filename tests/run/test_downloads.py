@@ -2,7 +2,7 @@ import io
 
 from huggingface_hub.utils import enable_progress_bars
 
-from ring_jax.platform import downloads
+from ring_jax.files import downloads
 
 
 def test_a_bar_is_drawn_only_after_a_wait(monkeypatch):

@@ -12,11 +12,11 @@ from ring_jax.commands.info import info
 from ring_jax.corpus.readers import files
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.shards import write_records
+from ring_jax.endpoint.cache import cached
 from ring_jax.errors import RingError
-from ring_jax.jobs.preparing import prepare
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
-from ring_jax.scoring.cache import cached
+from ring_jax.training.preparing import prepare
 from tests.run.store_run import ADDED, STORED, TOKENS
 
 ODD = "Project [2026] ** ? {a,b} #%20"
@@ -46,9 +46,9 @@ def test_a_moved_run_opens_and_its_new_checkpoints_can_be_read(tmp_path):
 
     for folder in (RunFolder.at(odd / "new"), RunFolder.at(tmp_path / "Project [2026]" / "new")):
         writer = checkpoints.CheckpointWriter(folder.checkpoints("cpt"))
-        writer.save(ring.memory.model, {"step": 1, "finished": True})
+        writer.save(ring.library.model, {"step": 1, "finished": True})
         writer.close()
-        checkpoints.restore_learned(folder.last_checkpoint("cpt"), ring.memory.model)
+        checkpoints.restore_learned(folder.last_checkpoint("cpt"), ring.library.model)
 
 
 @pytest.mark.parametrize("name", LIKE_RUN1)

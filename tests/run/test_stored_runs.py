@@ -25,17 +25,17 @@ def test_a_stored_run_gives_the_same_logits_and_knows_its_units(version, tmp_pat
         ring = ring_jax.load(run, stage=stage, base=tmp_path / "base")
         np.testing.assert_allclose(ring.logits(TOKENS), expected[stage], atol=1e-4)
     units = Prepared(ring.folder.prepared).units
-    assert {ring.memory.catalog.source(unit): unit.content for unit in units} == {
+    assert {ring.library.catalog.source(unit): unit.content for unit in units} == {
         title.lower(): text for title, text in tiny.DOCUMENTS.items()
     }
-    assert ring.memory.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")
+    assert ring.library.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")
 
 
 def test_a_stored_addressed_run_finds_recites_and_reads_its_units(tmp_path):
     shutil.unpack_archive(STORED / "format3.zip", tmp_path)
     ring = ring_jax.load(tmp_path / "default", base=tmp_path / "base")
     assert [ring.search(question, top=1, width=1)[0].source for question in FOUND] == [*FOUND.values()]
-    assert ring.stage == "rl" and ring.memory.reader is not None
+    assert ring.stage == "rl" and ring.library.reader is not None
     for question, (answer, confidence) in zip(FOUND, json.loads((tmp_path / "read.json").read_text()), strict=True):
         read = ring.ask(question, width=1)
         assert (read.answer, read.confidence) == (answer, pytest.approx(confidence, abs=1e-3))
@@ -47,7 +47,11 @@ def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, ca
     given = tiny.write_inputs(tmp_path / "inputs") | {"base": tmp_path / "base", "out": tmp_path / "run"}
     ring = ring_jax.train(**given, gin_files=["runs/smoke.gin"], gin_params=params)
     assert "Already finished: CPT, SFT, RL" in capsys.readouterr().err
-    assert (ring.memories[0].index, ring.settings.search.width, ring.settings.search.whole_words) == (None, 16, False)
+    assert (ring.memories[0].address_table, ring.settings.search.width, ring.settings.search.whole_words) == (
+        None,
+        16,
+        False,
+    )
     more = tiny.write_jsonl(tmp_path / "more.jsonl", [{"id": "ash", **ADDED}])
     ring_jax.add(given["out"], more, "more", general=given["general"], base=given["base"])
     assert "has been added already" in capsys.readouterr().err

@@ -14,11 +14,12 @@ import time
 import httpx
 import openai
 import pytest
+from ring_jax.search import reading
 
 import ring_jax
+from ring_jax.answering import records
+from ring_jax.answering.records import Answer, Evidence
 from ring_jax.cli.main import main
-from ring_jax.search import reading, records
-from ring_jax.search.records import Answer, Evidence
 from ring_jax.server import engine as engine_module
 from ring_jax.server.access import Access
 from ring_jax.server.limits import MOST_BODY_BYTES
@@ -116,7 +117,7 @@ def test_no_reply_has_reasoning_or_runs_on_into_a_question(served, monkeypatch, 
     text = about(ask(served, GENERAL))["answer"].removeprefix(records.GENERAL)
     before, middle, after = text.partition(re.findall("[a-z]{2}", text[len(text) // 3 :])[0])
     changes = {"ending": "closed"} if reasons else {"stop_texts": (middle,)}
-    for chat in (served.ring.memory.chat, served.engine.current.ring.memory.chat):
+    for chat in (served.ring.library.chat, served.engine.current.ring.library.chat):
         monkeypatch.setattr(chat, "template", dataclasses.replace(chat.template, **changes))
     monkeypatch.setattr("ring_jax.data.chat.END_THINK", middle)
     monkeypatch.setattr(reading, "_endings", reading._endings.__wrapped__)
@@ -125,7 +126,7 @@ def test_no_reply_has_reasoning_or_runs_on_into_a_question(served, monkeypatch, 
     if reasons:
         assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(served, GENERAL, stream=True)) == expected
     else:
-        memory = served.ring.memory
+        memory = served.ring.library
         [tokens] = reading.write(memory.base, memory.chat, [reading.Request(GENERAL)], 24)
         assert memory.chat.has_ended(tokens) and not memory.chat.has_ended(tokens[:-1])
         assert whole.choices[0].finish_reason == "stop" and whole.usage.completion_tokens < 24
@@ -219,7 +220,7 @@ def test_an_idle_or_half_sent_connection_is_closed_and_a_slow_reply_is_not(serve
 
 
 def test_a_system_message_is_kept_or_refused_and_usage_counts_what_is_kept(served, monkeypatch):
-    prompts, enter, chat = [], served.engine._slots.enter, served.ring.memory.chat
+    prompts, enter, chat = [], served.engine._slots.enter, served.ring.library.chat
     monkeypatch.setattr(served.engine._slots, "enter", lambda *given: prompts.append(given[1]) or enter(*given))
 
     def reply(words):

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from ring_jax.answering.records import Answer, Evidence, Passage
 from ring_jax.corpus.records import Location
-from ring_jax.search.records import Answer, Evidence, Passage
 from ring_jax.server import engine as engine_module
 from ring_jax.server.access import Access
 

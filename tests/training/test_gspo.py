@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.corpus.text import markup
-from ring_jax.scoring.judges import match_judge
+from ring_jax.evaluation.judges import match_judge
 from ring_jax.training import gspo, rewards
 
 

@@ -8,9 +8,9 @@ from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import fixed_batches
 from ring_jax.model.experts import BASIC, Routed
+from ring_jax.settings.training import SFT
 from ring_jax.training import stages
 from ring_jax.training.losses import SupervisedLoss, router_loss
-from ring_jax.training.settings import SFT
 from tests import tiny
 
 

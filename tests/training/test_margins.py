@@ -6,10 +6,10 @@ import pytest
 from ring_jax.data.batch import Layout
 from ring_jax.data.directory import Directory
 from ring_jax.data.packing import PackedBatches
-from ring_jax.decode.recital import Cues, recite
-from ring_jax.model.config import Experts
+from ring_jax.decode.recital import RecitalBatch, recite
 from ring_jax.model.experts import NO_ROUTE
 from ring_jax.model.weights import load_decoder
+from ring_jax.settings.experts import Experts
 from ring_jax.training import activations, margins
 from tests import tiny
 
@@ -19,12 +19,16 @@ def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, sing
     """Each piece is made what the model recites from a random address, but for one token of every other piece."""
     directory = Directory.plan(streams.data, streams.chat, 2, 4, single_pass=single_pass)
     model = tiny.perturb(load_decoder(base, Experts(count=2, layer_share=0.6), tiny.on()))
-    model.index, rng = directory.index(model.arch, model.execution.mesh), np.random.default_rng(0)
-    model.index.addresses.set_raw_value(rng.normal(0, 0.2, model.index.addresses.shape).astype(np.float32))
-    model.index.finder.set_raw_value(np.zeros(model.index.finder.shape, np.float32))
+    model.address_table, rng = directory.address_table(model.arch, model.execution.mesh), np.random.default_rng(0)
+    model.address_table.addresses.set_raw_value(
+        rng.normal(0, 0.2, model.address_table.addresses.shape).astype(np.float32)
+    )
+    model.address_table.finder.set_raw_value(np.zeros(model.address_table.finder.shape, np.float32))
     streams, numbers = dataclasses.replace(streams, directory=directory), range(len(directory.owners))
     pieces = [dict(example) for example in streams.pieces]
-    for number, written in enumerate(recite(model, Cues.of(model.index, directory, numbers, model.arch.vocab), 4)):
+    for number, written in enumerate(
+        recite(model, RecitalBatch.of(model.address_table, directory, numbers, model.arch.vocab), 4)
+    ):
         if number % 2:
             place = rng.integers(len(written))
             written[place] = next(token for token in directory.vocabulary if token != written[place])

@@ -5,13 +5,13 @@ import pytest
 
 from ring_jax.corpus.text import markup
 from ring_jax.data.batch import Layout
-from ring_jax.model.config import Experts
+from ring_jax.evaluation.judges import match_judge
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import NO_ROUTE, Routing
 from ring_jax.model.weights import load_decoder
-from ring_jax.scoring.judges import match_judge
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.training import RL
 from ring_jax.training import rewards, rollouts
-from ring_jax.training.settings import RL
 from tests import tiny
 
 

@@ -10,19 +10,19 @@ import pytest
 from flax import nnx
 from jax.experimental import topologies
 
-from ring_jax.config.hardware import Hardware
+from ring_jax.commands.plan.ahead_of_time import update_needs
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
-from ring_jax.model.config import Experts
 from ring_jax.model.costs import layer_parameters
 from ring_jax.model.experts import ANY_KNOWLEDGE
 from ring_jax.model.weights import abstract_decoder, load_decoder
-from ring_jax.placement.ahead_of_time import update_needs
-from ring_jax.placement.devices import place
+from ring_jax.parallel.devices import place
+from ring_jax.settings.experts import Experts
+from ring_jax.settings.hardware import Hardware
+from ring_jax.settings.training import CPT, RL, SFT
+from ring_jax.training.paper_stages import objective
 from ring_jax.training.rollouts import with_old_log_probs
-from ring_jax.training.settings import CPT, RL, SFT
-from ring_jax.training.stages import objective
 from ring_jax.training.step import make_update, optimizer_shapes
 from tests import tiny
 

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.layers import LowRank
-from ring_jax.platform.sharding import replicated
+from ring_jax.parallel.sharding import replicated
 
 MLP = ("mlp.gate", "mlp.up", "mlp.down")
 EVERY_PROJECTION = (*MLP, "attention.query", "attention.key", "attention.value", "attention.output")

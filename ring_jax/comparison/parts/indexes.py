@@ -14,11 +14,11 @@ from etils import epath
 
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.shards import Records, write_records
-from ring_jax.corpus.text.words import is_unspaced, terms
+from ring_jax.corpus.text.words import terms
 from ring_jax.data.word_table import Postings, bm25_constants, rarity, unit_words
 from ring_jax.decode.prefill import chunked
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import write_atomically
+from ring_jax.files.storage import write_atomically
 from ring_jax.training.embedder import Encoder
 
 _UNITS_AT_ONCE = 4096
@@ -46,14 +46,6 @@ def _library(name: str) -> Any:
     return module
 
 
-def _words(texts: Sequence[str], stemmed: bool) -> list[list[str]]:
-    """The words that RING's finder gets. An index that was saved without stems is asked as it was built."""
-    if stemmed:
-        return [*map(terms, texts)]
-    spaced = _library("bm25s").tokenize(list(texts), stopwords="en", return_ids=False, show_progress=False)
-    return [[*words, *filter(is_unspaced, terms(text))] for words, text in zip(spaced, texts, strict=True)]
-
-
 class Index:
     def __init__(self, folder: epath.PathLike) -> None:
         """Opens what `build` wrote."""
@@ -62,7 +54,6 @@ class Index:
         about = json.loads((self.folder / "index.json").read_text())
         self.encoder: str | None = about["encoder"]
         self.seconds: float = about["seconds"]
-        self._stemmed: bool = about.get("stemmed", False)
         self.units = Records(self.folder / "units", Unit)
         if self.encoder:
             self._found_in = _library("faiss").read_index(str(self.folder / "vectors.faiss"))
@@ -93,16 +84,16 @@ class Index:
                 index.add(encoder.embed(some))
             library.write_index(index, str(folder / "vectors.faiss"))
         else:
-            words = [*map(unit_words, units)] if as_finder else _words(texts, stemmed=True)
+            words = [*map(unit_words, units)] if as_finder else [*map(terms, texts)]
             index = library.BM25(*bm25_constants(sum(map(len, words)) / len(words)) if as_finder else ())
             index.index(words, show_progress=False)
             index.save(folder / "bm25", show_progress=False)
-        about = {"encoder": encoder and encoder.name, "seconds": time.perf_counter() - began, "stemmed": True}
+        about = {"encoder": encoder and encoder.name, "seconds": time.perf_counter() - began}
         write_atomically(epath.Path(folder / "index.json"), json.dumps(about))
         return cls(folder)
 
     def by_words(self, queries: Sequence[str], k: int) -> list[Hits]:
-        return self.hits(*self.by_terms(_words(queries, self._stemmed), k))
+        return self.hits(*self.by_terms([*map(terms, queries)], k))
 
     def by_terms(self, queries: Sequence[Sequence[str]], k: int) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and scores of the best passages."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from ring_jax.answering.generation import reading_prompt
 from ring_jax.comparison.parts import tuning
 from ring_jax.comparison.parts.retrieval import Retriever
 from ring_jax.comparison.settings import Marginal
@@ -16,12 +17,11 @@ from ring_jax.data.packing import single_row
 from ring_jax.data.streams import Streams
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import Routing
-from ring_jax.platform.sharding import replicated, round_up
-from ring_jax.search.generation import reading_prompt
+from ring_jax.parallel.sharding import replicated, round_up
+from ring_jax.settings.training import StageSettings
 from ring_jax.training.embedder import Encoded
 from ring_jax.training.losses import Metrics, target_log_probs
 from ring_jax.training.optimizer import make_optimizer
-from ring_jax.training.settings import StageSettings
 from ring_jax.training.step import Objective, Stage
 
 QUERY_ENCODER = "query_encoder"

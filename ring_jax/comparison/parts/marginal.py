@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ring_jax.answering.generation import Request, ShowTexts, write
+from ring_jax.answering.records import Answer, Watch
 from ring_jax.comparison.parts.indexes import Hits
 from ring_jax.comparison.parts.readers import Prompted, Trace, answered, in_batches
 from ring_jax.comparison.settings import Marginal
 from ring_jax.decode.likelihood import branch_log_likelihoods
 from ring_jax.decode.prefill import chunked
-from ring_jax.search.generation import Request, ShowTexts, write
-from ring_jax.search.records import Answer, Watch
 
 # The likeliest token has at least 1 / vocabulary, and a passage with a lower log prior is lost in that sum's rounding.
 _NEGLIGIBLE = -30.0

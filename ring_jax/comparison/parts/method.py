@@ -6,12 +6,12 @@ from typing import Self
 
 from etils import epath
 
+from ring_jax.answering.records import Answer, Watch, checked_prompt
 from ring_jax.comparison.parts.indexes import Hits, Index
 from ring_jax.comparison.parts.readers import Reader
 from ring_jax.comparison.parts.retrieval import Retriever
 from ring_jax.data.chat import Chat
 from ring_jax.errors import require
-from ring_jax.search.records import Answer, Watch, checked_prompt
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -17,6 +17,8 @@ import safetensors
 from flax import nnx
 from safetensors.numpy import load_file, save_file
 
+from ring_jax.answering.generation import Request, ShowTexts, reading_prompt, respond
+from ring_jax.answering.records import Answer, Watch
 from ring_jax.comparison.parts import adapters, tuning
 from ring_jax.comparison.parts.adapters import Factors
 from ring_jax.comparison.parts.indexes import Hits
@@ -31,9 +33,7 @@ from ring_jax.data.packing import fixed_batches, single_row
 from ring_jax.decode.prefill import chunked, padded_rows
 from ring_jax.errors import require
 from ring_jax.model.experts import Routing
-from ring_jax.platform.sharding import replicated, round_up
-from ring_jax.search.generation import Request, ShowTexts, reading_prompt, respond
-from ring_jax.search.records import Answer, Watch
+from ring_jax.parallel.sharding import replicated, round_up
 from ring_jax.training.step import Objective, initial_optimizer, make_update
 
 PAIRS, SEQUENCES = 3, 5

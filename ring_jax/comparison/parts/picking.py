@@ -5,16 +5,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
+from ring_jax.answering.find import best_units, query_words, term_weights
+from ring_jax.answering.memory import Memories
+from ring_jax.answering.records import Answer, Candidate, Glimpse, Query
 from ring_jax.comparison.parts.indexes import Hit, Hits, Index
 from ring_jax.comparison.parts.readers import Recalling, Trace
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.catalogs import MAIN, Catalogs
 from ring_jax.data.key_table import KeyTable
-from ring_jax.search.find import best_units, query_words, term_weights
-from ring_jax.search.memory import Memories
-from ring_jax.search.records import Answer, Candidate, Glimpse, Query
-from ring_jax.search.settings import Search
+from ring_jax.settings.answering import Search
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Picking(Recalling):
     @classmethod
     def of(cls, ring: Recalling, index: Index, catalog: Catalog) -> Self:
         """`catalog` is of the index's units, which the run need not hold."""
-        library = copy.copy(ring.memory)
+        library = copy.copy(ring.library)
         library.finder, library.catalog = ByIndex(index, library), Catalogs({MAIN: catalog})
-        return cls(library, dataclasses.replace(ring.search, single_pass=False), ring.prompted)
+        return cls(library, ring.search, ring.prompted, ring.recipe)
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
         read = [Hit(Unit(answer.evidence.title, answer.evidence.content))] if answer.evidence else []

@@ -10,6 +10,12 @@ from typing import Protocol
 
 import numpy as np
 
+from ring_jax.answering.generation import Request, ShowTexts, respond, write
+from ring_jax.answering.library import Library
+from ring_jax.answering.read import said
+from ring_jax.answering.readers import Case
+from ring_jax.answering.records import Answer, Evidence, Query, Watch
+from ring_jax.asking import answer_all, begun
 from ring_jax.comparison.parts.indexes import Hit, Hits, passage_text
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import fingerprint_array, unit_fingerprint
@@ -18,17 +24,12 @@ from ring_jax.data.chat import Chat
 from ring_jax.data.directory import unit_tokens
 from ring_jax.data.responses import Context
 from ring_jax.decode.prefill import chunked
-from ring_jax.decode.recital import Cues
+from ring_jax.decode.recital import RecitalBatch
 from ring_jax.decode.slots import generate_all
 from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import NO_ROUTE, Routing
-from ring_jax.search.asking import answer_all, begun
-from ring_jax.search.generation import Request, ShowTexts, respond, write
-from ring_jax.search.library import Library
-from ring_jax.search.read import said
-from ring_jax.search.readers import Case
-from ring_jax.search.records import Answer, Evidence, Query, Watch
-from ring_jax.search.settings import Search
+from ring_jax.recipes.protocol import Recipe
+from ring_jax.settings.answering import Search
 
 _CASES_AT_ONCE = 16
 
@@ -147,7 +148,7 @@ class _Sharing(Library):
 class Quoting:
     """The run's own reader answers from the passages. It never abstains."""
 
-    memory: Library
+    library: Library
     search: Search
     prompted: Prompted
 
@@ -155,8 +156,8 @@ class Quoting:
         texts, search = dict[int, str](), dataclasses.replace(self.search, threshold=0)
         for some in chunked([i for i, hits in enumerate(found) if hits], _CASES_AT_ONCE):
             cases = [Case(Context(tuple(hit.unit for hit in found[i])), questions[i]) for i in some]
-            responses = self.memory.reader.judge(cases).write(range(len(cases)), search)
-            texts |= {i: said(self.memory, a, b, search)[0] for i, a, b in zip(some, cases, responses, strict=True)}
+            responses = self.library.reader.judge(cases).write(range(len(cases)), search)
+            texts |= {i: said(self.library, a, b, search)[0] for i, a, b in zip(some, cases, responses, strict=True)}
         return [answered(questions[i], texts.get(i, ""), found[i]) for i in range(len(questions))]
 
     def trace(self, answer: Answer, hits: Hits) -> Trace:
@@ -167,16 +168,19 @@ class Quoting:
 class Recalling:
     """RING. Passages that it is given are read together with the one that it recalls."""
 
-    memory: Library
+    library: Library
     search: Search
     prompted: Prompted
+    recipe: Recipe
     _recalled: dict[str, Answer] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def read(self, questions: Sequence[str], found: Sequence[Hits], watch: Watch | None = None) -> list[Answer]:
         given = [i for i, hits in enumerate(found) if hits]
         alone = [i for i, hits in enumerate(found) if not hits]
         library = self._library(afresh=bool(watch))
-        own = answer_all(library, [Query(questions[i]) for i in alone], self.search, watch) if alone else []
+        own = (
+            answer_all(self.recipe, library, [Query(questions[i]) for i in alone], self.search, watch) if alone else []
+        )
         answers = dict(zip(alone, own, strict=True))
         if not watch:
             self._recalled.update((answer.question, answer) for answer in own)
@@ -188,14 +192,16 @@ class Recalling:
         return [answers[i] for i in range(len(questions))]
 
     def _library(self, *, afresh: bool) -> Library:
-        return self.memory if afresh else _Sharing(self.memory, self.prompted)
+        return self.library if afresh else _Sharing(self.library, self.prompted)
 
     def _with_recalled(self, questions: Sequence[str], found: Sequence[Hits], *, afresh: bool = False) -> list[Hits]:
         """A recollection that is not verified has no source. It is read, but is no evidence."""
         recalled, recall = {} if afresh else self._recalled, answer_all if self.search.single_pass else begun
         if new := [question for question in dict.fromkeys(questions) if question not in recalled]:
             recalled.update(
-                zip(new, recall(self._library(afresh=afresh), [*map(Query, new)], self.search), strict=True)
+                zip(
+                    new, recall(self.recipe, self._library(afresh=afresh), [*map(Query, new)], self.search), strict=True
+                )
             )
         both: list[Hits] = []
         for answer, hits in zip(map(recalled.__getitem__, questions), found, strict=True):
@@ -209,12 +215,12 @@ class Recalling:
         """The base model reads, so what RING injected shows only in the recital."""
         if hits or not answer.evidence:
             return self.prompted.trace(answer, self._with_recalled([answer.question], [hits])[0] if hits else [])
-        (memory, before), chat = self.memory.memory_of(answer.expert), self.memory.chat
+        (memory, before), chat = self.library.memory_of(answer.expert), self.library.chat
         unit = Unit(answer.evidence.title, answer.evidence.content)
-        if memory.index is not None and memory.directory is not None:  # The first piece stands for the unit.
+        if memory.address_table is not None and memory.directory is not None:  # The first piece stands for the unit.
             rows = np.flatnonzero(memory.directory.fingerprints == fingerprint_array([unit_fingerprint(unit)]))
             pieces = [memory.directory.starts[rows[0] if len(rows) else 0]]
-            cues = Cues.of(memory.index, memory.directory, pieces, memory.model.arch.vocab)
+            cues = RecitalBatch.of(memory.address_table, memory.directory, pieces, memory.model.arch.vocab)
             tokens, route = unit_tokens(chat, unit)[: cues.lengths[0]], int(cues.routes[0, -1])
             return Trace(memory.model, cues.prompts[0].tolist(), tokens, Routing.RECITE, route, cues.addresses[0])
         block = chat.encode(markup.retrieval_block(unit))

@@ -11,7 +11,7 @@ from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
 from ring_jax.errors import require
-from ring_jax.scoring.matching import has_answer, substring_overlap
+from ring_jax.evaluation.matching import has_answer, substring_overlap
 from ring_jax.training.embedder import Encoder
 
 HYDE = "Write a short passage that answers this question. {}"

@@ -23,7 +23,7 @@ from ring_jax.decode.prefill import lone_row
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder, causal
 from ring_jax.model.experts import Routing
-from ring_jax.platform.sharding import put_rows, replicated
+from ring_jax.parallel.sharding import put_rows, replicated
 from ring_jax.training.losses import Metrics
 from ring_jax.training.step import Objective, Stage
 

@@ -26,10 +26,10 @@ from ring_jax.model.decoder import Decoder
 from ring_jax.model.experts import BASIC, Routing
 from ring_jax.run import checkpoints
 from ring_jax.run.folder import RunFolder
-from ring_jax.training.loop import Checkpointing, run_stage
+from ring_jax.settings.training import Checkpointing, StageSettings
+from ring_jax.training.loop import run_stage
 from ring_jax.training.losses import DCALoss
 from ring_jax.training.optimizer import make_optimizer
-from ring_jax.training.settings import StageSettings
 from ring_jax.training.step import Objective, Stage, initial_optimizer, make_update
 
 NEXT_TOKEN = DCALoss(1.0, True)

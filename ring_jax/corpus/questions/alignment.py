@@ -31,16 +31,14 @@ def align(
     questions: Iterable[Question],
     units: Sequence[Unit],
     units_of: Callable[[str], Sequence[int] | None],
-    *,
-    lenient: bool = True,
 ) -> tuple[list[Triple], collections.Counter[str]]:
     """The questions that exactly one unit answers, in their own order, and how many were dropped for each reason.
 
     `units_of` gives the indices of a named document's units, or None for an unknown name. Each named document is
     read once, and the whole corpus once for all the questions that name none; and again for answers that no one unit
-    holds. Without `lenient`, those are dropped, and the spelling of quotation marks and accents counts.
+    holds.
     """
-    results, dropped = align_each(questions, units, units_of, lenient=lenient)
+    results, dropped = align_each(questions, units, units_of)
     return [*results.values()], dropped
 
 
@@ -48,11 +46,9 @@ def align_each(
     questions: Iterable[Question],
     units: Sequence[Unit],
     units_of: Callable[[str], Sequence[int] | None],
-    *,
-    lenient: bool = True,
 ) -> tuple[dict[int, Triple], collections.Counter[str]]:
     """The same, by each question's place among `questions`."""
-    fold = _folded if lenient else str
+    fold = _folded
     dropped: collections.Counter[str] = collections.Counter()
     by_document: dict[str | None, dict[int, Question]] = collections.defaultdict(dict)
     for position, question in enumerate(questions):
@@ -74,7 +70,7 @@ def align_each(
         phrases = {phrase for tiers in clues.values() for tier in tiers for phrase in tier if phrase}
         homes = _locate(phrases, ((index, fold(unit.content)) for index, unit in _scope(units, indices)))
         results |= {at: _choose(question, clues[at], homes, units, fold) for at, question in asked.items()}
-        if lenient and (lost := {at: clues[at][-1] for at in asked if results[at] == NOT_FOUND}):
+        if lost := {at: clues[at][-1] for at in asked if results[at] == NOT_FOUND}:
             starts = _starts(
                 {phrase for answers in lost.values() for phrase in answers if phrase}, _scope(units, indices)
             )

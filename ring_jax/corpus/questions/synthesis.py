@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from ring_jax.console import counted
 from ring_jax.corpus.records import Triple, Unit
 from ring_jax.corpus.text.units import sentence_spans
+from ring_jax.endpoint.replies import Generate, without_thinking
 from ring_jax.errors import require
-from ring_jax.scoring.generation import Generate, without_thinking
-from ring_jax.scoring.matching import has_answer, normalise
+from ring_jax.evaluation.matching import has_answer, normalise
 
 _CALLS_PER_CHUNK = 4096
 _WORDS_ALWAYS_SHORT = 6  # A longer answer may take up half of its sentence, and no more.

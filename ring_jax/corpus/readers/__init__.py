@@ -1,6 +1,5 @@
 """Users' files to documents, questions and instructions."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 from etils import epath
 
 from ring_jax.console import counted, warn
-from ring_jax.corpus.readers import fields, files, folders, formats, unstructured
+from ring_jax.corpus.readers import fields, files, folders, formats
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped, Names
 from ring_jax.corpus.readers.files import File, NoDocument
@@ -25,24 +24,24 @@ T = TypeVar("T")
 _LONGEST_TITLE_LINE = 300
 
 
-def checksum(path: epath.PathLike, *, by_structure: bool = True) -> str:
+def checksum(path: epath.PathLike) -> str:
     """Of what `read_documents` would read."""
     if dataset := Dataset.parse(path):
         return dataset.checksum()
-    if (found := files.visible(path, by_structure)) is None:
+    if (found := files.visible(path)) is None:
         return files.checksum(files.alone(path))
-    return files.checksum([file for file in found if not folders.why_skipped(file, by_structure)])
+    return files.checksum([file for file in found if not folders.why_skipped(file)])
 
 
 def read_documents(
-    path: epath.PathLike, mapped: Mapped = None, *, by_structure: bool = True, skipped: Skipped | None = None
+    path: epath.PathLike, mapped: Mapped = None, *, skipped: Skipped | None = None
 ) -> Iterator[Document]:
-    """`skipped` is told of a folder's other files. `by_structure` is that of `DataSettings`."""
+    """`skipped` is told of a folder's other files."""
     if dataset := Dataset.parse(path):
         return documents_from_rows(dataset.rows(None, "document"), dataset.name, mapped)
-    if (found := files.visible(path, by_structure)) is None:
-        return _checked(_file_documents(files.alone(path), mapped, by_structure), path)
-    return _checked(_folder_documents(path, found, mapped, by_structure, skipped), path)
+    if (found := files.visible(path)) is None:
+        return _checked(_file_documents(files.alone(path), mapped), path)
+    return _checked(_folder_documents(path, found, mapped, skipped), path)
 
 
 def read_questions(path: epath.PathLike, mapped: Mapped = None, *, keep_empty: bool = False) -> Iterator[Question]:
@@ -50,6 +49,15 @@ def read_questions(path: epath.PathLike, mapped: Mapped = None, *, keep_empty: b
     if dataset := Dataset.parse(path):
         return questions_from_rows(dataset.rows("query", "answer"), dataset.name, mapped)
     return _questions(_rows(path, fields.OF_QUESTIONS, mapped), path, keep_empty)
+
+
+def read_gold(path: epath.PathLike, mapped: Mapped = None, *, unanswerable: bool = False) -> list[Question]:
+    """With `unanswerable`, some may have no answer, which means that the documents have none."""
+    questions = list(read_questions(path, mapped))
+    require(any(one.answers for one in questions), f"{path}: no question has an answer to score against. Add them.")
+    for one in questions:
+        require(one.answers or unanswerable, f"{path}: the question {one.question!r} has no answer to score against.")
+    return questions
 
 
 def read_instructions(path: epath.PathLike, mapped: Mapped = None) -> Iterator[Instruction]:
@@ -124,15 +132,15 @@ def _questions(rows: Iterable[Row], origin: object, keep_empty: bool = False) ->
 
 
 def _folder_documents(
-    folder: object, found: list[File], mapped: Mapped, by_structure: bool, skipped: Skipped | None
+    folder: object, found: list[File], mapped: Mapped, skipped: Skipped | None
 ) -> Iterator[tuple[str, Document]]:
     refusal, any_read = None, False
     for file in counted(found, "reading the corpus", "files"):
-        if reason := folders.why_skipped(file, by_structure):
+        if reason := folders.why_skipped(file):
             if skipped:
                 skipped.add(file, reason)
             continue
-        documents = _file_documents(file, mapped, by_structure)
+        documents = _file_documents(file, mapped)
         try:
             first = next(documents, None)
         except RingError as error:
@@ -156,16 +164,12 @@ def _folder_documents(
         skipped.warn_if_most(len(found), folder)
 
 
-def _file_documents(file: File, mapped: Mapped, by_structure: bool) -> Iterator[tuple[str, Document]]:
+def _file_documents(file: File, mapped: Mapped) -> Iterator[tuple[str, Document]]:
     require(file.suffix in files.SUFFIXES, f"{file} is not in a known format. Use one of {', '.join(files.SUFFIXES)}.")
     if file.suffix in files.TABLE_SUFFIXES:
         yield from _documents(_table(file, fields.OF_DOCUMENTS, mapped), str(file.unpacked), file.name)
-    elif by_structure or file.suffix not in files.TEXT_SUFFIXES:
-        yield str(file), read_page(file)
     else:
-        text, is_markdown = file.text(), file.suffix in files.MARKDOWN_SUFFIXES
-        document = unstructured.text_document(str(file.unpacked), file.unpacked.stem, text, markdown=is_markdown)
-        yield str(file), dataclasses.replace(document, location=Location(file.name))
+        yield str(file), read_page(file)
 
 
 def _documents(rows: Iterable[Row], name: str, file: str | None = None) -> Iterator[tuple[str, Document]]:

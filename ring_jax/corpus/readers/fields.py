@@ -31,7 +31,6 @@ OF_DOCUMENTS, OF_QUESTIONS, OF_INSTRUCTIONS = (
     (PROMPT, INPUT, RESPONSE),
 )
 """The required field comes first."""
-MAPPABLE = tuple(names[0] for names in (*OF_DOCUMENTS, *OF_QUESTIONS, *OF_INSTRUCTIONS))
 Mapped = Mapping[str, str] | None
 """From some of `MAPPABLE` to the user's own names for them."""
 

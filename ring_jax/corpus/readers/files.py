@@ -19,14 +19,12 @@ from etils import epath
 
 from ring_jax.console import doing
 from ring_jax.errors import RingError, require
-from ring_jax.platform.storage import is_remote
+from ring_jax.files.storage import is_remote
 
 MARKDOWN_SUFFIXES = (".md", ".markdown")
 TEXT_SUFFIXES = (".txt", *MARKDOWN_SUFFIXES)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
-FIRST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt", ".md", ".markdown")
-"""All that a run of format 1 or 2 reads of a folder, and all that its checksum covers."""
 PAGE_READERS = {
     **dict.fromkeys((*MARKDOWN_SUFFIXES, ".mdx"), "markdown"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
@@ -136,10 +134,10 @@ def pattern_root(path: epath.PathLike) -> epath.Path | None:
     return root if glob.has_magic(str(epath.Path(path).relative_to(root))) else None
 
 
-def visible(path: epath.PathLike, each_once: bool = True) -> list[File] | None:
+def visible(path: epath.PathLike) -> list[File] | None:
     """The files of a folder or a glob, in order. None for a single file.
 
-    With `each_once`, a link is not followed to a folder that is read anyway, or that lies around `path`.
+    A link is not followed to a folder that is read anyway, or that lies around `path`.
     """
     if root := pattern_root(path):
         parts = epath.Path(path).relative_to(root).parts
@@ -150,14 +148,14 @@ def visible(path: epath.PathLike, each_once: bool = True) -> list[File] | None:
         found = [name.removeprefix(prefix) for name in system.glob(pattern) if name.startswith(prefix)]
         require(found, f"Nothing matches {path}. Check the pattern.")
         shown = (name for name in found if not any(part.startswith(_HIDDEN) for part in name.split("/")))
-        return _walk(root, shown, each_once)
+        return _walk(root, shown)
     require(epath.Path(path).exists(), f"{path} does not exist. Check the path.")
-    return _walk(epath.Path(path), [""], each_once) if epath.Path(path).is_dir() else None
+    return _walk(epath.Path(path), [""]) if epath.Path(path).is_dir() else None
 
 
-def _walk(root: epath.Path, names: Iterable[str], each_once: bool) -> list[File]:
+def _walk(root: epath.Path, names: Iterable[str]) -> list[File]:
     found: dict[str, File] = {}
-    checks_links = each_once and not is_remote(root)
+    checks_links = not is_remote(root)
     seen = {*pathlib.Path(root).resolve().parents} if checks_links else set()
     pending = collections.deque(names)
     while pending:

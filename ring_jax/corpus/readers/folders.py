@@ -12,7 +12,7 @@ from ring_jax.corpus.readers.fields import Mapped
 from ring_jax.corpus.readers.files import File
 from ring_jax.corpus.readers.formats import NoHeader, Row
 from ring_jax.errors import RingError
-from ring_jax.platform.storage import is_remote
+from ring_jax.files.storage import is_remote
 
 UNKNOWN_FORMAT, EMPTY, _FOR_TOOLS = "in no known format", "with no text", "as meant for a tool"
 _OF_TOOLS = re.compile(r"(?:^|/)(?:(?:node_modules|_static|_sources|_modules)/|(?:robots|CMakeLists)\.txt$)")
@@ -52,12 +52,10 @@ class Skipped:
             warn(f"{len(self.skipped_files):,} of the {total:,} files in {folder} are skipped. The report lists them.")
 
 
-def why_skipped(file: File, by_structure: bool) -> str | None:
+def why_skipped(file: File) -> str | None:
     """As far as can be told without parsing it."""
     if file.suffix not in files.SUFFIXES:
         return UNKNOWN_FORMAT
-    if not by_structure:
-        return None if file.suffix in files.FIRST_SUFFIXES else "in a format that is newer than the run"
     if not is_remote(file.path) and not os.path.isfile(file.path):
         return "as broken links or special files"
     if _OF_TOOLS.search(file.name) or (_OF_PIP.search(file.name) and _is_for_pip(file)):

@@ -6,11 +6,11 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 from etils import epath
 
-from ring_jax.corpus.readers import unstructured
 from ring_jax.corpus.records import Document, Location, Precut, Unit
 from ring_jax.corpus.store.catalog import MEMBER, Catalog, fingerprint_array, title_key, unit_fingerprint
 from ring_jax.corpus.store.forgotten import Sieve
@@ -18,8 +18,9 @@ from ring_jax.corpus.store.shards import RecordWriter
 from ring_jax.corpus.text.blocks import sections
 from ring_jax.corpus.text.cutting import Cut, Cutter
 from ring_jax.corpus.text.plain import has_structure, plain_blocks
-from ring_jax.corpus.text.units import Measure, measure_all, split_documents
+from ring_jax.corpus.text.units import Measure, count_characters, measure_all, split_documents
 from ring_jax.errors import require
+from ring_jax.settings.data import MAX_UNIT_CHARACTERS, MAX_UNIT_TOKENS, DataSettings
 
 _BATCH_CHARACTERS = 1 << 20
 
@@ -118,8 +119,12 @@ class Cutting:
     sentences_per_unit: int
     max_length: int
     measure: Measure
-    by_structure: bool
     sieve: Sieve
+
+    @classmethod
+    def of(cls, settings: DataSettings, measure: Measure | None, sieve: Sieve) -> Self:
+        max_length = settings.max_unit_length or (MAX_UNIT_TOKENS if measure else MAX_UNIT_CHARACTERS)
+        return cls(settings.sentences_per_unit, max_length, measure or count_characters, sieve)
 
 
 def ingest(documents: Iterable[Document], folder: epath.Path, cutting: Cutting) -> Inventory:
@@ -180,21 +185,16 @@ def _cut(documents: Sequence[Document], cutting: Cutting) -> Iterator[tuple[list
     """Each document's units, and the titles that they would have if none were shortened."""
     sentences, max_length, measure = cutting.sentences_per_unit, cutting.max_length, cutting.measure
 
-    def prose_of(document: Document) -> list[Document]:
-        is_prose = document.blocks is None and not (cutting.by_structure and has_structure(document.text))
-        return unstructured.sections(document) if is_prose and not isinstance(document, Precut) else []
-
-    parts = [*map(prose_of, documents)]
-    prose = [*itertools.chain(*parts)]
+    in_prose = [not (isinstance(one, Precut) or one.blocks is not None or has_structure(one.text)) for one in documents]
+    prose = [*itertools.compress(documents, in_prose)]
     split = iter(split_documents(prose, sentences_per_unit=sentences, max_length=max_length, measure=measure))
-    for document, own in zip(documents, parts, strict=True):
+    for document, is_prose in zip(documents, in_prose, strict=True):
         if isinstance(document, Precut):
             whole, locations = zip(*document.units, strict=True)
             lengths = measure([unit.text for unit in whole])
             yield [*map(Cut, whole, lengths, locations)], {unit.title for unit in whole}
-        elif own:
-            units = [Cut(*found, document.location) for some in itertools.islice(split, len(own)) for found in some]
-            yield units, {part.title for part in own}
+        elif is_prose:
+            yield [Cut(*found, document.location) for found in next(split)], {document.title}
         else:
             titled = [*sections(document.title, document.blocks or plain_blocks(document.text))]
             cuts = (Cutter(document, title, max_length, measure).cut(blocks, sentences) for title, blocks in titled)

@@ -22,8 +22,8 @@ from ring_jax.corpus.records import Document, Lesson, Triple, Unit
 from ring_jax.corpus.store.catalog import Catalog
 from ring_jax.corpus.store.shards import DamagedFile, Records, is_written
 from ring_jax.errors import RingError, require
-from ring_jax.platform.scratch import scratch_folder
-from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, require_safe_name
+from ring_jax.files.scratch import scratch_folder
+from ring_jax.files.storage import LiteralPath, copy_file, is_remote, require_safe_name
 
 FORMAT_VERSION = 1
 STORES = ("documents", "units", "train", "validation", "lessons")
@@ -68,10 +68,6 @@ class Prepared:
         self.held_out = indices["held_out"]  # Units of documents that only CPT sees.
         self.uncovered = indices["uncovered"]  # Searchable units with no training triple.
         self.document_of = indices["document_of"]  # For each unit, its index in `documents`.
-
-    @property
-    def by_structure(self) -> bool:
-        return self.report["settings"].get("by_structure", False)
 
     @functools.cached_property
     def catalog(self) -> Catalog:

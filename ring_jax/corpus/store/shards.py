@@ -17,8 +17,8 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from etils import epath
 
 from ring_jax.errors import RingError
-from ring_jax.platform.scratch import scratch_folder
-from ring_jax.platform.storage import LiteralPath, copy_file, is_remote, write_atomically
+from ring_jax.files.scratch import scratch_folder
+from ring_jax.files.storage import LiteralPath, copy_file, is_remote, write_atomically
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from ring_jax.model.backends.cpu import OneCPU
 from ring_jax.model.backends.generic import Backend
 from ring_jax.model.backends.gpu import GPU
 from ring_jax.model.config import ACTIVATIONS, Execution
-from ring_jax.platform.sharding import device_of
+from ring_jax.parallel.sharding import device_of
 
 
 def backend(execution: Execution, activation: str = "silu") -> Backend:

@@ -7,7 +7,10 @@ from typing import Any
 
 import yaml
 
-from ring_jax.corpus.readers.unstructured import FRONT_MATTER, FRONT_TITLE
+# A rule can open a file too, so every line of front matter must look like YAML or TOML.
+_KEY, _MORE = r"""["']?[\w.-]+(?: [\w.-]+){0,2}["']? *[:=].*\n""", r"(?:[ \t#\[\]].*|- .*)?\n"
+FRONT_MATTER = re.compile(rf"\s*(?:---|\+\+\+) *\n((?:\n|#.*\n)*+{_KEY}(?>{_KEY}|{_MORE})*+)(?:---|\.\.\.|\+\+\+) *\n")
+FRONT_TITLE = re.compile(r"""^title *[:=] *(["']?)(\S.*?)\1 *$""", re.M | re.I)
 
 _FENCED = re.compile(r"\s*(---|\+\+\+)[ \t]*\n((?:.*\n){0,1000}?)(?:\1|\.\.\.)[ \t]*\n")
 

@@ -1,0 +1,1 @@
+"""Changes to a trained run, which add, update, forget, upgrade, share and export have in common."""

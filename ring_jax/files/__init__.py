@@ -1,0 +1,1 @@
+"""Writing files and folders safely, here or in a bucket."""

@@ -1,1 +1,0 @@
-"""What carries a training run from its inputs to its folder, and resumes it."""

@@ -1,0 +1,1 @@
+"""Devices and hosts: the mesh, sharding, what each chip has, and what a job needs of it."""

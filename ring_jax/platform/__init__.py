@@ -1,1 +1,0 @@
-"""Meshes, hosts, buckets and chip types."""

@@ -1,1 +1,0 @@
-"""Answer matching and judges, for rewards and evaluation alike."""

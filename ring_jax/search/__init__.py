@@ -1,1 +1,0 @@
-"""Text in, text out: deciding, finding, reciting, verifying, picking and reading."""
