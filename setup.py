@@ -57,12 +57,13 @@ setup(
         "sentencex",
         "tensorboard",
         "tokenizers<1",  # 1.0 has another API, and transformers does not allow it yet.
+        "webencodings",
     ],
     extras_require={
         "tpu": ["jax[tpu]"],
         "cuda": ["jax[cuda]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
-        "documents": ["docutils>=0.21", "mammoth>=1.11", "nbformat", "pypdfium2>=5"],
+        "documents": ["docutils>=0.21", "mammoth>=1.11", "nbformat", "openpyxl", "pypdfium2>=5", "python-pptx>=1"],
         "compare": ["bm25s", "faiss-cpu"],
         "serve": ["prometheus-client", "pydantic>=2", "starlette>=0.40", "uvicorn>=0.30"],
         "test": [

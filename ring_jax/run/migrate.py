@@ -62,6 +62,7 @@ def upgrade(fields: dict[str, Any]) -> None:
     for corpus in fields["corpora"].values():
         if version < 2:
             corpus |= {"experts": MAIN, "catalog": MAIN, "added": None}
+        corpus["read_in_format"] = version
         # A revision left the old rows in the checkpoints, to be skipped at load, and put new ones in a file.
         if corpus.get("withheld") or corpus.get("update"):
             corpus["unswept"] = True

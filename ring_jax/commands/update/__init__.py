@@ -86,6 +86,11 @@ def update(
             say(f"To train: the experts of {name}, on all {len(edition.units):,} units.")
         else:
             say(f"To train: addresses for {len(units):,} new units." if differs else "The run is up to date.")
+        if changes.changed and "read_in_format" in revision.manifest.corpora[name]:
+            say(
+                "This corpus was read by an earlier ring-jax, which made some mistakes that this one does not. So a "
+                "document may count as changed though its file is the same. Only the units that differ are new."
+            )
         if dry_run:
             return changes
         if afresh:
@@ -138,5 +143,6 @@ def _revise(revision: Revision, name: str, edition: Edition, units: Sequence[Uni
         shape = dataclasses.replace(shape, longest_block=max(shape.longest_block, longest))
     manifest = revision.written(texts, {name: edition.catalog}, added)
     entry = manifest.corpora[name]
+    entry.pop("read_in_format", None)
     entry |= {"shape": vars(shape) | {"units": len(edition.units)}, "forgotten": edition.sieve.standing}
     hosts.on_primary(lambda: corpora.commit(folder, dataclasses.replace(manifest, pending=None)))

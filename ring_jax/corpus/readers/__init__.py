@@ -10,7 +10,7 @@ from ring_jax.console import counted, warn
 from ring_jax.corpus.readers import fields, files, folders, formats
 from ring_jax.corpus.readers.datasets import Dataset
 from ring_jax.corpus.readers.fields import Mapped, Names
-from ring_jax.corpus.readers.files import File, NoDocument
+from ring_jax.corpus.readers.files import File, MissingExtra, NoDocument, NotText
 from ring_jax.corpus.readers.folders import Skipped
 from ring_jax.corpus.readers.formats import Row
 from ring_jax.corpus.readers.instructions import CHATS, instructions_of
@@ -105,7 +105,7 @@ def _understood(rows: Iterable[Row], record: tuple[Names, ...], mapped: Mapped) 
 
 def _rows(path: epath.PathLike, record: tuple[Names, ...], mapped: Mapped) -> Iterator[Row]:
     """A text file gives a row a line. In a folder it is more likely a licence or a note, so there it is skipped."""
-    for file in files.list_files(path, files.TABLE_SUFFIXES):
+    for file in files.list_files(path, (*files.TABLE_SUFFIXES, ".xlsx")):
         if file.suffix in files.TEXT_SUFFIXES:
             lines = enumerate(file.lines(), 1)
             yield from (Row(f"{file}, line {number}", {record[0][0]: line}) for number, line in lines if line.strip())
@@ -142,11 +142,17 @@ def _folder_documents(
             continue
         documents = _file_documents(file, mapped)
         try:
+            if file.suffix in files.TABLE_SUFFIXES and file.suffix != ".parquet":
+                folders.require_text(file)
             first = next(documents, None)
+        except MissingExtra:
+            raise
         except RingError as error:
             if isinstance(error, NoDocument):
                 reason = error.reason
-            elif file.suffix in files.TABLE_SUFFIXES and folders.has_no_text(file, mapped):
+            elif isinstance(error, NotText) or file.suffix not in files.TABLE_SUFFIXES:
+                reason = f"as unreadable ({str(error).replace(str(file), 'the file').rstrip('.')})"
+            elif folders.has_no_text(file, mapped):
                 reason = "with no field of text. If there is one, name the field with --field text=NAME"
             else:
                 raise
@@ -166,10 +172,22 @@ def _folder_documents(
 
 def _file_documents(file: File, mapped: Mapped) -> Iterator[tuple[str, Document]]:
     require(file.suffix in files.SUFFIXES, f"{file} is not in a known format. Use one of {', '.join(files.SUFFIXES)}.")
-    if file.suffix in files.TABLE_SUFFIXES:
+    if file.suffix in files.TABLE_SUFFIXES or (file.suffix == ".xlsx" and _lists_documents(file, mapped)):
         yield from _documents(_table(file, fields.OF_DOCUMENTS, mapped), str(file.unpacked), file.name)
     else:
         yield str(file), read_page(file)
+
+
+def _lists_documents(workbook: File, mapped: Mapped) -> bool:
+    """A row for each, as in a CSV file. If it has any other column, it is a page of tables, so that none is lost."""
+    accepted = [*_accepted(fields.OF_DOCUMENTS, mapped), fields.URL]
+    try:
+        first = [*formats.read_rows(workbook, accepted[0], ()), None][0]
+    except formats.NoHeader:
+        return False
+    if first is None:
+        return False
+    return "text" in (mapped or ()) or first.fields.keys() <= {*itertools.chain(*accepted), ""}
 
 
 def _documents(rows: Iterable[Row], name: str, file: str | None = None) -> Iterator[tuple[str, Document]]:

@@ -6,6 +6,7 @@ import dataclasses
 import glob
 import gzip
 import hashlib
+import importlib
 import io
 import itertools
 import json
@@ -13,6 +14,7 @@ import os
 import pathlib
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 from etils import epath
@@ -29,6 +31,7 @@ PAGE_READERS = {
     **dict.fromkeys((*MARKDOWN_SUFFIXES, ".mdx"), "markdown"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
     **{".txt": "text", ".rst": "rst", ".pdf": "pdf", ".docx": "docx", ".ipynb": "notebook"},
+    **{".xlsx": "xlsx", ".pptx": "pptx"},
 }
 """The module in `pages` that reads each file that is one document."""
 SUFFIXES = (*TABLE_SUFFIXES, *PAGE_READERS)
@@ -40,6 +43,14 @@ _HIDDEN = (".", "~$", "__MACOSX")
 
 class LongLine(RingError):
     """A line is over the limit for a row."""
+
+
+class NotText(RingError):
+    """It is not UTF-8. No other encoding is guessed at."""
+
+
+class MissingExtra(RingError):
+    """A library is missing, which is no fault of the file's."""
 
 
 class NoDocument(RingError):
@@ -102,11 +113,9 @@ class File:
                 try:
                     text = line.encode("latin-1").decode("utf-8-sig")
                 except UnicodeDecodeError:
-                    raise RingError(f"{self}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
+                    raise NotText(f"{self}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
                 if "\0" in text:
-                    raise RingError(
-                        f"{self}, line {number} has a NUL byte, as UTF-16 does. Save it as UTF-8, with none."
-                    )
+                    raise NotText(f"{self}, line {number} has a NUL byte, as UTF-16 does. Save it as UTF-8, with none.")
                 yield text.removesuffix("\n") + "\n"
 
     def text(self, limit: int | None = None, advice: str = "Split it up.") -> str:
@@ -204,3 +213,12 @@ def _file_checksum(file: epath.Path) -> str:
             return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
     except OSError as error:
         raise RingError(f"Cannot read {file}: {error}") from None
+
+
+def import_extra(name: str, file: File) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MissingExtra(
+            f"{file} needs an extra to be read ({error}). Install it with: pip install '.[documents]'"
+        ) from None

@@ -1,6 +1,8 @@
 """Which of a folder's files are documents, and an account of those that are not."""
 
 import codecs
+import collections
+import contextlib
 import dataclasses
 import os
 import re
@@ -68,6 +70,12 @@ def _is_for_pip(file: File) -> bool:
     data = file.data()
     text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig", "replace")
     return all(map(_PIP_LINE.fullmatch, text.splitlines()))
+
+
+def require_text(file: File) -> None:
+    """Rows are read one at a time, so this finds a wrong byte before any of the file's has been taken."""
+    with contextlib.suppress(files.LongLine):
+        collections.deque(file.lines(), 0)
 
 
 def has_no_text(file: File, mapped: Mapped) -> bool:

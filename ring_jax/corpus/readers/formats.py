@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ring_jax.corpus.readers import files
-from ring_jax.corpus.readers.files import File, LongLine
+from ring_jax.corpus.readers.files import File, LongLine, import_extra
 from ring_jax.errors import RingError, require
 
 MAX_JSON_BYTES = 2**30
@@ -41,6 +41,8 @@ def read_rows(file: File, required: Collection[str], known: Collection[str]) -> 
             return _json_rows(file)
         case ".csv" | ".tsv":
             return _csv_rows(file, required, known)
+        case ".xlsx":
+            return _sheet_rows(file, required)
         case ".parquet":
             return _parquet_rows(file, known)
     raise RingError(f"{file} is not a table. Use one of {', '.join(files.TABLE_SUFFIXES + files.TEXT_SUFFIXES)}.")
@@ -48,6 +50,18 @@ def read_rows(file: File, required: Collection[str], known: Collection[str]) -> 
 
 def column(name: object) -> str:
     return str(name).strip().lower().replace(" ", "_").replace("-", "_")
+
+
+def _sheet_rows(file: File, required: Collection[str]) -> Iterator[Row]:
+    """Of a workbook that has one sheet, or whose sheets all have the column."""
+    for name, rows in import_extra("ring_jax.corpus.readers.pages.xlsx", file).sheets(file).items():
+        top = itertools.islice(rows, _HEADER_SEARCH_LINES)
+        if not (header := next((n for n in top if {*map(column, rows[n])} & {*required}), None)):
+            raise NoHeader(f"{file}: the sheet {name!r} has no column named {' or '.join(required)}.")
+        for number in (number for number in rows if number > header):
+            yield make_row(
+                f"{file}, {name}, row {number}", dict(zip(rows[header], rows[number], strict=True)), (number, number)
+            )
 
 
 def _json_rows(file: File) -> Iterator[Row]:

@@ -18,6 +18,7 @@ from ring_jax.corpus.store.shards import RecordWriter
 from ring_jax.corpus.text.blocks import sections
 from ring_jax.corpus.text.cutting import Cut, Cutter
 from ring_jax.corpus.text.plain import has_structure, plain_blocks
+from ring_jax.corpus.text.scraps import without_scraps
 from ring_jax.corpus.text.units import Measure, count_characters, measure_all, split_documents
 from ring_jax.errors import require
 from ring_jax.settings.data import MAX_UNIT_CHARACTERS, MAX_UNIT_TOKENS, DataSettings
@@ -198,7 +199,10 @@ def _cut(documents: Sequence[Document], cutting: Cutting) -> Iterator[tuple[list
         else:
             titled = [*sections(document.title, document.blocks or plain_blocks(document.text))]
             cuts = (Cutter(document, title, max_length, measure).cut(blocks, sentences) for title, blocks in titled)
-            yield [*itertools.chain.from_iterable(cuts)], {title for title, _ in titled}
+            yield (
+                without_scraps([*itertools.chain.from_iterable(cuts)], max_length, measure),
+                {title for title, _ in titled},
+            )
 
 
 def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:

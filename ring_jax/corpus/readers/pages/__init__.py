@@ -2,8 +2,8 @@
 
 import pathlib
 
-from ring_jax.corpus.readers.files import PAGE_READERS, File
-from ring_jax.corpus.readers.pages.page import Page, import_extra
+from ring_jax.corpus.readers.files import PAGE_READERS, File, import_extra
+from ring_jax.corpus.readers.pages.page import Page
 from ring_jax.corpus.records import Document, Location
 from ring_jax.corpus.text.blocks import Block, name_key
 from ring_jax.errors import RingError

@@ -23,6 +23,7 @@ _APART = set(
     "header hgroup hr main nav p section table td th tr".split()
 )
 _LANGUAGE = re.compile(r"\b(?:language|lang|highlight)-(?!default|none)([\w+#]+)")
+_STYLED = re.compile(r"^\{\\(?:display|text)style (.*)\}$", re.S)
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\ufeff"))
 _LAST_COUNTED_LINE = 2**16 - 2  # Of libxml2.
 _LONGEST_REPEATED_CELL = 80
@@ -61,7 +62,11 @@ class _Walk:
     def _element(self, element: Element) -> None:
         tag = element.tag
         self._follow(element)
-        if tree.is_left_out(element):
+        if words := tree.stands_for(element, in_cell=self._in_cell):
+            self._space = " "
+            self._word(" ".join(words.split()))
+            self._space = " "
+        elif tree.is_left_out(element):
             if not self._parts and not (self._blocks and self._blocks[-1].kind != "heading"):
                 self._blocks.append(Block("prose", ""))
         elif self._in_pre:
@@ -73,7 +78,9 @@ class _Walk:
             self._add(text_of(element), written)
         elif tag in _HEADINGS and not (self._depth or self._in_cell):
             self._heading(element, _HEADINGS[tag])
-        elif tag in _LABELS or tag in _HEADINGS or "admonition-title" in classes(element):
+        elif (
+            tag in _LABELS or tag in _HEADINGS or self._is_a_question(element) or "admonition-title" in classes(element)
+        ):
             self._label(element)
         elif tag == "pre":
             self._code(element)
@@ -90,6 +97,10 @@ class _Walk:
         else:
             self._inline(element)
 
+    def _is_a_question(self, element: Element) -> bool:
+        """One that unfolds its answer."""
+        return element.tag == "button" and not (self._in_label or self._parts or element.getparent().tag == "p")
+
     def _follow(self, element: Element) -> None:
         if self._source and self._is_the_file:
             if (element.sourceline or 0) <= _LAST_COUNTED_LINE:
@@ -101,7 +112,7 @@ class _Walk:
         """Only the marks that change the meaning are kept."""
         tag, opening, closing, was_in_code = element.tag, "", "", self._in_code
         if tag == "math" and element.get("alttext"):
-            return self._add(element.get("alttext"))
+            return self._add(_STYLED.sub(r"\1", element.get("alttext")))
         if tag in _CODE and not was_in_code and (text := text_of(element)):
             self._in_code = True
             opening, closing = ("`` ", " ``") if "`" in text else ("`", "`")
@@ -221,8 +232,9 @@ class _Walk:
         number, self._depth = int(start) if start.isdecimal() else 1, self._depth + 1
         self._add(None if element.tag == "li" else element.text)
         for item in [element] if element.tag == "li" else element:
-            if item.tag == "li":
+            if item.tag == "li" and (item is element or not tree.is_left_out(item)):
                 self._follow(item)
+                number = int(value) if (value := item.get("value", "")).isdecimal() else number
                 self._marker = "  " * (self._depth - 1) + (f"{number}. " if element.tag == "ol" else "- ")
                 self._children(item)
                 number += 1

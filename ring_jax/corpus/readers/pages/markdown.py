@@ -13,7 +13,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from ring_jax.corpus.readers import fields
 from ring_jax.corpus.readers.files import File
-from ring_jax.corpus.readers.pages import dialects, elements, tree
+from ring_jax.corpus.readers.pages import dialects, elements, obsidian, tree
 from ring_jax.corpus.readers.pages.front_matter import front_matter
 from ring_jax.corpus.readers.pages.page import Page, markup_of
 from ring_jax.corpus.readers.pages.source import Source
@@ -40,7 +40,7 @@ _ANCHOR = re.compile(r"\{#[^{}]*\}$")
 def read(file: File) -> Page:
     text = markup_of(file, MAX_BYTES)
     declared, end = front_matter(text)
-    blocks = markdown_blocks(text[end:], text.count("\n", 0, end) + 1, mdx=file.suffix == ".mdx")
+    blocks = markdown_blocks(obsidian.as_markdown(text[end:]), text.count("\n", 0, end) + 1, mdx=file.suffix == ".mdx")
     if isinstance(summary := declared.get("description"), str) and not any(one.text for one in blocks):
         blocks = markdown_blocks(summary)  # It is all that such a page shows.
     title = declared.get("title")
@@ -163,7 +163,7 @@ def _inline(tokens: Sequence[Token], line: int) -> Iterator[str]:
         elif token.type == "link_open":
             yield '<a href="#">' if str(token.attrs["href"]).startswith("#") else "<a>"
         elif token.type == "image":
-            yield "<img>"
+            yield f'<img alt="{html.escape(token.content)}">'
         elif index in literal:
             yield token.markup
         elif token.nesting:

@@ -15,7 +15,8 @@ from ring_jax.errors import RingError
 LONGEST_OUTPUT = 1000
 """A longer one is data or a log."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_SHOWN_INSTEAD = re.compile(r"image/|application/(?!vnd\.google\.colab)")  # Colab only notes a value's type.
+_SHOWN_INSTEAD = re.compile(r"image/|application/.*(?:widget|javascript|plotly|bokeh|vega|holoviews|pdf)")
+"""Editors add types of their own beside the text, and those hide nothing."""
 _OBJECT = re.compile(r"\[?<.*>\]?")
 
 

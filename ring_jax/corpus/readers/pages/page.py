@@ -1,13 +1,13 @@
 """What each format's reader returns."""
 
-import importlib
+import io
 import re
-from types import ModuleType
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ring_jax.corpus.readers.files import File
+from ring_jax.corpus.readers.files import File, NotText
 from ring_jax.corpus.text.blocks import Block
-from ring_jax.errors import RingError, require
+from ring_jax.errors import require
 
 MAX_TREE_BYTES = 2**24
 """For a format whose library holds all of a file's markup as a tree."""
@@ -23,21 +23,17 @@ class Page(NamedTuple):
     url: str | None = None
 
 
-def markup_of(file: File, limit: int) -> str:
-    """Embedded data costs little, so it does not count."""
-    text = without_embedded_data(file.text())
+def markup_of(file: File, limit: int, declared: Callable[[bytes], str | None] = lambda _: None) -> str:
+    """Embedded data costs little, so it does not count. A file that is not UTF-8 may have `declared` what it is."""
+    try:
+        text = without_embedded_data(file.text())
+    except NotText:
+        if (encoding := declared(data := file.data())) in (None, "utf-8"):
+            raise
+        text = without_embedded_data(io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read())
     require(len(text) <= limit, f"{file} is over the limit of {limit >> 20} MiB. Split it up.")
     return text
 
 
 def without_embedded_data(text: str) -> str:
     return _EMBEDDED.sub("...", text) if ";base64," in text else text
-
-
-def import_extra(name: str, file: File) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise RingError(
-            f"{file} needs an extra to be read ({error}). Install it with: pip install '.[documents]'"
-        ) from None

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,15 +13,18 @@ import pypdfium2
 from ring_jax.console import warn
 from ring_jax.corpus.readers.files import File, NoDocument
 from ring_jax.corpus.readers.pages.page import Page
-from ring_jax.corpus.readers.pages.pdf_lines import HYPHEN, MARKER, Line, lines_of, without_furniture
+from ring_jax.corpus.readers.pages.pdf_lines import MARKER, Line, lines_of, without_furniture
+from ring_jax.corpus.readers.pages.pdf_order import in_reading_order
 from ring_jax.corpus.readers.pages.pdf_tables import tables
+from ring_jax.corpus.readers.pages.pdf_words import HYPHEN
 from ring_jax.corpus.text import blocks
 from ring_jax.corpus.text.blocks import Block, Place, name_key, says_something
 from ring_jax.corpus.text.words import is_unspaced
 from ring_jax.errors import RingError
 
 _LARGER, _LONGEST_HEADING, _FEWEST_CHARACTERS = 1.15, 150, 20
-_FINISHED = re.compile(r"""[.!?:。！？：]["'”’)\]]*\d{0,2}$""")
+_LONGEST_STAMP, _MOST_OF_A_PAGE = 200, 0.6
+_FINISHED = re.compile(r"""[.!?:。！？：]["'”’)\]]*(?:\d{0,2}| \[\w{1,3}\])$""")
 _CONTENTS = re.compile(r"(?:\. ?){5,}\s*(?=[\divx])(\d{0,6})[\divx, ]*$")
 _SECTION_NUMBER = re.compile(r"^\s*(?:(?:chapter|part|appendix) \w+|[A-Z]?[\d.]+|[A-Z])\.?\s+", re.I)
 _MOST_PAGES_WITH_NO_COVER = 5
@@ -35,21 +39,25 @@ def read(file: File) -> Page:
         raise NoDocument(file, "with a name that ends in .pdf, and no PDF inside")
     try:
         with contextlib.closing(pypdfium2.PdfDocument(data)) as pdf:
-            pages, scanned = [], []
+            pdf.init_forms()
+            pages, scanned, stamped = [], [], []
             for number, page in enumerate(pdf, 1):
                 with contextlib.closing(page):
-                    pages.append([*lines_of(page, number)])
-                    is_bare = len("".join(line.text for line in pages[-1])) < _FEWEST_CHARACTERS
-                    if is_bare and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
+                    pages.append(in_reading_order(lines_of(page, number, pdf.formenv and pdf.formenv.raw)))
+                    length = len("".join(line.text for line in pages[-1]))
+                    share = _share_in_pictures(page) if length < _LONGEST_STAMP else 0
+                    if share and length < _FEWEST_CHARACTERS:
                         scanned.append(number)
+                    if share > _MOST_OF_A_PAGE or number in scanned[-1:]:
+                        stamped.append(number)
             title, outline = " ".join(pdf.get_metadata_value("Title").split()), _outline(pdf)
     except (pypdfium2.PdfiumError, UnicodeError) as error:
         raise RingError(f"Cannot read {file} as PDF: {error} Save it again, with no password.") from None
     if not any(lines for number, lines in enumerate(pages, 1) if number not in scanned):
         raise NoDocument(file, "with no text, as if scanned. Run OCR on it first, such as with ocrmypdf")
-    if scanned:
-        listed = ", ".join(map(str, scanned[:10])) + ", ..." * (len(scanned) > 10)
-        warn(f"{file}: some pages are pictures with no text ({listed}). If they are scans, run OCR on it first.")
+    if stamped:
+        listed = ", ".join([*map(str, stamped[:10]), *(["..."] if stamped[10:] else [])])
+        warn(f"{file}: some pages are pictures with little or no text ({listed}). If they are scans, run OCR first.")
     sizes = collections.Counter[float]()
     for line in itertools.chain(*pages):
         sizes[line.size] += len(line.text)
@@ -57,6 +65,13 @@ def read(file: File) -> Page:
     lines = [*_without_contents(without_furniture(pages, body_size), len(pages))]
     found = [*_Layout.of(lines, body_size).blocks(lines)]
     return _with_headings(found, outline, "" if _NO_TITLE.search(title) else title, len(pages))
+
+
+def _share_in_pictures(page: pypdfium2.PdfPage) -> float:
+    boxes = (picture.get_bounds() for picture in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
+    return sum((right - left) * (top - bottom) for left, bottom, right, top in boxes) / max(
+        math.prod(page.get_size()), 1
+    )
 
 
 def _without_contents(lines: Sequence[Line], pages: int) -> Iterator[Line]:

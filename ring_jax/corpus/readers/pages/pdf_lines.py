@@ -1,20 +1,15 @@
 """A PDF's lines of text, with where and how each is set, and without its running heads and page numbers."""
 
 import collections
-import ctypes
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import pypdfium2.raw as pdfium
+from ring_jax.corpus.readers.pages.pdf_words import Glyphs, Word
 
-HYPHEN = "\x02"
-"""What PDFium puts for a hyphen that ends a line."""
 MARKER = re.compile(r"(?:(?P<bullet>[•◦▪‣●○■∙·*–\-\uf0b7\uf0a7])|\d{1,2}[.)]) +(?=\S)")
-_LINE, _WORD = re.compile(rf"[^\r\n{HYPHEN}]+{HYPHEN}?"), re.compile(r"\S+")
-_FIXED_WIDTH = re.compile(rb"mono|courier|consol|cmtt|sftt|menlo|typewriter", re.I)
 _NUMBER = re.compile(r"\d{1,6}")
 _PAGE_NUMBER = re.compile(r"\W*(?:page\s*)?(?:\d+|[ivx]+)(?:\s*(?:of|/)\s*\d+)?\W*", re.I)
 _CELL_GAP, _MARGIN_GAP = 1.5, 1.8  # In font sizes.
@@ -27,8 +22,7 @@ class Line(NamedTuple):
     cells: list[str]
     """Its text, cut at wide gaps."""
     lefts: list[float]
-    words: list[tuple[float, str]]
-    """Each with where it starts."""
+    words: list[Word]
     right: float
     baseline: float
     """From the bottom of the page."""
@@ -39,41 +33,44 @@ class Line(NamedTuple):
     def text(self) -> str:
         return " ".join(self.cells)
 
-
-def lines_of(page: Any, number: int) -> Iterator[Line]:
-    text = page.get_textpage()
-    handle, x, y, matrix = text.raw, ctypes.c_double(), ctypes.c_double(), pdfium.FS_MATRIX()
-    characters = "".join(chr(min(pdfium.FPDFText_GetUnicode(handle, at), 0x10FFFF)) for at in range(text.count_chars()))
-
-    def origin(at: int) -> tuple[float, float]:
-        """Along the line and across it, however the page is turned."""
-        pdfium.FPDFText_GetCharOrigin(handle, at, x, y)
-        return (x.value * matrix.a + y.value * matrix.b) / scale, (y.value * matrix.a - x.value * matrix.b) / scale
-
-    def is_code(at: int) -> bool:
-        name = ctypes.create_string_buffer(128)
-        pdfium.FPDFText_GetFontInfo(handle, at, name, len(name), None)
-        return _FIXED_WIDTH.search(name.value) is not None
-
-    for line in _LINE.finditer(characters):
-        if not (words := [*_WORD.finditer(characters, *line.span())]):
-            continue
-        typical = max(words, key=lambda word: len(word[0])).start()
-        pdfium.FPDFText_GetMatrix(handle, typical, matrix)
-        scale = math.hypot(matrix.a, matrix.b) or 1
-        size, right = pdfium.FPDFText_GetFontSize(handle, typical) * scale or 1, -math.inf
-        cells: list[list[str]] = []
-        lefts, placed = [], []
-        for word in words:
-            if (left := origin(word.start())[0]) - right > _CELL_GAP * size:
+    @classmethod
+    def of(cls, page: int, words: Sequence[Word]) -> "Line":
+        typical, cells = max(words, key=lambda word: len(word.text)), [[words[0]]]
+        for before, word in itertools.pairwise(words):
+            if word.left - before.right > _CELL_GAP * typical.size:
                 cells.append([])
-                lefts.append(left)
-            cells[-1].append(word[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-            placed.append((left, cells[-1][-1]))
-            right = origin(word.end() - 1)[0] + size / 2
-        texts = [*map(" ".join, cells)]
-        fixed = all(is_code(word.start()) for word in words)
-        yield Line(number, texts, lefts, placed, right, origin(typical)[1], round(size, 1), fixed)
+            cells[-1].append(word)
+        texts, lefts = [" ".join(word.text for word in cell) for cell in cells], [cell[0].left for cell in cells]
+        is_code = all(word.is_code for word in words)
+        return cls(page, texts, lefts, [*words], words[-1].right, typical.baseline, round(typical.size, 1), is_code)
+
+    def cell(self, number: int) -> "Line":
+        start, end = [*self.lefts, math.inf][number : number + 2]
+        return self.of(self.page, [word for word in self.words if start <= word.left < end] or self.words)
+
+
+def lines_of(page: Any, number: int, forms: Any = None) -> list[Line]:
+    """PDFium also ends a line after a superscript. A field's value joins the line that it stands on."""
+    glyphs, lines = Glyphs(page), list[list[Word]]()
+    for words in glyphs.lines():
+        last, first = lines[-1][-1] if lines else None, words[0]
+        if (
+            last
+            and abs(last.baseline - first.baseline) < last.size / 4
+            and -last.size < first.left - last.right < last.size
+        ):
+            lines[-1] += words
+        else:
+            lines.append(words)
+    for field in glyphs.fields(forms):
+        own = min(lines, key=lambda line: abs(line[0].baseline - field.baseline), default=None)
+        if own is None or abs(own[0].baseline - field.baseline) > field.size / 2:
+            lines.append([field._replace(size=own[0].size if own else field.size)])
+        else:
+            own.insert(
+                sum(word.left < field.left for word in own), field._replace(size=own[0].size, baseline=own[0].baseline)
+            )
+    return [Line.of(number, words) for words in lines]
 
 
 def without_furniture(pages: Sequence[Sequence[Line]], body_size: float) -> list[Line]:
@@ -87,7 +84,7 @@ def without_furniture(pages: Sequence[Sequence[Line]], body_size: float) -> list
     for height, lines in apart.items():
         said = collections.Counter(reading for line in lines for reading in _readings(line, body_size))
         repeats = [line for line in lines if any(said[reading] > 1 for reading in _readings(line, body_size))]
-        if 2 * len({line.page for line in repeats}) > at_height[height]:
+        if 2 * len({line.page for line in repeats}) > at_height[height] and not _vary(lines):
             largest = max(line.size for line in repeats)
             if len(repeats) < len(lines) or len({line.text for line in repeats}) > 1:
                 largest = min(largest, _TITLE_SIZE * body_size)  # Several slides may have one title.
@@ -95,6 +92,18 @@ def without_furniture(pages: Sequence[Sequence[Line]], body_size: float) -> list
         furniture.update(id(line) for line in lines if _is_page_number(line))
     every = [*itertools.chain(*pages)]
     return [line for line in every if id(line) not in furniture] or every
+
+
+def _vary(lines: Sequence[Line]) -> bool:
+    """Whether they give one thing different values, as "Fare: 8" and "Fare: 15" do, and not by counting the pages."""
+    kinds = collections.defaultdict(list)
+    for line in lines:
+        label, colon, _ = line.text.partition(": ")
+        kinds[label if colon else _NUMBER.sub("#", line.text)].append(line)
+    return any(
+        not set.intersection(*(_readings(line, line.size) for line in own)) and not all(map(_is_page_number, own))
+        for own in kinds.values()
+    )
 
 
 def _margins(lines: Sequence[Line]) -> list[Line]:

@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from ring_jax.corpus.readers.pages.pdf_lines import HYPHEN, MARKER, Line
+from ring_jax.corpus.readers.pages.pdf_lines import MARKER, Line
+from ring_jax.corpus.readers.pages.pdf_words import HYPHEN
 
 _FEWEST_ROWS = 3
 _WIDEST_GAP = 4  # Between rows, in font sizes.
@@ -54,8 +55,8 @@ def _under(header: Line, line: Line) -> dict[int, str] | None:
         return dict(enumerate(line.cells))
     cells: dict[int, str] = {}
     edges = [left - line.size / 2 for left in header.lefts[1:]]
-    for column, group in itertools.groupby(line.words, lambda word: sum(edge <= word[0] for edge in edges)):
-        lefts, words = zip(*group, strict=True)
+    for column, group in itertools.groupby(line.words, lambda word: sum(edge <= word.left for edge in edges)):
+        lefts, words = zip(*((word.left, word.text) for word in group), strict=True)
         is_apart = column > 0 and bool(cells) and lefts[0] in line.lefts
         if not is_apart and abs(lefts[0] - header.lefts[column]) > line.size * (0.1 if cells else 1):
             return None

@@ -13,8 +13,12 @@ _NOT_TEXT = set(
 )
 _NOT_CONTENT = {"headerlink", "hash-link", "anchorjs-link", "viewcode-link", "mw-editsection", "sr-only", "linenos"}
 _NOT_CONTENT |= {"visually-hidden", "lineno", "footnote-ref", "footnote-backref", "footnote-reference"}
-_HIDDEN = re.compile(r"display:\s*none")
+_HIDDEN = re.compile(
+    r"display:\s*none|visibility:\s*(?:hidden|collapse)|(?:opacity|font-size):\s*0(?:px|pt|r?em)?\s*(?:[;!]|$)", re.I
+)
 _PANEL = re.compile(r"tab|pane|region|collaps|accordion|answer|faq|content", re.I)  # Hidden, but a click away.
+_UNFOLDS = re.compile("accordion|collapsible|faq|question", re.I)
+_OPENERS = "//*[@aria-controls=$id or @data-target=concat('#', $id) or @data-bs-target=concat('#', $id)]"
 # libxml2 leaves what follows the end of the body outside the tree, and waits for the end of a <wbr>.
 _MISREAD = re.compile(r"</(?:body|html)\s*>|<wbr>", re.I)
 _WIDEST_SPAN = 256
@@ -53,11 +57,29 @@ def is_left_out(element: Element) -> bool:
     if tag == "sup":  # A footnote's mark would join the word before it.
         return element.find(".//a") is not None
     if tag == "button":  # One that unfolds an answer holds its question, and one in a sentence is a word of it.
-        return element.get("aria-expanded") is None and element.getparent().tag != "p"
-    is_hidden = element.get("hidden") == "" or _HIDDEN.search(element.get("style", ""))
+        is_question = text_of(element).endswith(("?", "？")) or _UNFOLDS.search(element.get("class", ""))
+        return element.get("aria-expanded") is None and element.getparent().tag != "p" and not is_question
+    is_hidden = element.get("hidden") not in (None, "until-found") or _HIDDEN.search(element.get("style", ""))
     if not (is_hidden or element.get("aria-hidden") == "true"):
         return False
-    return not _PANEL.search(" ".join(element.get(name, "") for name in ("role", "class", "id")))
+    if len(element) == 1 and element[0].tag == "math":  # It is hidden in favour of a picture of it.
+        return False
+    is_opened = element.get("id") and element.xpath(_OPENERS, id=element.get("id"))
+    return not (is_opened or _PANEL.search(" ".join(element.get(name, "") for name in ("role", "class", "id"))))
+
+
+def stands_for(element: Element, *, in_cell: bool) -> str:
+    """The words for something that is not text: a ticked box, a filled field, or an icon that is a cell's value."""
+    if element.tag == "input":
+        if (kind := element.get("type", "text").lower()) in ("checkbox", "radio"):
+            # One with no text beside it only works a menu or a tab.
+            is_labelled = (element.tail or "").strip() or in_cell or element.getparent().tag in ("p", "li", "label")
+            return ("[ ]" if element.get("checked") is None else "[x]") if is_labelled else ""
+        return element.get("value", "") if kind in ("text", "number", "date") else ""
+    if in_cell and element.tag in ("img", "svg", "i", "span") and (element.tag == "svg" or not text_of(element)):
+        names = (element.get(name) for name in ("alt", "aria-label", "title"))
+        return next(filter(None, names), None) or element.findtext("title") or ""
+    return ""
 
 
 def holds_data(table: Element) -> bool:
