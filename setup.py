@@ -36,7 +36,6 @@ setup(
         "gcsfs",
         "gin-config>=0.5",
         "grain>=0.2.12",
-        "httpx",
         "huggingface_hub",
         "icu4py>=1.2",
         "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 cannot be imported beside 0.12.2.
@@ -46,6 +45,7 @@ setup(
         "markdown-it-py>=3",
         "mdit-py-plugins>=0.4",
         "numpy",
+        "openai>=2",
         "optax",
         "orbax-checkpoint",
         "pyarrow",
@@ -64,17 +64,18 @@ setup(
         "cuda": ["jax[cuda]"],
         "seqio": ["importlib-resources", "seqio", "tensorflow-datasets"],  # TFDS uses the first, and does not say so.
         "documents": ["docutils>=0.21", "mammoth>=1.11", "nbformat", "openpyxl", "pypdfium2>=5", "python-pptx>=1"],
-        "compare": ["bm25s", "faiss-cpu"],
+        "compare": ["bm25s", "faiss-cpu", "matplotlib"],
         "serve": ["prometheus-client", "pydantic>=2", "starlette>=0.40", "uvicorn>=0.30"],
+        "mcp": ["mcp>=2.4"],
         "test": [
             "build",
             "hypothesis",
             "import-linter",
             "mypy",
-            "openai",
+            "httpx",
             "pytest",
             "pytest-xdist>=3.8",
-            "ring-jax[compare,documents,serve]",
+            "ring-jax[compare,documents,mcp,serve]",
             "ruff",
             "torch==2.13.0",  # The peer in docs/speed.md.
             "transformers[serving]",
@@ -82,6 +83,8 @@ setup(
         "test-slow": [
             "gcp-storage-emulator",
             "ipykernel",
+            "langchain-openai",
+            "llama-index-llms-openai-like",
             "nbclient",
             "playwright",
             "ring-jax[seqio,test]",

@@ -25,7 +25,7 @@ _REFERENCE, _MEASURES = "ring, after sft", ("evidence_recall", "has_answer")
 
 
 def _run(arm: str, folder: pathlib.Path, base: str, out: pathlib.Path, params: Sequence[str]) -> None:
-    files = ["runs/single_pass.gin", *[f"ablations/{arm}.gin"] * (arm != "ring")]
+    files = ["runs/single_pass.gin", *([f"ablations/{arm}.gin"] if arm != "ring" else [])]
     gold, params = read_gold(folder / "test.jsonl"), ["Settings.scorecard_questions = 0", *params]
     stages = ARMS[arm].split(",")
     for count, stage in enumerate(stages, 1):

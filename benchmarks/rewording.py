@@ -32,7 +32,7 @@ def with_typo(question: str, rng: np.random.Generator) -> str:
         word = words[place := rng.choice(places)]
         at = rng.integers(1, len(word) - 1)
         letter, (first, second) = rng.choice([*string.ascii_lowercase.replace(word[at], "")]), word[at : at + 2]
-        edits = [second, letter + second, letter + first + second, *[second + first] * (first != second)]
+        edits = [second, letter + second, letter + first + second, *([second + first] if first != second else [])]
         words[place] = word[:at] + rng.choice(edits) + word[at + 2 :]
     return " ".join(words)
 

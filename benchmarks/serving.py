@@ -76,7 +76,7 @@ def main() -> None:
             differing = sum(first != second for first, second in zip(alone, together, strict=True))
             print(f"| {kind} | {one:.2f} | {many:.2f} | {many / one:.1f} | {differing} of {len(alone)} |", flush=True)
         mixed, sizes = itertools.cycle(itertools.chain(*zip(*kinds.values(), strict=False))), []
-        for _ in range(4 * bool(args.soak)):
+        for _ in range(4 if args.soak else 0):
             _load(client, [*itertools.islice(mixed, args.soak // 4)], _CLIENTS)
             sizes.append(f"{_metric(client, 'process_resident_memory_bytes') / 1e6:,.0f}")
         if sizes:

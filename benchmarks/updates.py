@@ -127,7 +127,7 @@ def main() -> None:
             proportion(now),
             paired_difference(now, first),
         )
-        print(f"| {rounds} update{'s' * (rounds > 1)} | {' | '.join(map(str, cells))} |", flush=True)
+        print(f"| {rounds} update{'s' if rounds > 1 else ''} | {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

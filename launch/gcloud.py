@@ -78,7 +78,7 @@ def main() -> int:
         tpu=tpu,
         zone=options.zone,
         project=options.project,
-        create_flags=[*["--spot"] * options.spot, *options.create_flag],
+        create_flags=[*(["--spot"] if options.spot else []), *options.create_flag],
         queue_seconds=math.ceil(3600 * options.max_queue_hours),
         commit=commit,
         archive=f"{tempfile.gettempdir()}/ring-jax-{commit[:12]}.tar",

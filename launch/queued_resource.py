@@ -98,7 +98,7 @@ class QueuedResource:
     def install(self) -> list[str]:
         """The image's own Python is too old, so uv fetches this machine's version."""
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        extras = "tpu,documents" + ",seqio" * any(map(needs_seqio, self.commands))
+        extras = "tpu,documents" + (",seqio" if any(map(needs_seqio, self.commands)) else "")
         steps = [
             # An earlier attempt may still hold the chips, or be waiting to delete the slice.
             f"if {_ALIVE}; then kill -KILL -- -$(cat ring/group); flock -w 120 ring.lock true; fi",

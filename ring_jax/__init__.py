@@ -45,7 +45,7 @@ __all__ = [
 
 _COMMANDS = ("add", "compare", "export", "forget", "prime", "serve", "share", "train", "update", "upgrade")
 _MODULES = {name: f"commands.{name}" for name in _COMMANDS} | {
-    "Settings": "config.settings",
+    "Settings": "settings",
     "load": "loading",
     "register_seqio_tasks": "commands.seqio_tasks",
     "rivals": "comparison.setup",

@@ -30,7 +30,7 @@ class Figure:
             if is_table:
                 tables.append([[cell.strip() for cell in row[1:-1].split("|")] for row in rows if "| --- " not in row])
         single = [line.rsplit(": ", 1) for line in lines if ": " in line and not line.startswith("|")]
-        return cls([*commands], hardware, tables + [[["measure", ""], *single]] * bool(single))
+        return cls([*commands], hardware, tables + ([[["measure", ""], *single]] if single else []))
 
     @classmethod
     def load(cls, name: str) -> Self:

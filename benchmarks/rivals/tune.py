@@ -76,7 +76,7 @@ def _most_asked(run: str, rivals: Rivals, out: pathlib.Path, bindings: Sequence[
 def _study(rivals: Rivals, tries: Sequence[Try], request: Request, common: Sequence[str]) -> None:
     gold, first, adapters = rivals.gold, None, any("p-rag" in one[0] or "pt-rag" in one[0] for one in tries)
     header = ["method", "settings", "HasAnswer", "change", "F1", "change"]
-    header += ["less the wrong adapters' HasAnswer"] * adapters
+    header += ["less the wrong adapters' HasAnswer"] if adapters else []
     print(f"| {' | '.join(header)} |\n{'| --- ' * len(header)}|")
     for name, *bindings in tries:
         settings = Request.read(request.out, request.corpus, None, None, (), [*common, *bindings]).comparison

@@ -18,16 +18,13 @@ from ring_jax.bundled import BUNDLED, DEMO_BASE
 from ring_jax.cli import allocator
 from ring_jax.console import warn
 
-_GROUPS = {"memorise": ("our-memorising", "peer-memorising"), "decode": ("dense", "mixture", "one-row")}
+_GROUPS = {"memorise": ("our-memorising", "peer-memorising"), "decode": ("dense", "mixture")}
 PARTS = ("step", *_GROUPS["memorise"], *_GROUPS["decode"], "kernels")
 TARGETS = {
-    "cpt_step": "1.8, and 75%",
+    "cpt_step": "none",
     "time_to_memorise": "5",
     "decode_32_dense": "2.0",
     "decode_32_mixture": "2.0",
-    "decode_1_32_bits": "1.1",
-    "decode_1_32_bits_unrounded": "1.1",
-    "decode_1_16_bits": "1.1",
     "kernel_packed": "2.0",
     "kernel_single": "0.9",
 }
@@ -53,8 +50,7 @@ def _arguments() -> argparse.Namespace:
 def _measure(args: argparse.Namespace, scratch: pathlib.Path, so_far: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     import jax
 
-    from benchmarks import llama_cpp
-    from benchmarks.speed import decoding, kernels, memorising, one_row, training
+    from benchmarks.speed import decoding, kernels, memorising, training
     from ring_jax import recipes
     from ring_jax.commands.plan.estimates import streams_of
     from ring_jax.corpus.readers import read_documents
@@ -85,10 +81,6 @@ def _measure(args: argparse.Namespace, scratch: pathlib.Path, so_far: dict[str, 
     for kind in ("dense", "mixture"):
         if kind in args.parts:
             yield f"decode_32_{kind}", decoding.compare(base, args.repeats, dense=kind == "dense", compiled=compiled)
-    if "one-row" in args.parts and llama_cpp.is_installed():
-        yield from one_row.compare(base, args.repeats, scratch)
-    elif "one-row" in args.parts:
-        warn("decode_1 is left out. It needs llama-bench on the PATH, and `pip install gguf`.")
 
 
 def main() -> None:

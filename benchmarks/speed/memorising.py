@@ -41,7 +41,7 @@ def _compilations() -> Iterator[list[float]]:
     seconds: list[float] = []
 
     def note(event: str, duration: float, **_: Any) -> None:
-        seconds.extend([duration] * event.endswith("backend_compile_duration"))
+        seconds.extend([duration] if event.endswith("backend_compile_duration") else [])
 
     jax.monitoring.register_event_duration_secs_listener(note)  # type: ignore[arg-type]
     try:
@@ -139,5 +139,5 @@ def compare(
         above = allowance
     shown = f"over {above:g}" if below is None else f"{above:g} to {below:g}"
     measured = f"{own['recited']:.1%} of {len(contest.streams.data.units):,} units in {own['seconds']:.0f} s"
-    measured += f"; the peer had not reached {MEMORISED:.0%} in {runs[-1]['seconds']:.0f} s" * (below is None)
+    measured += f"; the peer had not reached {MEMORISED:.0%} in {runs[-1]['seconds']:.0f} s" if below is None else ""
     return {"ratio": above, "shown": shown, "measured": measured, "peer": runs}

@@ -169,18 +169,29 @@ def _parser() -> argparse.ArgumentParser:
             "--stopped-status", type=int, default=0, metavar="N", help="the exit status after SIGTERM (default: 0)"
         )
 
-    serve = command("serve", "Serve OpenAI's chat completions, search, and a page to chat on.")
+    serve = command("serve", "Serve OpenAI's APIs, search, and a page to chat on.")
     of_run(serve)
     serve.add_argument("--host", default="127.0.0.1", help="any other than the default needs a key or --allow-anyone")
     serve.add_argument("--port", type=int, default=8000, help="default: 8000")
     serve.add_argument("--api-key", metavar="KEY", help="default: $RING_API_KEY, which other users cannot see")
     serve.add_argument("--allow-anyone", action="store_true", help="serve other machines with no key")
+    serve.add_argument(
+        "--allow-origin",
+        dest="allow_origins",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a web site whose pages may call it from a browser (repeatable)",
+    )
+    serve.add_argument("--bare", action="store_true", help="reply with the answer alone, without passage and source")
     for name, default, text in (
         ("slots", Limits.slots, "requests that are worked on at once"),
         ("queue", Limits.queue, "requests that may wait"),
         ("context", Limits.context, "tokens for a prompt and its response"),
     ):
         serve.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"{text} (default: {default})")
+
+    of_run(command("mcp", "Offer search and ask to a coding agent, as MCP tools on standard input and output."))
 
     export = command("export", "Write a folder for transformers, vLLM or llama.cpp, and measure what it recalls.")
     of_run(export, answering=False)

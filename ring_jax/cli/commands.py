@@ -105,6 +105,12 @@ def _serve(**arguments: Any) -> None:
     serve(**arguments)
 
 
+def _mcp(**arguments: Any) -> None:
+    from ring_jax.commands.mcp import mcp
+
+    mcp(**arguments)
+
+
 def _export(**arguments: Any) -> None:
     from ring_jax.commands.export import export
 
@@ -299,6 +305,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "forget": _forget,
     "share": _share,
     "serve": _serve,
+    "mcp": _mcp,
     "export": _export,
     "prepare": _prepare,
     "ask": _ask,

@@ -61,10 +61,7 @@ def answer_text(answer: Answer, *, whole: bool = True) -> str:
 
 
 def _source(found: Answer | Passage) -> str:
-    location = found.location or Location()
-    is_named = f":{found.source}".endswith(f":{location.file}")
-    where = str(dataclasses.replace(location, file=None) if is_named else location)
-    return f"{found.source} ({where})" if where else str(found.source)
+    return (found.location or Location()).within(found.source)
 
 
 def _footnote(answer: Answer) -> str:
@@ -138,7 +135,9 @@ def changes_text(changes: "Changes") -> str:
     lines = [f"Documents: {counts}, {changes.unchanged:,} unchanged."]
     for kind, ids in (kinds | {"forgotten": changes.forgotten, "unreadable": changes.unreadable}).items():
         lines += [f"  {kind:<11}{one}" for one in ids[:_IDS_SHOWN]]
-        lines += [f"  {kind:<11}and {len(ids) - _IDS_SHOWN:,} more, which --json lists"] * (len(ids) > _IDS_SHOWN)
+        lines += (
+            [f"  {kind:<11}and {len(ids) - _IDS_SHOWN:,} more, which --json lists"] if len(ids) > _IDS_SHOWN else []
+        )
     if changes.forgotten:
         lines.append("What was forgotten is left out. --unforget ID learns it again.")
     return _printable("\n".join(lines))

@@ -55,12 +55,12 @@ def plan_text(planned: dict[str, Any]) -> str:
             f"{stage['flops'] / 1e12:,.2f}",
             gib(stage["collective_bytes"]),
         )
-        lines.append(f"{name:<9}" + "".join(f"{cell:>14}" for cell in cells) + "  too large" * (not stage["fits"]))
+        lines.append(f"{name:<9}" + "".join(f"{cell:>14}" for cell in cells) + ("" if stage["fits"] else "  too large"))
     lines.append("\nMemory and collectives are for one device. A step of sampling is one token.")
     if not planned["estimated"]:
         lines.append("They are the compiler's figures.")
     else:
-        exact = " For the compiler's figures, install it: pip install '.[tpu]'" * ("tpu" in planned)
+        exact = " For the compiler's figures, install it: pip install '.[tpu]'" if "tpu" in planned else ""
         lines.append(f"They are ESTIMATES, counted from the model's shape. Nothing was compiled.{exact}")
     lines += ["", *capacity_lines(planned["capacity"])] if "capacity" in planned else []
     if estimates := planned.get("estimates"):

@@ -31,6 +31,6 @@ def opening(manifest: Manifest, names: Iterable[str], library: str) -> str:
     return _OPENING.format(
         library=library,
         base=base if from_hub else pathlib.PurePath(base).name,
-        base_field=f"\nbase_model: {json.dumps(base)}" * from_hub,
+        base_field=f"\nbase_model: {json.dumps(base)}" if from_hub else "",
         corpora="\n".join(f"| {name} | {one['documents']:,} | {one['units']:,} |" for name, one in counts.items()),
     )

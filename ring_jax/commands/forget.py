@@ -68,7 +68,10 @@ def forget(
         if erase or (documents and erase is None):
             for name in holding:
                 erasing.erase(folder, name, base, bindings)
-            say("No weight holds text that was forgotten or changed." + " There was nothing to train." * (not holding))
+            say(
+                "No weight holds text that was forgotten or changed."
+                + ("" if holding else " There was nothing to train.")
+            )
         elif documents and holding:
             say("Its experts have been trained on it. `ring forget RUN --erase` trains them again, as `share` will.")
         if not holding:

@@ -29,6 +29,8 @@ def serve(
     port: int = 8000,
     api_key: str | None = None,
     allow_anyone: bool = False,
+    allow_origins: Sequence[str] = (),
+    bare: bool = False,
     slots: int = Limits.slots,
     queue: int = Limits.queue,
     context: int = Limits.context,
@@ -42,6 +44,8 @@ def serve(
     Args:
         api_key: what clients must send. The default is the variable RING_API_KEY.
         allow_anyone: serves other machines with no key.
+        allow_origins: the web sites whose pages may call it from a browser.
+        bare: a reply's text is the answer alone, without its passage and source.
         slots: with `queue` and `context`, the server's `Limits`. The other arguments are `load`'s.
     """
     require(all(map(importlib.util.find_spec, _NEEDED)), "Serving needs an extra: pip install 'ring-jax[serve]'")
@@ -49,7 +53,9 @@ def serve(
     from ring_jax.server.connections import server_for
     from ring_jax.server.routes import application
 
-    access = Access((api_key or os.environ.get(KEY_VARIABLE, "")).strip() or None, allow_anyone)
+    named = [allow_origins] if isinstance(allow_origins, str) else allow_origins
+    origins = tuple(origin.strip().lower().removesuffix("/") for origin in named)
+    access = Access((api_key or os.environ.get(KEY_VARIABLE, "")).strip() or None, allow_anyone, origins)
     access.require_safe_on(host)
     limits = Limits(slots, queue, context)
     with _bound(host, port) as listener:
@@ -60,7 +66,7 @@ def serve(
                 engine = Engine(Current(ring, stage), limits)
             del ring  # Or it would outlast an update.
         with contextlib.closing(engine):
-            app = application(engine, access, epath.Path(run).name or "ring")
+            app = application(engine, access, epath.Path(run).name or "ring", bare)
             server = server_for(app)
             if threading.current_thread() is threading.main_thread():
                 # Having drained, uvicorn passes the signal on to this handler. The default would end in status 143.

@@ -105,5 +105,5 @@ def _public(manifest: Manifest) -> Manifest:
 
 
 def _card(manifest: Manifest) -> str:
-    base_flag = " --base MODEL" * (manifest.base["revision"] is None)
+    base_flag = " --base MODEL" if manifest.base["revision"] is None else ""
     return _CARD.format(opening=card.opening(manifest, manifest.corpora, "ring-jax"), base_flag=base_flag)

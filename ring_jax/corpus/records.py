@@ -24,8 +24,14 @@ class Location:
 
     def __str__(self) -> str:
         first, last = self.lines or (0, 0)
-        lines = (f"line {first}" if first == last else f"lines {first} to {last}") * bool(first)
-        return ", ".join(filter(None, (self.file, lines, f"page {self.page}" * bool(self.page), self.url)))
+        lines = f"line {first}" if first == last else f"lines {first} to {last}"
+        parts = self.file, lines if first else None, f"page {self.page}" if self.page else None, self.url
+        return ", ".join(filter(None, parts))
+
+    def within(self, source: str | None) -> str:
+        """A document's id, and then what that leaves unsaid."""
+        where = str(dataclasses.replace(self, file=None) if f":{source}".endswith(f":{self.file}") else self)
+        return f"{source} ({where})" if where else str(source)
 
 
 @dataclasses.dataclass(frozen=True)

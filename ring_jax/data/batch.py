@@ -87,7 +87,9 @@ class Layout:
     """Promises that no example has context, or more tokens than this. Attention can then skip most of a row."""
 
     def _dtypes(self, extra: Sequence[str]) -> dict[str, Any]:
-        return _DTYPES | dict.fromkeys(extra, np.float32) | dict.fromkeys(["address"] * self.addressed, np.int32)
+        return (
+            _DTYPES | dict.fromkeys(extra, np.float32) | dict.fromkeys(["address"] if self.addressed else [], np.int32)
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -29,7 +29,7 @@ class _Packer:
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
-        return cls(layout.room, (*_FEATURES, *["address"] * layout.addressed))
+        return cls(layout.room, (*_FEATURES, *(["address"] if layout.addressed else [])))
 
     def groups(self, examples: Iterable[Example]) -> Iterator[list[list[Example]]]:
         """The examples of a few rows at a time. A group ends before the first example that fits none of its rows."""

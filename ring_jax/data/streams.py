@@ -104,7 +104,7 @@ class Streams:
             tokens, route = text
             return examples.dca_view(tokens, alpha, scale * (len(tokens) if by_length else 1), route)
 
-        sources = [(unit, len(self.data.units))] + [(document, len(self.data.documents))] * documents
+        sources = [(unit, len(self.data.units))] + ([(document, len(self.data.documents))] if documents else [])
         parts: list[Stream] = []
         for alpha, weight in views:
             passes, scale = (1.0, weight) if every_view else (weight, 1.0)

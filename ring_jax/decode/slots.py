@@ -102,7 +102,7 @@ class Slots:
     ) -> None:
         """The first `known` tokens are not read again: they open the prompt that entered last, before its end."""
         *earlier, last = prompt
-        assert limit >= 1 and len(prompt) + max(limit, _CHUNK * bool(known)) <= self._length
+        assert limit >= 1 and len(prompt) + max(limit, _CHUNK if known else 0) <= self._length
         padded = np.pad(np.array(earlier, np.int32), (0, _CHUNK))
         for start in range(known, len(earlier), _CHUNK):
             self._scratch = _read(self._model, self._scratch, padded[None, start : start + _CHUNK], np.int32(start))

@@ -2,18 +2,14 @@
 
 import contextlib
 import dataclasses
-import email.utils
 import json
 import logging
 import os
-import random
 import re
-import threading
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-import httpx
 from etils import epath
 
 from ring_jax.endpoint.cache import cached
@@ -23,8 +19,6 @@ from ring_jax.settings.data import Endpoint
 
 _log = logging.getLogger(__name__)
 
-_FIRST_DELAY = 1.0  # Seconds. It doubles with each retry.
-_LONGEST_DELAY = 120.0
 _CALLS_PER_WORKER = 16  # In a batch: enough that workers seldom idle while the slowest call ends.
 _SHORTEST_REAL_KEY = 12
 # OpenAI's reasoning models take only this name for max_tokens. Other servers may not know it, and then set no limit.
@@ -37,8 +31,6 @@ class _Failure:
 
     reason: str
     fix: str
-    transient: bool = False
-    retry_after: float = 0.0
     names_newer_limit: bool = False
 
 
@@ -89,38 +81,33 @@ class Client:
         return replies
 
     def _send_all(self, prompts: Sequence[str]) -> list[str | _Failure]:
-        key, workers, stop = self._key(), self.endpoint.concurrency, threading.Event()
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-        limits = httpx.Limits(max_connections=workers)
-        with (
-            httpx.Client(headers=headers, timeout=self.endpoint.timeout, limits=limits) as http,
-            ThreadPoolExecutor(workers) as pool,
-        ):
+        import openai  # It takes a second, and most runs have no endpoint.
+
+        key, own = self._key(), self.endpoint
+        # Nothing of OpenAI's own variables may reach another server, so each header that they would fill is named.
+        left_out = ["OpenAI-Organization", "OpenAI-Project", *([] if key else ["Authorization"])]
+        headers = dict.fromkeys(left_out, openai.omit)
+
+        def send(prompt: str) -> str | _Failure:
+            body: Any = self._settings | {"messages": [{"role": "user", "content": prompt}]}
             try:
-                return list(pool.map(lambda prompt: self._send(http, prompt, stop), prompts))
-            finally:
-                stop.set()  # So that Ctrl-C does not wait out the back-off.
+                return self._read(client.chat.completions.with_raw_response.create(**body, extra_headers=headers).text)
+            except openai.APIStatusError as error:
+                return self._refusal(error.status_code, error.response.text)
+            except openai.APIConnectionError as error:
+                reason = f"no reply ({type(error).__name__}: {self._quote(str(error.__cause__ or error))})"
+                return _Failure(reason, "Check that the server is up, and Endpoint.url and Endpoint.timeout.")
 
-    def _send(self, http: httpx.Client, prompt: str, stop: threading.Event) -> str | _Failure:
-        outcome = self._attempt(http, prompt)
-        for retry in range(self.endpoint.retries):
-            if isinstance(outcome, str) or not outcome.transient or stop.wait(_delay(retry, outcome.retry_after)):
-                break
-            outcome = self._attempt(http, prompt)
-        return outcome
+        root = self._url.removesuffix("/chat/completions")
+        with (
+            openai.OpenAI(base_url=root, api_key=key or "none", timeout=own.timeout, max_retries=own.retries) as client,
+            ThreadPoolExecutor(own.concurrency) as pool,
+        ):
+            return [*pool.map(send, prompts)]
 
-    def _attempt(self, http: httpx.Client, prompt: str) -> str | _Failure:
-        body = json.dumps({**self._settings, "messages": [{"role": "user", "content": prompt}]})
+    def _read(self, body: str) -> str | _Failure:
         try:
-            response = http.post(self._url, content=body)
-        except httpx.RequestError as error:
-            reason = f"no reply ({type(error).__name__}: {self._quote(str(error))})"
-            return _Failure(reason, "Check that the server is up, and Endpoint.url and Endpoint.timeout.", True)
-        return self._read(response) if response.is_success else self._refusal(response)
-
-    def _read(self, response: httpx.Response) -> str | _Failure:
-        try:
-            choice = response.json()["choices"][0]
+            choice = json.loads(body)["choices"][0]
             reply, cut_off = choice["message"].get("content"), choice.get("finish_reason") == "length"
         except (ValueError, LookupError, TypeError, AttributeError):
             return _Failure("the reply is not a chat completion", "Set Endpoint.url to the API's root, such as /v1.")
@@ -133,19 +120,17 @@ class Client:
         key = self._key()
         return reply.replace(key, "[key]") if len(key) >= _SHORTEST_REAL_KEY else reply
 
-    def _refusal(self, response: httpx.Response) -> _Failure:
-        status, variable = response.status_code, self.endpoint.key_variable
+    def _refusal(self, status: int, text: str) -> _Failure:
+        variable = self.endpoint.key_variable
         if status in (401, 403):
             # The body is left out: servers quote parts of the key in it, which no search for the whole would find.
             cause = f"the key in {variable} was refused" if self._key() else f"{variable} is not set"
             return _Failure(f"{cause} (HTTP {status})", f"Put a key that may use this model in {variable}.")
-        text = response.text
         with contextlib.suppress(ValueError):
-            text = json.dumps(response.json(), ensure_ascii=False)  # Undoes escapes that would disguise the key.
+            text = json.dumps(json.loads(text), ensure_ascii=False)  # Undoes escapes that would disguise the key.
         reason = f"HTTP {status} {self._quote(text)}".rstrip()
         if status in (408, 409, 429) or status >= 500:
-            fix = "Check Endpoint.model, your quota and the server's log, then try again."
-            return _Failure(reason, fix, True, _retry_after(response.headers.get("Retry-After", "")))
+            return _Failure(reason, "Check Endpoint.model, your quota and the server's log, then try again.")
         fix = "Check Endpoint.model, and that Endpoint.url is the API's root, such as /v1."
         blamed = [name for name in ("temperature", "max_tokens") if name in text.replace(_NEWER_LIMIT, "max_tokens")]
         if len(blamed) == 1:  # A server that names both is quoting the whole request.
@@ -165,16 +150,3 @@ class Client:
             f"{self.endpoint.key_variable} holds a space, a quote or another character that no key has. Set it again.",
         )
         return key
-
-
-def _delay(retry: int, retry_after: float) -> float:
-    # The jitter keeps workers that were refused together from coming back together.
-    return min(max(retry_after, _FIRST_DELAY * 2**retry * random.uniform(0.5, 1)), _LONGEST_DELAY)
-
-
-def _retry_after(header: str) -> float:
-    """The seconds that a Retry-After header asks for. It holds either a number or a date."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-        return float(header)
-    date = email.utils.parsedate_tz(header)
-    return email.utils.mktime_tz(date) - time.time() if date else 0.0

@@ -96,7 +96,7 @@ def _words(text: str) -> list[str]:
     # No other minus sign is left, so that this one marks a negative number.
     pieces = _PART_OF_A_WORD.split(_MINUS.sub(" \0", text.replace("\0", " ")).replace("−", "-").replace("\0", "−"))
     pieces[::2] = map(_blank_punctuation, pieces[::2])
-    pieces[1::2] = [mark + " " * (mark == "++") for mark in pieces[1::2]]  # C++11 is a C++.
+    pieces[1::2] = [mark + (" " if mark == "++" else "") for mark in pieces[1::2]]  # C++11 is a C++.
     return _CHARACTER.sub(r" \g<0> ", "".join(pieces)).split()
 
 

@@ -22,3 +22,9 @@ class _LateBar(tqdm):
 def snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> str:
     """The cache's folder, which then has the files that match."""
     return huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns], tqdm_class=_LateBar)
+
+
+def cause_of(error: Exception) -> str:
+    """On one line. The Hub's errors open with a status and a request's id, and give the cause further down."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [repr(error)]
+    return " ".join(lines[1:] if "Request ID" in lines[0] and lines[1:] else lines)[:600].rstrip(".")

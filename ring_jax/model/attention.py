@@ -15,7 +15,7 @@ from pallas_kernels import dual_causal_attention
 from pallas_kernels.reference import dual_causal_mask
 from ring_jax.model.backends.choice import backend
 from ring_jax.model.config import Architecture, Execution
-from ring_jax.model.layers import Hidden, Init, RMSNorm, project
+from ring_jax.model.layers import Hidden, Init, RMSNorm, normalised, project
 from ring_jax.model.positions import Positions, Window
 from ring_jax.model.rope import rotate
 from ring_jax.parallel.sharding import constrain, partition
@@ -184,7 +184,7 @@ def _put(stack: Array, new: Array, layer: Array, slot: Int[Array, "*batch"], axi
     """Writes one layer's keys or values into the stack of them all, from `slot` on along `axis`."""
     new = new.astype(stack.dtype)
     if not slot.ndim:
-        return jax.lax.dynamic_update_slice(stack, new[None], [layer, *(slot * (i == axis) for i in range(1, 5))])
+        return jax.lax.dynamic_update_slice(stack, new[None], [layer, *(slot if i == axis else 0 for i in range(1, 5))])
     # With the batch named as such, a sharded cache is written where it lies.
     numbers = jax.lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, axis), (1,), (0,))
     places = jnp.stack([jnp.full_like(slot, layer), slot], axis=1)
@@ -258,8 +258,9 @@ class Attention(nnx.Module):
         self.key_bias = init("key_bias", (keys,), ("heads",)) if arch.qkv_bias else None
         self.value_bias = init("value_bias", (keys,), ("heads",)) if arch.qkv_bias else None
         self.output_bias = init("output_bias", (arch.embed,), (None,)) if arch.output_bias else None
-        self.query_norm = RMSNorm("query_norm", arch.head_dim, arch, init) if arch.qk_norm else None
-        self.key_norm = RMSNorm("key_norm", arch.head_dim, arch, init) if arch.qk_norm else None
+        widths = (queries, keys) if arch.qk_norm_spans_heads else (arch.head_dim, arch.head_dim)
+        self.query_norm = RMSNorm("query_norm", widths[0], arch, init) if arch.qk_norm else None
+        self.key_norm = RMSNorm("key_norm", widths[1], arch, init) if arch.qk_norm else None
 
     def __call__(
         self, x: Hidden, places: Positions, view: View, layer: Array, execution: Execution
@@ -270,7 +271,11 @@ class Attention(nnx.Module):
 
         q, k, v = heads(self.query, self.query_bias), heads(self.key, self.key_bias), heads(self.value, self.value_bias)
         if self.query_norm is not None and self.key_norm is not None:
-            q, k = self.query_norm(q), self.key_norm(k)
+            q, k = self.query_norm.of_heads(q), self.key_norm.of_heads(k)
+        if places.arch.value_norm:
+            v = normalised(v, places.arch.norm_epsilon).astype(v.dtype)
+        if places.query_scales is not None:
+            q *= places.query_scales.astype(q.dtype)
         q, rotation = q if self.query_scale == 1 else q * self.query_scale, places.rotation(layer)
         y, view = view.attend(rotate(q, rotation), rotate(k, rotation), v, layer, execution, places.window(layer))
         return project(y.reshape(*x.shape[:2], -1), self.output, self.output_bias), view

@@ -12,7 +12,7 @@ import filelock
 from etils import epath
 
 from ring_jax.errors import RingError, require
-from ring_jax.files.downloads import snapshot
+from ring_jax.files.downloads import cause_of, snapshot
 from ring_jax.files.storage import LiteralPath, is_remote, shared, user_cache
 from ring_jax.model.config import Architecture
 from ring_jax.model.families import Family, family_of
@@ -62,7 +62,7 @@ class Base:
         except Exception as error:  # A transfer that breaks off raises its own library's errors.
             raise RingError(
                 f"The model {name} is not a folder, and could not be fetched from the Hugging Face Hub "
-                f"({(str(error).strip() or repr(error)).splitlines()[0]}). Check the name and the network, or log in "
+                f"({cause_of(error)}). Check the name and the network, or log in "
                 "if the model is gated. Files that have arrived are kept."
             ) from None
         return cls(name, folder.name, folder)

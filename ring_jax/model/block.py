@@ -37,26 +37,32 @@ class Block(nnx.Module):
     """A decoder holds consecutive blocks as one, with their parameters stacked for `lax.scan`."""
 
     def __init__(self, arch: Architecture, experts: Experts | None, init: Init) -> None:
-        self.attention_norm = RMSNorm("attention_norm", arch.embed, arch, init)
+        def norm(name: str, is_there: bool) -> RMSNorm | None:
+            return RMSNorm(name, arch.embed, arch, init) if is_there else None
+
+        self.attention_norm = norm("attention_norm", arch.pre_norms)
         self.attention = Attention(arch, init)
-        self.mlp_norm = RMSNorm("mlp_norm", arch.embed, arch, init)
+        self.attended_norm = norm("attended_norm", arch.post_norms)
+        self.mlp_norm = norm("mlp_norm", arch.pre_norms)
         self.mlp = MLP(arch, init)
         self.experts = MemoryExperts(arch, experts, init) if experts else None
-        sandwich = arch.sandwich_norms
-        self.attended_norm = RMSNorm("attended_norm", arch.embed, arch, init) if sandwich else None
-        self.mlp_output_norm = RMSNorm("mlp_output_norm", arch.embed, arch, init) if sandwich else None
+        self.mlp_output_norm = norm("mlp_output_norm", arch.post_norms)
+        self.layer_scale = init("layer_scale", (1,), (None,)) if arch.layer_scales else None
+        self.residual_scale = arch.residual_scale
 
     def __call__(self, x: Hidden, view: View, layer: Array, given: Pass) -> tuple[Hidden, View, Inside]:
         with jax.named_scope("attention"):
-            y, view = self.attention(self.attention_norm(x), given.places, view, layer, given.backend.execution)
-        x = given.by_rows(x + (self.attended_norm or _unchanged)(y))
-        finish = self.mlp_output_norm or _unchanged
+            y = (self.attention_norm or _unchanged)(x)
+            y, view = self.attention(y, given.places, view, layer, given.backend.execution)
+        x = given.by_rows(x + self.residual_scale * (self.attended_norm or _unchanged)(y))
         with jax.named_scope("mlp" if self.experts is None else "experts"):
+            y, finish = (self.mlp_norm or _unchanged)(x), self.mlp_output_norm or _unchanged
             if self.experts is None:
-                y, routed = finish(self.mlp(self.mlp_norm(x))), None
+                y, routed = finish(self.mlp(y)), None
             else:
-                y, routed = self.experts(self.mlp_norm(x), self.mlp, given.routing, given.route, given.backend, finish)
-        return given.by_rows(x + y), view, Inside(x, routed)
+                y, routed = self.experts(y, self.mlp, given.routing, given.route, given.backend, finish)
+        y = given.by_rows(x + self.residual_scale * y)
+        return y if self.layer_scale is None else y * self.layer_scale[...].astype(y.dtype), view, Inside(x, routed)
 
 
 def _unchanged(x: Hidden) -> Hidden:

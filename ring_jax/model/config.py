@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -23,6 +24,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
 }
 _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
+_ATTENTION = {_LOCAL, _GLOBAL, "attention"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +45,22 @@ class Architecture:
     output_bias: bool
     qk_norm: bool
     activation: str = "silu"
-    sandwich_norms: bool = False
+    qk_norm_spans_heads: bool = False
+    value_norm: bool = False
+    pre_norms: bool = True
+    post_norms: bool = False
+    layer_scales: bool = False
     norms_add_one: bool = False
     embedding_scale: float = 1.0
     query_scale: float = 1.0
     """Besides the usual division by the root of `head_dim`."""
+    residual_scale: float = 1.0
+    logit_scale: float = 1.0
+    logit_cap: float | None = None
+    stored_heads: tuple[tuple[int, int], ...] = ()
+    """If the checkpoint's layers differ, each one's width of a head and number of key heads. See `even_heads.py`."""
+    keys_are_values: bool = False
+    """In the layers with no window, the checkpoint has one matrix for both."""
     window: int | None = None
     """In a local layer, a token sees only those that are fewer than this many positions away."""
     local_layers: tuple[int, ...] = ()
@@ -74,6 +87,12 @@ class Architecture:
         window, kinds = config.get("sliding_window") if family.has_window(config) else None, config.get("layer_types")
         local = tuple(n for n in layers if window and (kinds[n] == _LOCAL if kinds else family.is_local(config, n)))
         rope, local_rope = _ropes(family, config)
+        kv_heads, stored = config.get("num_key_value_heads") or heads, tuple[tuple[int, int], ...]()
+        if family.global_heads and local_rope:
+            stored = tuple((head_dim, kv_heads) if n in local else family.global_heads(config) for n in layers)
+            widest, kv_heads = (math.lcm(*sizes) for sizes in zip(*stored, strict=True))
+            rope = dataclasses.replace(rope, repeats=widest // family.global_heads(config)[0])
+            local_rope, head_dim = dataclasses.replace(local_rope, repeats=widest // head_dim), widest
         require(
             rope.kind != "longrope" or len(rope.short_factors) == len(rope.long_factors) == rope.width(head_dim) // 2,
             f"The base model's config.json needs {rope.width(head_dim) // 2} of each of short_factor and long_factor.",
@@ -81,10 +100,10 @@ class Architecture:
         return cls(
             vocab=config["vocab_size"],
             embed=embed,
-            mlp=config["intermediate_size"],
+            mlp=config[family.mlp_key],
             layers=len(layers),
             heads=heads,
-            kv_heads=config.get("num_key_value_heads") or heads,
+            kv_heads=kv_heads,
             head_dim=head_dim,
             norm_epsilon=config["rms_norm_eps"],
             rope=rope,
@@ -93,10 +112,19 @@ class Architecture:
             output_bias=output_bias,
             qk_norm=family.qk_norm,
             activation=config[family.activation_key],
-            sandwich_norms=family.sandwich_norms,
+            qk_norm_spans_heads=family.qk_norm_spans_heads,
+            value_norm=family.value_norm,
+            pre_norms=family.pre_norms,
+            post_norms=family.post_norms,
+            layer_scales=family.layer_scales,
             norms_add_one=family.norms_add_one,
-            embedding_scale=embed**0.5 if family.scales_embedding else 1.0,
-            query_scale=(head_dim / config[family.query_scale_key]) ** 0.5 if family.query_scale_key else 1.0,
+            embedding_scale=family.embedding_scale(config),
+            query_scale=head_dim**0.5 * family.score_scale(config) if family.score_scale else 1.0,
+            residual_scale=family.residual_scale(config),
+            logit_scale=family.logit_scale(config),
+            logit_cap=config.get("final_logit_softcapping"),
+            stored_heads=stored,
+            keys_are_values=bool(stored and config["attention_k_eq_v"]),
             window=window if local else None,
             local_layers=local,
             local_rope=local_rope if local else None,
@@ -105,17 +133,21 @@ class Architecture:
 
 
 def _refuse_unsupported(family: Family, config: Config) -> None:
-    activation, kinds = config[family.activation_key], {*(config.get("layer_types") or ())} - {_LOCAL, _GLOBAL}
+    activation, kinds = config[family.activation_key], {*(config.get("layer_types") or ())} - _ATTENTION
     unsupported = {
         f"the activation {activation}": activation not in ACTIVATIONS,
         f"layers of {', '.join(sorted(kinds))}": kinds,
         "MLP biases": config.get("mlp_bias"),
-        "soft-capped logits": config.get("attn_logit_softcapping") or config.get("final_logit_softcapping"),
-        "bidirectional attention": config.get("use_bidirectional_attention"),
-        "quantised weights": config.get("quantization_config"),
-    }
+        "soft-capped attention": config.get("attn_logit_softcapping"),
+        "bidirectional attention": config.get("use_bidirectional_attention") in (True, "all"),
+    } | {feature: config.get(key) for key, feature in family.unsupported.items()}
     for feature, present in unsupported.items():
-        require(not present, f"This {family.name} checkpoint uses {feature}, which is not supported. Use one without.")
+        advice = f"Use {family.nearest or 'one without'}."
+        require(not present, f"This {family.name} checkpoint uses {feature}, which is not supported. {advice}")
+    require(
+        not config.get("quantization_config"),
+        f"This {family.name} checkpoint has quantised weights, which are not supported. Use its bfloat16 version.",
+    )
     for key in ("layer_types", "no_rope_layers"):
         require(
             not config.get(key) or len(config[key]) >= config["num_hidden_layers"],
@@ -125,10 +157,10 @@ def _refuse_unsupported(family: Family, config: Config) -> None:
 
 def _ropes(family: Family, config: Config) -> tuple[Rope, Rope | None]:
     """The model's, and its local layers' if they have their own."""
-    if not family.local_theta_key:
+    if not family.local_theta:
         return Rope.from_config(config, family.rope_aliases, family.partial_rotary), None
     by_kind = config.get("rope_parameters") or {}
-    local = {"rope_parameters": by_kind.get(_LOCAL), "rope_scaling": None, "rope_theta": config[family.local_theta_key]}
+    local = {"rope_parameters": by_kind.get(_LOCAL), "rope_scaling": None, "rope_theta": family.local_theta(config)}
     return Rope.from_config({**config, "rope_parameters": by_kind.get(_GLOBAL)}), Rope.from_config({**config, **local})
 
 

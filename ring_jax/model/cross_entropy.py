@@ -21,12 +21,18 @@ _CHUNK = 128
 _POOLED_CHUNK = 2 * _CHUNK  # A CPU repacks the head for each chunk.
 
 
-def logits(hidden: Hidden, head: Head, execution: Execution) -> Float[Array, "batch length vocab"]:
-    scores = backend(execution).logits(hidden, head.astype(hidden.dtype))
+def capped(scores: Array, cap: float | None) -> Array:
+    return cap * jnp.tanh(scores / cap) if cap else scores
+
+
+def logits(
+    hidden: Hidden, head: Head, execution: Execution, cap: float | None = None
+) -> Float[Array, "batch length vocab"]:
+    scores = capped(backend(execution).logits(hidden, head.astype(hidden.dtype)), cap)
     return constrain(scores, execution.mesh, "batch", None, "vocab")
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5, 6))
 def log_probs(
     hidden: Hidden,
     head: Head,
@@ -34,25 +40,28 @@ def log_probs(
     wanted: Bool[Array, "batch length"],
     temperature: float,
     execution: Execution,
+    cap: float | None = None,
 ) -> PerToken:
     """The float32 log-probability of each wanted target, and 0 elsewhere."""
-    return _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0]
+    return _log_probs(hidden, head, targets, wanted, temperature, execution, cap, with_slope=False)[0]
 
 
 @functools.partial(log_probs.defjvp, symbolic_zeros=True)
 def _log_probs_jvp(
-    temperature: float, execution: Execution, primals: tuple, tangents: tuple
+    temperature: float, execution: Execution, cap: float | None, primals: tuple, tangents: tuple
 ) -> tuple[PerToken, PerToken]:
     """A frozen head lets the gradient be taken while the logits are at hand, so they are not computed again."""
     d_hidden, d_head, *_ = tangents
     hidden, head, targets, wanted = primals
     if not isinstance(d_head, SymbolicZero):
         return jax.jvp(
-            lambda hidden, head: _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=False)[0],
+            lambda hidden, head: _log_probs(
+                hidden, head, targets, wanted, temperature, execution, cap, with_slope=False
+            )[0],
             (hidden, head),
             (jnp.zeros_like(hidden) if isinstance(d_hidden, SymbolicZero) else d_hidden, d_head),
         )
-    values, slope = _log_probs(hidden, head, targets, wanted, temperature, execution, with_slope=True)
+    values, slope = _log_probs(hidden, head, targets, wanted, temperature, execution, cap, with_slope=True)
     return values, jnp.sum(slope.astype(jnp.float32) * d_hidden, axis=-1)
 
 
@@ -62,12 +71,13 @@ def margins(
     targets: Int[Array, "batch length"],
     wanted: Bool[Array, "batch length"],
     execution: Execution,
+    cap: float | None = None,
 ) -> PerToken:
     """How far each wanted target's logit is above the highest of the others, and 0 elsewhere."""
     head = _gathered(head, hidden, execution)
 
     def score(hidden: Hidden, targets: Array) -> Array:
-        scores, is_target = logits(hidden, head, execution), targets[..., None] == jnp.arange(len(head))
+        scores, is_target = logits(hidden, head, execution, cap), targets[..., None] == jnp.arange(len(head))
         return jnp.sum(scores, axis=-1, where=is_target) - jnp.where(is_target, -jnp.inf, scores).max(-1)
 
     return _in_chunks(score, hidden, targets, wanted, execution)
@@ -85,19 +95,21 @@ def _log_probs(
     wanted: Array,
     temperature: float,
     execution: Execution,
+    cap: float | None,
     *,
     with_slope: bool,
 ) -> tuple[PerToken, Any]:
     head = _gathered(head, hidden, execution)
 
     def score(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
-        scores = logits(hidden, head, execution) / temperature
+        scores = logits(hidden, head, execution, cap) / temperature
         is_target = targets[..., None] == jnp.arange(len(head))  # Unlike a gather, this shards by vocabulary.
         total = jax.nn.logsumexp(scores, axis=-1, keepdims=True)
         values = jnp.sum(scores, axis=-1, where=is_target) - total[..., 0]
         if not with_slope:
             return values, None
-        return values, ((is_target - jnp.exp(scores - total)) / temperature).astype(head.dtype) @ head
+        slopes = (is_target - jnp.exp(scores - total)) / temperature
+        return values, (slopes * (1 - (scores * temperature / cap) ** 2) if cap else slopes).astype(head.dtype) @ head
 
     def score_by_gathering(hidden: Hidden, targets: Array) -> tuple[Array, Array | None]:
         """The same, in fewer passes over the logits."""
@@ -113,7 +125,11 @@ def _log_probs(
         return values, ((own - expected) / temperature).astype(head.dtype)
 
     return _in_chunks(
-        score_by_gathering if backend(execution).gathers_cheaply else score, hidden, targets, wanted, execution
+        score_by_gathering if backend(execution).gathers_cheaply and not cap else score,
+        hidden,
+        targets,
+        wanted,
+        execution,
     )
 
 

@@ -67,7 +67,7 @@ class Decoder(nnx.Module):
         x, view = self.below_experts(tokens, positions, view) if below_experts is None else (below_experts, view)
         x = x if address is None else _addressed(x, address)
         x, view, routed = self._through(self.upper, x, view, given, lambda x, view, inside: inside.routed)
-        return self.final_norm(x), routed, view
+        return self.final_norm(x) * self.arch.logit_scale, routed, view
 
     def below_experts(self, tokens: Tokens, positions: Tokens, view: View) -> tuple[Hidden, View]:
         """The states that reach the first layer with experts. None of RING's stages changes them."""
@@ -98,7 +98,9 @@ class Decoder(nnx.Module):
 
     def through(self, lowest: Block, x: Hidden, positions: Tokens, view: View) -> Hidden:
         """The states after a stack that `lowest` gave."""
-        numbers = range(len(lowest.attention_norm.scale[...]))
+        norm = lowest.attention_norm or lowest.attended_norm
+        assert norm is not None
+        numbers = range(len(norm.scale[...]))
         return self._through(lowest, x, view, self._pass(positions, view), lambda *_: None, numbers)[0]
 
     @jax.named_scope("embedding")
@@ -133,19 +135,22 @@ class Decoder(nnx.Module):
     @jax.named_scope("logits")
     def logits(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
         if self.head is not None and isinstance(form := self.head.get_value(), PerLayer):
-            return form.times(hidden[0])[None]
-        return cross_entropy.logits(hidden, self._head, self.execution)
+            return cross_entropy.capped(form.times(hidden[0])[None], self.arch.logit_cap)
+        return cross_entropy.logits(hidden, self._head, self.execution, self.arch.logit_cap)
 
     def logits_of(self, hidden: Hidden, tokens: Int[Array, "batch #length few"]) -> Float[Array, "batch length few"]:
         rows = self._head[tokens].astype(hidden.dtype)
-        return jnp.einsum("ble,blfe->blf", hidden, rows, preferred_element_type=jnp.float32)
+        scores = jnp.einsum("ble,blfe->blf", hidden, rows, preferred_element_type=jnp.float32)
+        return cross_entropy.capped(scores, self.arch.logit_cap)
 
     @jax.named_scope("cross_entropy")
     def log_probs(
         self, hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"], temperature: float = 1.0
     ) -> Float[Array, "batch length"]:
         """The float32 log-probability of each wanted target, and 0 elsewhere."""
-        return cross_entropy.log_probs(hidden, self._head, targets, wanted, temperature, self.execution)
+        return cross_entropy.log_probs(
+            hidden, self._head, targets, wanted, temperature, self.execution, self.arch.logit_cap
+        )
 
     @jax.named_scope("cross_entropy")
     def log_probs_among(
@@ -158,14 +163,18 @@ class Decoder(nnx.Module):
     ) -> Float[Array, "batch length"]:
         """The same, where only the tokens of a sorted `vocabulary` can be written."""
         places = jnp.searchsorted(vocabulary, targets)
-        return cross_entropy.log_probs(hidden, self._head[vocabulary], places, wanted, temperature, self.execution)
+        return cross_entropy.log_probs(
+            hidden, self._head[vocabulary], places, wanted, temperature, self.execution, self.arch.logit_cap
+        )
 
     def margins_among(
         self, vocabulary: Int[Array, " few"], hidden: Hidden, targets: Tokens, wanted: Bool[Array, "batch length"]
     ) -> Float[Array, "batch length"]:
         """How far each wanted target's logit is above those of the rest of a sorted `vocabulary`."""
         places = jnp.searchsorted(vocabulary, targets)
-        return cross_entropy.margins(hidden, self._head[vocabulary], places, wanted, self.execution)
+        return cross_entropy.margins(
+            hidden, self._head[vocabulary], places, wanted, self.execution, self.arch.logit_cap
+        )
 
     @property
     def _head(self) -> Array:

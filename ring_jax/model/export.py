@@ -31,6 +31,9 @@ def write_checkpoint(model: Decoder, base_config: Mapping[str, Any], folder: pat
     """Writes config.json and the weights, a few layers at a time. A model with no router keeps its base's class."""
     family, mixture = family_of(base_config), stock.stock_mixture(model.arch) if model.experts.routed else None
     require(mixture or not model.experts.routed, f"No stock mixture class has the layers of this {family.name} model.")
+    require(
+        not model.arch.stored_heads, f"A {family.name} model cannot be exported, since its heads have been widened."
+    )
     if mixture:
         config = _config(model.arch, family.completed(base_config), mixture, 1 + model.experts.count)
     else:
@@ -80,8 +83,12 @@ def _config(arch: Architecture, base: Mapping[str, Any], mixture: stock.Mixture,
     if mixture is stock.QWEN3:
         config |= {"moe_intermediate_size": arch.mlp, "mlp_only_layers": [], "decoder_sparse_step": 1}
     if mixture in (stock.GRANITE, stock.GRANITE_BY_LAYER):
-        config |= dict.fromkeys(("embedding_multiplier", "residual_multiplier", "logits_scaling"), 1.0)
-        config["attention_multiplier"] = arch.head_dim**-0.5
+        config |= {
+            "embedding_multiplier": arch.embedding_scale,
+            "residual_multiplier": arch.residual_scale,
+            "logits_scaling": 1 / arch.logit_scale,
+            "attention_multiplier": arch.query_scale * arch.head_dim**-0.5,
+        }
     if mixture is stock.GRANITE_BY_LAYER:
         rotates = [layer not in arch.unrotated_layers for layer in range(arch.layers)]
         config |= {

@@ -39,17 +39,26 @@ def gated_mlp(
     return project(activation(project(x, gate)) * project(x, up), down)
 
 
+def normalised(x: Array, epsilon: float) -> Array:
+    """In float32, with a root mean square of 1."""
+    y = x.astype(jnp.float32)
+    return y * jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + epsilon)
+
+
 class RMSNorm(nnx.Module):
     def __init__(self, name: str, size: int, arch: Architecture, init: Init) -> None:
         self.scale = init(name, (size,), (None,))
         self.epsilon, self.adds_one = arch.norm_epsilon, arch.norms_add_one
 
     def __call__(self, x: Array) -> Array:
-        y = x.astype(jnp.float32)
-        y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        y = normalised(x, self.epsilon)
         if self.adds_one:  # In bfloat16, the sum would lose most of a small weight.
             return (y * (1 + self.scale[...].astype(jnp.float32))).astype(x.dtype)
         return y.astype(x.dtype) * self.scale[...].astype(x.dtype)
+
+    def of_heads(self, x: Float[Array, "batch length heads dim"]) -> Float[Array, "batch length heads dim"]:
+        """Each head alone, or all together if it is that wide."""
+        return self(x.reshape(*x.shape[:2], -1, len(self.scale[...]))).reshape(x.shape)
 
 
 class MLP(nnx.Module):

@@ -40,6 +40,7 @@ class Positions(NamedTuple):
     ruler: Array | None
     """None where no window could hide anything."""
     span: int
+    query_scales: Array | None
 
     @classmethod
     def of(cls, arch: Architecture, positions: Int[Array, "batch length"], view: Measured) -> Self:
@@ -47,7 +48,7 @@ class Positions(NamedTuple):
         given = positions, arch.head_dim, view.span if view.grows else None
         local = arch.local_rope.rotation(*given) if arch.local_rope else None
         ruler = view.ruler(positions) if arch.window and arch.window < view.span else None
-        return cls(arch, arch.rope.rotation(*given), local, ruler, view.span)
+        return cls(arch, arch.rope.rotation(*given), local, ruler, view.span, arch.rope.query_scales(positions))
 
     def rotation(self, layer: Array) -> Rotation:
         cos, sin = self.rotations

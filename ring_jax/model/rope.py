@@ -29,6 +29,12 @@ class Rope:
     short_factors: tuple[float, ...] = ()
     long_factors: tuple[float, ...] = ()
     """LongRoPE divides each frequency by one of these: by a long one in a text beyond the original length."""
+    turning: float = 1.0
+    """The share of the frequencies, from the fastest, that turn at all."""
+    repeats: int = 1
+    """How often each half of a head is repeated. See `even_heads.py`."""
+    query_growth: float = 0.0
+    """Beyond the original length, queries grow by this for each e-fold of their position."""
 
     @classmethod
     def from_config(
@@ -40,14 +46,16 @@ class Rope:
         kind = given.get("type", given.get("rope_type", "default"))
         kind = (aliases or {}).get(kind, kind)
         require(
-            kind in ("default", "linear", "llama3", "yarn", "longrope") and "mscale" not in given,
-            f"The RoPE scaling {given} is not supported. The supported types are linear, llama3, yarn and longrope.",
+            kind in ("default", "linear", "llama3", "yarn", "longrope", "proportional"),
+            f"The RoPE scaling {given} is not supported. Use linear, llama3, yarn, longrope or proportional.",
         )
         share = given.get("partial_rotary_factor", config.get("partial_rotary_factor") or 1.0) if partial else 1.0
         factor, longest = given.get("factor", 1.0), config.get("max_position_embeddings", 0)
         original, magnitude = given.get("original_max_position_embeddings", longest), 1.0
         if kind == "yarn":
-            magnitude = given.get("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
+            both = given.get("mscale"), given.get("mscale_all_dim")
+            over, under = (1 + 0.1 * x * math.log(max(factor, 1)) for x in (both if all(both) else (1, 0)))
+            magnitude = given.get("attention_factor", over / under)
         elif kind == "longrope":
             original = config.get("original_max_position_embeddings") or original or config["max_position_embeddings"]
             stretch = max(given.get("factor", longest / original), 1)
@@ -64,13 +72,16 @@ class Rope:
             share=share,
             short_factors=tuple(given.get("short_factor", ())),
             long_factors=tuple(given.get("long_factor", ())),
+            turning=given.get("partial_rotary_factor", 1.0) if kind == "proportional" else 1.0,
+            query_growth=given.get("llama_4_scaling_beta", 0.0),
         )
 
     def width(self, head_dim: int) -> int:
-        return int(head_dim * self.share)
+        return int(head_dim * self.share) // self.repeats
 
     def frequencies(self, dim: int, long: bool = False) -> Float[np.ndarray, " half"]:
         plain = self.theta ** -(np.arange(0, dim, 2) / dim)
+        plain[int(self.turning * dim // 2) :] = 0
         if self.kind == "longrope":
             return (plain / (self.long_factors if long else self.short_factors)).astype(np.float32)
         scaled_share = np.ones_like(plain)
@@ -89,13 +100,18 @@ class Rope:
 
     def rotation(self, positions: Int[Array, "batch length"], head_dim: int, length: int | None = None) -> Rotation:
         """`length` is how long a row's text can get. By default it ends at the row's greatest position."""
-        frequencies: Any = self.frequencies(self.width(head_dim))
+        frequencies: Any = np.tile(self.frequencies(self.width(head_dim)), self.repeats)
         if self.kind == "longrope":
             lengths = positions.max(1)[:, None, None, None] + 1 if length is None else length
             long = self.frequencies(self.width(head_dim), long=True)
             frequencies = jnp.where(lengths > self.original_length, long, frequencies)
         angles = positions[..., None, None].astype(jnp.float32) * frequencies
         return jnp.cos(angles) * self.magnitude, jnp.sin(angles) * self.magnitude
+
+    def query_scales(self, positions: Int[Array, "batch length"]) -> Float[Array, "batch length 1 1"] | None:
+        if not self.query_growth:
+            return None
+        return 1 + self.query_growth * jnp.log1p(positions[..., None, None].clip(0) // self.original_length)
 
 
 def rotate(x: Float[Array, "batch length heads dim"], rotation: Rotation) -> Float[Array, "batch length heads dim"]:

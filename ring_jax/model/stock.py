@@ -49,10 +49,11 @@ GRANITE_BY_LAYER = Mixture(
 
 def stock_mixture(arch: Architecture) -> Mixture | None:
     """The most widely served class that can be told all that this model does."""
-    rescales = arch.sandwich_norms or arch.norms_add_one or (arch.embedding_scale, arch.query_scale) != (1, 1)
-    if rescales or arch.activation != "silu" or arch.local_rope or arch.rope.share < 1:
+    if arch.post_norms or arch.activation != "silu" or arch.rope.share < 1 or arch.rope.query_growth:
         return None
     plain = not (arch.window or arch.unrotated_layers)
+    if {arch.embedding_scale, arch.query_scale, arch.residual_scale, arch.logit_scale} != {1}:
+        return GRANITE if plain else GRANITE_BY_LAYER
     if arch.qk_norm:
         return QWEN3 if plain else None
     if not (arch.qkv_bias or arch.unrotated_layers) and len(arch.local_layers) in (0, arch.layers):

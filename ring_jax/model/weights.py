@@ -13,7 +13,7 @@ from flax import nnx
 
 from ring_jax.console import doing
 from ring_jax.errors import RingError, require
-from ring_jax.model import costs
+from ring_jax.model import costs, even_heads
 from ring_jax.model.base import Base
 from ring_jax.model.config import Architecture, Execution
 from ring_jax.model.decoder import Decoder
@@ -50,7 +50,7 @@ def random_decoder(arch: Architecture, experts: Experts, execution: Execution) -
     seeds = itertools.count()
 
     def fill(name: str, layers: range | None, like: jax.ShapeDtypeStruct) -> jax.Array:
-        if name.endswith("norm"):
+        if name.endswith(("norm", "scale")):
             scale = np.full(like.shape, not arch.norms_add_one, like.dtype)
             return jax.make_array_from_callback(like.shape, like.sharding, scale.__getitem__)
         return _drawing(like)(next(seeds))
@@ -78,6 +78,12 @@ def load_decoder(base: Base, experts: Experts, execution: Execution, *, untraine
     outputs = {"query": arch.heads * arch.head_dim, "key": keys, "value": keys, "gate": arch.mlp, "up": arch.mlp}
 
     def read(parameter: str, layer: int | None, shape: Sequence[int], index: Sequence[slice]) -> np.ndarray:
+        if layer is None or not arch.stored_heads or parameter not in even_heads.PARAMETERS:
+            return stored(parameter, layer, shape, index)
+        whole = even_heads.evened(arch, parameter, layer, lambda name, own: stored(name, layer, own, [slice(None)]))
+        return whole[tuple(index)]
+
+    def stored(parameter: str, layer: int | None, shape: Sequence[int], index: Sequence[slice]) -> np.ndarray:
         name, parts = family.tensors[parameter].format(layer), family.sharing(parameter)
         if len(parts) > 1:
             before, rows = sum(outputs[part] for part in parts[: parts.index(parameter)]), range(shape[0])[index[0]]

@@ -60,7 +60,7 @@ class Cards:
         return dataclasses.replace(self.card, link_bandwidth=link)
 
     def __str__(self) -> str:
-        return self.card.name + f"-{self.devices}" * (self.devices > 1)
+        return self.card.name + (f"-{self.devices}" if self.devices > 1 else "")
 
 
 def present() -> str | None:

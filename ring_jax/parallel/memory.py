@@ -79,7 +79,7 @@ class MemoryEstimate:
             + rows * length * self._activations(stage, length)
         )
         passes = arch.layers + len(experts.layers(arch)) * (1 + bool(self.hardware.remat))
-        summed = 4 * trained / (experts.count * tensor) * (self._shards > 1)
+        summed = 4 * trained / (experts.count * tensor) if self._shards > 1 else 0
         return Needs(int(peak), int(each // rows * (self._moved(passes, rows * length) + summed)))
 
     def sampling(self, slots: int | None = None) -> Needs:
@@ -102,7 +102,7 @@ class MemoryEstimate:
         mlps = 1 if isinstance(stage, CPT) else 2  # Each token's routed expert has room for all the tokens.
         inner = mlps * self._size("expert") * arch.mlp / tensor
         products = (1 + mlps) * arch.embed + 2 * (arch.heads + arch.kv_heads) * arch.head_dim / tensor + 2 * inner
-        scores = 5 * arch.heads * length / tensor * (self.hardware.attention == "xla")
+        scores = 5 * arch.heads * length / tensor if self.hardware.attention == "xla" else 0
         by_products = self.on_gpu and self.hardware.attention != "xla"
         kept = arch.embed if self.hardware.remat else products if by_products else 3 * products + scores
         return self._width * (layers * kept + 8 * arch.embed + 8 * inner + scores)
@@ -110,8 +110,10 @@ class MemoryEstimate:
     def _moved(self, passes: int, tokens: int) -> float:
         """Through collectives, as some tokens pass through layers so many times."""
         arch, tensor, expert = self.arch, self._size("tensor"), self._size("expert")
-        weights = (passes * costs.layer_parameters(arch) + arch.vocab * arch.embed) / tensor * (self._spread > tensor)
-        routed = expert * (expert > 1) * len(self.settings.experts.layers(arch)) / arch.layers
+        weights = (
+            (passes * costs.layer_parameters(arch) + arch.vocab * arch.embed) / tensor if self._spread > tensor else 0
+        )
+        routed = (expert if expert > 1 else 0) * len(self.settings.experts.layers(arch)) / arch.layers
         return self._width * (weights + 2 * passes * tokens * arch.embed * ((tensor > 1) + routed))
 
     @property

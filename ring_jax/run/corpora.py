@@ -182,7 +182,7 @@ def make_room(run: RunFolder, manifest: Manifest) -> None:
     answering = {store.folder.root for store in stores(run, run.manifest)}
     for folder in [*_unused(run, manifest)]:
         if folder.parent == run.root:
-            _delete([folder] * (folder.name in _NOT_FOR_ANSWERS))
+            _delete([folder] if folder.name in _NOT_FOR_ANSWERS else [])
         elif folder in answering and not os.path.islink(folder):
             _delete(folder / name for name in _NOT_FOR_ANSWERS if (folder / name).exists())
         elif folder.parent.name == "added" and folder not in answering:
@@ -204,7 +204,7 @@ def _delete(folders: Iterable[epath.Path]) -> None:
 def _used(run: RunFolder, manifest: Manifest) -> Iterator[epath.Path]:
     for parent, field in _PARENTS.items():
         keys = [corpus.get(field) for corpus in manifest.corpora.values()]
-        keys += [str(manifest.additions)] * bool(manifest.pending and field != "update")
+        keys += [str(manifest.additions)] if manifest.pending and field != "update" else []
         yield from (run.root / parent / key for key in keys if key)
     if any(corpus["experts"] == MAIN for corpus in manifest.corpora.values()):
         yield from (run.root / name for name in _OF_THE_FIRST_EXPERTS)

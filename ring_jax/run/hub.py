@@ -9,7 +9,7 @@ from etils import epath
 
 from ring_jax.console import say
 from ring_jax.errors import RingError
-from ring_jax.files.downloads import snapshot
+from ring_jax.files.downloads import cause_of, snapshot
 from ring_jax.run import corpora
 from ring_jax.run.folder import RunFolder
 
@@ -31,8 +31,8 @@ def located(run: epath.PathLike) -> RunFolder:
         raise
     except Exception as error:  # A transfer that breaks off raises its own library's errors.
         raise RingError(
-            f"{run} is not a run: there is no such folder, and no run.json could be fetched from the Hugging Face Hub "
-            f"({(str(error).strip() or repr(error)).splitlines()[0]}). Check the name, and log in if it is private."
+            f"There is no folder {run}, and no such run could be fetched from the Hugging Face Hub "
+            f"({cause_of(error)}). Check the name and the revision, and log in if it is private."
         ) from None
 
 

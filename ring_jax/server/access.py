@@ -33,6 +33,16 @@ def _is_forwarded(request: Request) -> bool:
 class Access:
     key: str | None = dataclasses.field(default=None, repr=False)
     anyone: bool = False
+    origins: tuple[str, ...] = ()
+    """The web sites whose pages may call it from a browser."""
+
+    def __post_init__(self) -> None:
+        for origin in self.origins:
+            require(
+                re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin) or (origin == "*" and (self.key or self.anyone)),
+                f"--allow-origin takes a site with no path, such as https://chat.example, and not {origin}. "
+                "* needs a key or --allow-anyone.",
+            )
 
     def require_safe_on(self, host: str) -> None:
         require(
@@ -51,9 +61,10 @@ class Access:
             host = request.headers.get("host", "localhost")
             origin = request.headers.get("origin", f"//{host}")
             try:
-                is_local = _is_loopback(urllib.parse.urlsplit(f"//{host}").hostname) and origin.endswith(f"//{host}")
+                is_known = origin.endswith(f"//{host}") or origin in self.origins
+                is_local = _is_loopback(urllib.parse.urlsplit(f"//{host}").hostname) and is_known
             except ValueError:
                 is_local = False
             if not is_local or _is_forwarded(request):
-                advice = f"Behind a proxy, set {KEY_VARIABLE} or give --allow-anyone."
+                advice = f"Behind a proxy, set {KEY_VARIABLE} or give --allow-anyone. For a web site, --allow-origin."
                 raise Refusal(403, f"With no key, only requests to and from localhost are served. {advice}")

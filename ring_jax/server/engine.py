@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 
+from ring_jax.answering.description import Overview
 from ring_jax.answering.generation import Request, filled
 from ring_jax.answering.records import Answer, Passage, Query
 from ring_jax.asking import begun, is_unwritten, passages
@@ -32,18 +33,20 @@ class Progress:
     """OpenAI's reason, once the answer is whole."""
 
 
-Event = Progress | list[Passage] | Refusal
+Event = Progress | list[Passage] | Overview | Refusal
 
 
 @dataclasses.dataclass(eq=False)
 class Ticket:
     question: str
     history: History
-    deliver: Callable[[Event], object]
-    """Called on the engine's thread."""
     max_tokens: int | None = None
     top: int | None = None
     """Asks for so many passages, and no answer."""
+    overview: bool = False
+    """Asks what the documents are."""
+    deliver: Callable[[Event], object] = lambda event: None
+    """Called on the engine's thread."""
     withdrawn: bool = False
 
 
@@ -139,7 +142,10 @@ class Engine:
                     Refusal(503, "The run has changed or is gone, and cannot be loaded. The server's log says why.")
                 )
             return
-        for top, alike in itertools.groupby(sorted(tickets, key=lambda one: one.top or 0), lambda one: one.top):
+        for ticket in filter(lambda one: one.overview, tickets):
+            ticket.deliver(self.current.overview())
+        asking = (ticket for ticket in tickets if not ticket.overview)
+        for top, alike in itertools.groupby(sorted(asking, key=lambda one: one.top or 0), lambda one: one.top):
             if not (some := [ticket for ticket in alike if not ticket.withdrawn]):
                 continue
             queries = [Query(one.question, one.history) for one in some]

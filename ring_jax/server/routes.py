@@ -6,29 +6,33 @@ import dataclasses
 import json
 import pathlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 import prometheus_client as prometheus
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from ring_jax.answering.records import MAX_QUESTION_TOKENS, Answer, checked_prompt
 from ring_jax.data.chat import History
 from ring_jax.errors import RingError
-from ring_jax.server import protocol
+from ring_jax.server import chores, keep_alive, protocol
 from ring_jax.server.access import Access
+from ring_jax.server.completions import CompletionRequest
 from ring_jax.server.engine import Engine, Event, Progress, Ticket
 from ring_jax.server.limits import LEAST_RESPONSE_TOKENS, MOST_BODY_BYTES, Refusal
 from ring_jax.server.metrics import Metrics
+from ring_jax.server.responses import ResponseRequest
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 _PAGE = pathlib.Path(__file__).parent / "page"
-_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js"}
+_FILES = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js", "/replies.js": "replies.js"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -39,8 +43,8 @@ _CLIENT_LEFT = 499
 _SECONDS_FOR_A_BODY = 30
 
 
-def application(engine: Engine, access: Access, name: str) -> Starlette:
-    api = _API(engine, access, name)
+def application(engine: Engine, access: Access, name: str, bare: bool = False) -> Starlette:
+    api = _API(engine, access, name, bare)
     routes = [
         *(Route(path, _page_file) for path in _FILES),
         Route("/health", api.health),
@@ -48,9 +52,14 @@ def application(engine: Engine, access: Access, name: str) -> Starlette:
         Route("/v1/models", api.guarded(api.models)),
         Route("/v1/models/{name:path}", api.guarded(api.models)),
         Route("/v1/chat/completions", api.guarded(api.chat), methods=["POST"]),
+        Route("/v1/responses", api.guarded(api.responses), methods=["POST"]),
+        Route("/v1/overview", api.guarded(api.overview)),
         Route("/v1/search", api.guarded(api.search), methods=["POST"]),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+    cors = Middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    return Starlette(
+        routes=routes, middleware=[cors] if access.origins else [], exception_handlers={HTTPException: _no_route}
+    )
 
 
 async def _page_file(request: Request) -> Response:
@@ -65,6 +74,10 @@ def _no_route(request: Request, error: Exception) -> Response:
 def _refused(refusal: Refusal) -> Response:
     headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(refusal.status)
     return JSONResponse(protocol.error(refusal), refusal.status, headers)
+
+
+def _failure(refusal: Refusal) -> str:
+    return json.dumps(protocol.error(refusal))
 
 
 async def _body(request: Request) -> bytes:
@@ -90,7 +103,8 @@ def _kind(answer: Answer) -> str:
 
 
 class _API:
-    def __init__(self, engine: Engine, access: Access, name: str) -> None:
+    def __init__(self, engine: Engine, access: Access, name: str, bare: bool) -> None:
+        self._bare = bare
         self._engine, self._access, self._metrics = engine, access, Metrics(engine)
         self._model: dict[str, Any] = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "ring"}
 
@@ -122,26 +136,53 @@ class _API:
             raise Refusal(404, f"The one model here is {self._model['id']}.", "model_not_found", "model")
         return JSONResponse(self._model if request.path_params else {"object": "list", "data": [self._model]})
 
+    async def overview(self, request: Request) -> Response:
+        return await self._json(request, Ticket("", (), overview=True), dataclasses.asdict)
+
     async def search(self, request: Request) -> Response:
         asked = protocol.parsed(protocol.SearchRequest, await _body(request))
         history, question = protocol.conversation(asked.messages)
         self._check(question)
-        async with contextlib.aclosing(self._events(request, question, history, top=asked.top)) as events:
-            found = await anext(events)
-        return JSONResponse({"question": question, "passages": [*map(dataclasses.asdict, found)]})
+        ticket = Ticket(question, history, top=asked.top)
+        return await self._json(
+            request, ticket, lambda found: {"question": question, "passages": [*map(dataclasses.asdict, found)]}
+        )
+
+    async def _json(self, request: Request, ticket: Ticket, shaped: Callable[[Any], dict[str, Any]]) -> Response:
+        async def parts() -> AsyncGenerator[str]:
+            async with contextlib.aclosing(self._events(request, ticket)) as events:
+                found = await anext(events)
+            yield json.dumps(shaped(found))
+
+        return await keep_alive.response_of(parts(), _failure, is_stream=False)
 
     async def chat(self, request: Request) -> Response:
-        asked = protocol.parsed(protocol.ChatRequest, await _body(request))
+        return await self._answer(request, protocol.parsed(CompletionRequest, await _body(request)))
+
+    async def responses(self, request: Request) -> Response:
+        return await self._answer(request, protocol.parsed(ResponseRequest, await _body(request)))
+
+    async def _answer(self, request: Request, asked: CompletionRequest | ResponseRequest) -> Response:
         history, question = protocol.conversation(asked.messages)
-        max_tokens = asked.max_completion_tokens or asked.max_tokens
-        reply = protocol.Reply(self._model["id"], asked, self._prompt_tokens(history, question, max_tokens))
-        events = self._events(request, question, history, max_tokens=max_tokens)
-        growing = self._growing(events, reply)
-        progress = await anext(growing)  # Until the search has ended, a failure can still have its own status.
-        if asked.stream:
-            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(_stream(progress, growing, reply), headers=headers, media_type="text/event-stream")
-        return JSONResponse(reply.whole([progress, *[later async for later in growing]][-1]))
+        chore = chores.reply_to(history, question)
+        tokens = 0 if chore else self._prompt_tokens(history, question, asked.limit)
+        reply = asked.reply(self._model["id"], self._bare if asked.bare is None else asked.bare, tokens)
+
+        def written(progress: Progress) -> str:
+            return reply.events(progress) if asked.stream else json.dumps(reply.whole(progress))
+
+        async def parts() -> AsyncGenerator[str]:
+            if chore:
+                yield written(Progress(Answer(question, chore), finish="stop"))
+                return
+            async with contextlib.aclosing(self._events(request, Ticket(question, history, asked.limit))) as events:
+                while not (progress := reply.stopped(await anext(events))).finish:
+                    if asked.stream:
+                        yield written(progress)
+            self._metrics.answers.labels(_kind(progress.answer)).inc()
+            yield written(progress)
+
+        return await keep_alive.response_of(parts(), reply.failure if asked.stream else _failure, bool(asked.stream))
 
     def _prompt_tokens(self, history: History, question: str, max_tokens: int | None) -> int:
         """Of the messages that are kept. The system message always is, so one that does not fit is refused."""
@@ -167,7 +208,7 @@ class _API:
         except RingError as error:
             raise Refusal(400, str(error), "invalid_value", "messages") from None
 
-    async def _events(self, request: Request, question: str, history: History, **wanted: Any) -> AsyncGenerator[Any]:
+    async def _events(self, request: Request, ticket: Ticket) -> AsyncGenerator[Any]:
         """What the engine delivers, for as long as the client stays."""
         loop, queue, began = asyncio.get_running_loop(), asyncio.Queue[Event | Exception](), time.monotonic()
 
@@ -181,7 +222,8 @@ class _API:
             self._engine.withdraw(ticket)
             queue.put_nowait(ClientDisconnect())
 
-        self._engine.submit(ticket := Ticket(question, history, deliver, **wanted))
+        ticket.deliver = deliver
+        self._engine.submit(ticket)
         noticing = asyncio.create_task(notice_leaving())
         try:
             while not isinstance(event := await queue.get(), Exception):
@@ -191,26 +233,3 @@ class _API:
             noticing.cancel()
             self._engine.withdraw(ticket)
             self._metrics.seconds.observe(time.monotonic() - began)
-
-    async def _growing(self, events: AsyncGenerator[Progress], reply: protocol.Reply) -> AsyncGenerator[Progress]:
-        async with contextlib.aclosing(events):
-            while not (progress := reply.stopped(await anext(events))).finish:
-                yield progress
-        self._metrics.answers.labels(_kind(progress.answer)).inc()
-        yield progress
-
-
-async def _stream(first: Progress, rest: AsyncGenerator[Progress], reply: protocol.Reply) -> AsyncIterator[str]:
-    def events(*items: dict[str, Any]) -> str:
-        return "".join(f"data: {json.dumps(item)}\n\n" for item in items)
-
-    async with contextlib.aclosing(rest):
-        try:
-            yield events(*reply.chunks(first))
-            async for progress in rest:
-                yield events(*reply.chunks(progress))
-        except Refusal as refusal:
-            yield events(protocol.error(refusal))
-        except ClientDisconnect:
-            return
-    yield "data: [DONE]\n\n"

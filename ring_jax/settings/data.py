@@ -2,9 +2,8 @@
 
 import dataclasses
 import re
+import urllib.parse
 from typing import Literal
-
-import httpx
 
 from ring_jax.errors import RingError, require
 
@@ -78,12 +77,12 @@ class Endpoint:
 def _check_url(url: str) -> None:
     malformed = "Endpoint.url must be the root of an OpenAI-compatible API, such as http://127.0.0.1:8000/v1."
     try:
-        parts = httpx.URL(url)
-    except (httpx.InvalidURL, TypeError):
+        parts = urllib.parse.urlsplit(str(url))
+        require(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0, malformed)
+    except ValueError:
         raise RingError(malformed) from None
-    require(parts.scheme in ("http", "https") and parts.host and (parts.port or 0) < 2**16, malformed)
     require(
-        not (parts.userinfo or parts.query or parts.fragment),
+        not ("@" in parts.netloc or parts.query or parts.fragment),
         "Endpoint.url is stored in the run, so it may hold no credentials and no query. "
         "Put the key in the environment variable that Endpoint.key_variable names.",
     )

@@ -53,5 +53,5 @@ def _explained(error: cattrs.ClassValidationError, values: Any) -> RingError:
     if isinstance(cause, cattrs.ClassValidationError) and isinstance(values[note.name], dict):
         return _explained(cause, values[note.name])
     expected = note.type.__name__ if isinstance(note.type, type) else str(note.type).replace("typing.", "")
-    hint = " Write True or False." * expected.startswith("bool")
+    hint = " Write True or False." if expected.startswith("bool") else ""
     return RingError(f"{name}.{note.name} must be of type {expected}, not {values[note.name]!r}.{hint}")

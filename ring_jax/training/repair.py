@@ -84,7 +84,7 @@ class Repairing:
         if wrong:
             warn(
                 f"The rest are recalled with errors, so no answer will come from them. They are in: "
-                f"{', '.join(map(repr, names[:_NAMES_SHOWN]))}{', and more' * (len(names) > _NAMES_SHOWN)}. "
+                f"{', '.join(map(repr, names[:_NAMES_SHOWN]))}{', and more' if len(names) > _NAMES_SHOWN else ''}. "
                 "`ring info --json` lists them. More CPT.epochs or Addressing.repair_steps would mend them."
             )
         if narrow := len(np.unique(self._directory.owners[waiting])) - len(wrong):

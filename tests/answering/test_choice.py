@@ -1,31 +1,39 @@
-from ring_jax.answering.paper.choice import decided, merits_by_words, ranked, relevance
-from ring_jax.answering.records import Answer, Evidence, Recollection, Verdict
+import itertools
+
+from ring_jax.answering.paper.choice import ranked, relevance
+from ring_jax.answering.records import Answer, Candidate, Evidence
 from ring_jax.corpus.records import Unit
 from ring_jax.settings.answering import Search
 
-SALT = Recollection(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0, True)
-FERRY = Recollection(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1, True)
+NUMBERS = itertools.count()
 
 
-def choose(question, recollections, later_wins=1.0):
-    merits = dict(zip(recollections, merits_by_words(question, recollections), strict=True))
-    return ranked(question, merits, later_wins)[0]
+def recital(unit, source, score, edition=0):
+    return Candidate(1, next(NUMBERS), score, unit, source=source, edition=edition)
+
+
+SALT = recital(Unit("Orvale", "Orvale mines blue salt."), "orvale", -3.0)
+FERRY = recital(Unit("Orvale", "The ferry leaves at dawn."), "orvale", -0.1)
+
+
+def choose(question, candidates, later_wins=1.0):
+    return ranked(question, candidates, Search(later_wins=later_wins))[0]
 
 
 def test_shared_words_outweigh_the_models_preference_which_breaks_ties():
-    assert choose("Which salt is mined in Orvale?", [FERRY, SALT]) is SALT
-    assert choose("Tell me about Orvale", [SALT, FERRY]) is FERRY
+    assert choose("Which salt is mined in Orvale?", [FERRY, SALT]) == SALT
+    assert choose("Tell me about Orvale", [SALT, FERRY]) == FERRY
 
 
-def test_a_verified_recollection_beats_a_closer_invented_one():
-    invented = Recollection(Unit("Orvale", "Orvale mines red gold."), None, 0.0, True)
-    assert choose("What gold does Orvale mine?", [invented, SALT]) is SALT
-    assert choose("Who mines red gold?", [invented]) is invented
+def test_a_verified_recital_beats_a_closer_invented_one():
+    invented = recital(Unit("Orvale", "Orvale mines red gold."), None, 0.0)
+    assert choose("What gold does Orvale mine?", [invented, SALT]) == SALT
+    assert choose("Who mines red gold?", [invented]) == invented
 
 
-def test_a_verified_recollection_that_is_unrelated_does_not():
-    garbled = Recollection(Unit("Orvale", "Orvale mines red goldd and gold."), None, -1.0, True)
-    assert choose("Who mines red gold?", [garbled, FERRY]) is garbled
+def test_a_verified_recital_that_is_unrelated_does_not():
+    garbled = recital(Unit("Orvale", "Orvale mines red goldd and gold."), None, -1.0)
+    assert choose("Who mines red gold?", [garbled, FERRY]) == garbled
 
 
 def test_relevance_counts_content_words_in_chinese_too():
@@ -35,31 +43,20 @@ def test_relevance_counts_content_words_in_chinese_too():
 
 
 def test_words_that_stand_together_beat_the_same_words_apart():
-    apart = Recollection(Unit("", "Blue boats sail. Salt is mined."), "a", 0.0, True)
-    together = Recollection(Unit("", "Boats sail. Blue salt is mined."), "b", -1.0, True)
-    assert choose("Where is blue salt?", [apart, together]) is together
+    apart = recital(Unit("", "Blue boats sail. Salt is mined."), "a", 0.0)
+    together = recital(Unit("", "Boats sail. Blue salt is mined."), "b", -1.0)
+    assert choose("Where is blue salt?", [apart, together]) == together
 
 
 def test_a_later_corpus_wins_only_where_it_speaks_of_the_same_thing():
-    noon = Recollection(
-        Unit("Timetable", "Since May, the Orvale ferry leaves at noon."), "new:a", -9.0, True, edition=1
-    )
-    assert choose("When does the Orvale ferry leave?", [FERRY, SALT, noon], later_wins=0.8) is noon
-    assert choose("Which salt does Orvale mine?", [FERRY, SALT, noon], later_wins=0.8) is SALT
+    noon = recital(Unit("Timetable", "Since May, the Orvale ferry leaves at noon."), "new:a", -9.0, edition=1)
+    assert choose("When does the Orvale ferry leave?", [FERRY, SALT, noon], later_wins=0.8) == noon
+    assert choose("Which salt does Orvale mine?", [FERRY, SALT, noon], later_wins=0.8) == SALT
 
 
 def test_a_later_passage_that_the_search_found_hopeless_does_not_win():
-    stray = Recollection(Unit("Orvale", "No ferry leaves this page of the index."), "new:b", -30.0, True, edition=1)
-    assert choose("When does the Orvale ferry leave?", [FERRY, stray], later_wins=0.8) is FERRY
-
-
-def test_a_doubted_passage_is_declined_unless_the_request_needs_no_documents():
-    def answer(confidence, needless, **search):
-        return decided("Which salt?", {SALT: Verdict(1.0, (13, 22), confidence, needless)}, Search(**search))
-
-    assert answer(0.9, True).answer == answer(0.1, True, threshold=0).answer == "blue salt"
-    assert (answer(0.1, False).declined, answer(0.1, False).nearest.source) == (True, "orvale")
-    assert answer(0.1, True) == Answer("Which salt?") and answer(0.1, True, decline=True).declined
+    stray = recital(Unit("Orvale", "No ferry leaves this page of the index."), "new:b", -30.0, edition=1)
+    assert choose("When does the Orvale ferry leave?", [FERRY, stray], later_wins=0.8) == FERRY
 
 
 def test_a_part_of_a_word_is_no_quotation():

@@ -9,6 +9,7 @@ from tests import tiny
 
 # A random base model has to learn the response's layout too, so it gets more steps than a real one would need.
 LEARNING = [
+    "Settings.recipe = 'paper'",
     "Experts.layer_share = 1",
     "CPT.steps = 120",
     "SFT.steps = 400",

@@ -1,4 +1,4 @@
-"""Whole runs on Gemma 3, Mistral, Phi-3 and SmolLM3. `tests/model/test_families.py` checks their arithmetic."""
+"""Whole runs on each family. `tests/model/test_families.py` checks their arithmetic."""
 
 import json
 
@@ -12,14 +12,17 @@ pytestmark = [pytest.mark.slow, pytest.mark.thorough]
 TOKENIZERS = {"gemma3": "gemma", "mistral": "mistral", "phi3": "phi"}
 
 
-@pytest.mark.parametrize("case", [*TOKENIZERS, "smollm3"])
-def test_every_stage_runs_and_the_run_answers(tmp_path, ring, inputs, case):
+@pytest.mark.parametrize("case", [*TOKENIZERS, "smollm3", "gemma4", "granite4", "ministral3", "olmo3"])
+def test_every_stage_runs_and_the_run_answers(tmp_path, ring, inputs, bert_folder, case):
     base, out, end = tiny.write_base(tmp_path / "base"), tmp_path / "run", 1
     if case in TOKENIZERS:
         end = templates.sentencepiece(base, *templates.FAMILIES[TOKENIZERS[case]])[1]
     families.write(base, families.config_of(case, eos_token_id=end))
     files = [word for name, path in inputs.items() for word in (f"--{name}", path)]
-    status, _, said = ring("train", "--base", base, "--out", out, *files, "--gin_file=runs/smoke.gin", "--gin.STEPS=2")
+    smoke = "smoke" if case in TOKENIZERS else "smoke_default"
+    files += [f"--gin_file=runs/{smoke}.gin", "--gin.STEPS=2"]
+    files += [] if case in TOKENIZERS else [f"--gin.Addressing.embedder={str(bert_folder)!r}"]
+    status, _, said = ring("train", "--base", base, "--out", out, *files)
     assert status == 0, said
     assert json.loads(ring("info", out, "--json")[1])["finished"]
     status, printed, said = ring("ask", out, tiny.QUESTIONS[0][0], "--json")

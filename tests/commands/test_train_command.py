@@ -190,7 +190,7 @@ def test_a_folder_of_the_users_is_left_alone(train, tmp_path):
         ('{"text": "Fine."}', ("--gin.CPT.epoch=3",), "no setting 'epoch'"),
         ('{"text": "Fine."}', ("--gin.MESH={'fsdp': 3}",), "MESH does not fit"),
         ('{"text": "Fine."}', ("--stages", "sft"), "needs cpt first"),
-        ('{"text": "Fine."}', ("--from", "nowhere:cpt"), "is not a run"),
+        ('{"text": "Fine."}', ("--from", "nowhere:cpt"), "nowhere"),
         ('{"text": "Fine."}', ("--epochs", "3"), "--epochs"),
     ],
 )

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 import torch
-from ring_jax.search import reading
 
+from ring_jax.answering import generation
 from ring_jax.answering.generation import Request, reading_prompt
 from ring_jax.comparison.parts import joint, marginal
 from ring_jax.comparison.parts.indexes import Hit, Index
@@ -159,7 +159,7 @@ def test_continuations_are_scored_with_a_bonus_that_each_spends_apart(reader, pe
 
 
 def test_a_passage_is_read_once_for_all_methods_unless_the_question_is_watched(reader, monkeypatch):
-    rows, generate, shared = [], reading.generate, dataclasses.replace(reader, batch=16)
+    rows, generate, shared = [], generation.generate, dataclasses.replace(reader, batch=16)
 
     def counted(model, prompts, *rest, **options):
         rows.append(len(prompts))
@@ -169,7 +169,7 @@ def test_a_passage_is_read_once_for_all_methods_unless_the_question_is_watched(r
         rows.extend([len(prompts)] * bool(prompts))
         return generate_all(model, stop_ids, prompts, *rest)
 
-    monkeypatch.setattr(reading, "generate", counted)
+    monkeypatch.setattr(generation, "generate", counted)
     monkeypatch.setattr("ring_jax.comparison.parts.readers.generate_all", counted_in_slots)
     found, by_sequence = [hits[:1] for hits in FOUND], Marginalising(shared, Marginal(), False)
     together = by_sequence.read(QUESTIONS, FOUND), shared.read(QUESTIONS, found)

@@ -1,6 +1,6 @@
 import html.parser
-import itertools
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -9,8 +9,8 @@ from benchmarks.figures.comparison import table
 from ring_jax.answering.records import Answer, Evidence
 from ring_jax.comparison import charts, stress
 from ring_jax.comparison.advice import advice
-from ring_jax.comparison.methods import METHODS, methods_named
-from ring_jax.comparison.page import SIZES, page
+from ring_jax.comparison.methods import methods_named
+from ring_jax.comparison.page import page
 from ring_jax.comparison.results import Results, distinct, scored
 from ring_jax.comparison.trials import Trial
 from ring_jax.corpus.records import Question, Unit
@@ -54,31 +54,12 @@ def test_markup_in_any_text_stays_text():
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed(page(results(ring=[MARKUP, "moss"])))
     assert not {"script", "img"} & set(tags)
-    assert tags.count("svg") == 3 and MARKUP in texts
+    assert tags.count("svg") == 2 and MARKUP in texts
 
 
-@pytest.mark.parametrize("quickest", [0.004, 0.1, 1, 37])
-def test_latencies_in_equal_ratios_are_plotted_evenly(quickest):
-    compared = results(**dict.fromkeys(("base", "oracle", "ring"), ("salt", "moss")))
-    for power, method in enumerate(compared.methods.values()):
-        method.figures["answer_seconds"] = quickest * 10**power
-    left, middle, right = sorted(map(float, re.findall(r'<circle cx="(.*?)"', page(compared))[:3]))
-    assert 0 < left < middle < right < SIZES["wide"][0] and middle == pytest.approx((left + right) / 2, abs=0.1)
-
-
-@pytest.mark.parametrize(("share", "spread"), [(0, 0), (1, 0), (0.5, 0.05), (0.5, 0.5)])
-def test_no_label_covers_another_or_a_mark(share, spread):
-    rng, size = np.random.default_rng(0), SIZES["narrow"]
-    accuracy = {name: proportion(np.arange(200) < 200 * rng.normal(share, spread)) for name in METHODS}
-    by_time = charts.against_time(accuracy, {name: rng.lognormal(0, 3 * spread) for name in METHODS}, *size)
-    for chart in by_time, charts.by_layer({name: [0.1, one.value] for name, one in accuracy.items()}, *size):
-        assert chart.labels.keys() == METHODS.keys()
-        for one, other in itertools.combinations(chart.labels.values(), 2):
-            assert (
-                max(one.left - other.right, other.left - one.right, one.top - other.bottom, other.top - one.bottom) >= 0
-            )
-        for box, mark in itertools.product(chart.labels.values(), chart.marks):
-            assert box.nearest(mark.x, mark.y) != (mark.x, mark.y) and 0 <= box.left < box.right <= chart.width
+def test_the_chart_has_each_methods_share_and_time():
+    drawn = charts.bars({"HasAnswer": {"ring": proportion([1, 1, 0]), "base": proportion([0])}}, {"ring": 0.25})
+    assert {"ring", "base", "66.7", "0.0", "0.25"} <= {*ElementTree.fromstring(drawn).itertext()}
 
 
 def right(first, last, count=200):

@@ -2,17 +2,14 @@ import sys
 
 import numpy as np
 import pytest
-from ring_jax.data.finding import starting_rows, word_codes
 
 from ring_jax.comparison.parts.indexes import Index, passage_text
-from ring_jax.comparison.parts.picking import ByIndex
 from ring_jax.comparison.parts.retrieval import Retriever, gold_units
 from ring_jax.comparison.settings import Retrieval
 from ring_jax.corpus.records import Question, Unit
 from ring_jax.corpus.text.words import terms
+from ring_jax.data.word_table import WordTable, unit_words
 from ring_jax.errors import RingError
-from ring_jax.model.address_table import features
-from ring_jax.settings.answering import Search
 from ring_jax.training.embedder import Encoder
 from tests import tiny
 
@@ -111,21 +108,15 @@ def test_hybrid_retrieval_fuses_ranks_as_brute_force_does(encoder, tmp_path):
         Retriever(dense, 1, Retrieval(), encoder, bm25=Index.build(tmp_path / "other", UNITS))
 
 
-def test_bm25_for_the_pick_scores_as_the_finder_would_without_its_noise(tmp_path):
-    rng = np.random.default_rng(0)
-    units, words = drawn_units(rng, 30)
-    way, asked = ByIndex(Index.build(tmp_path, units, as_finder=True)), [*words[:4], "unheard"]
-    holds = np.array([[word in terms(passage_text(unit)) for word in asked] for unit in units])
-    rarity = np.log(31 / (holds.sum(0) + 0.5))
-    scores = (holds * (starting_rows(units) @ features(word_codes(asked)).T)) @ rarity
-    question = f"Please explain {' '.join(asked)} {asked[0]}"
-    empty, leads = way.find(["the ?", question], Search(width=6, margin=99))
-    assert not empty and way.find(["?"], Search()) == [[]]
-    np.testing.assert_allclose([lead.score for lead in leads], np.sort(scores)[::-1][:6], rtol=0.005)
-    for lead, (unit, _) in zip(leads, way.recite(leads), strict=True):
-        assert (lead.score, lead.share * rarity.sum()) == pytest.approx((scores[lead.cue],) * 2, rel=0.005)
-        assert (unit.content, lead.opens) == (units[lead.cue].content, lead.cue % 3 == 0)
-    assert way.find([question], Search(margin=0)) == [leads[:1]]
+def test_bm25_for_the_pick_weighs_words_as_a_runs_own_table_does(tmp_path):
+    units, words = drawn_units(np.random.default_rng(0), 30)
+    index, table = Index.build(tmp_path, units, as_finder=True), WordTable.of(units)
+    for word in [*words, "unheard"]:
+        (holders, amounts), (expected_holders, expected) = index.postings(word), table.postings(word)
+        assert (
+            holders.tolist() == expected_holders.tolist() == [i for i, x in enumerate(units) if word in unit_words(x)]
+        )
+        np.testing.assert_allclose(amounts, expected, atol=0.005)
 
 
 def test_a_missing_library_gives_the_install_command(monkeypatch, tmp_path):

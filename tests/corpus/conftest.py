@@ -18,7 +18,7 @@ def prepared(tmp_path):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         own = DataSettings(**settings)
-        documents = readers.read_documents(folder, mapped, by_structure=own.by_structure, skipped=skipped)
+        documents = readers.read_documents(folder, mapped, skipped=skipped)
         return prepare(documents, f"{folder}-data", settings=own, provenance=vars(skipped))
 
     return prepare_files

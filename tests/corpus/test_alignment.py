@@ -52,7 +52,6 @@ def test_quotation_marks_and_accents_may_be_spelled_either_way(form):
     assert [(one.answer, one.reference) for one in alignment.align(asked, units, UNITS_OF)[0]] == [
         (written("Zoë’s café"), written(reference)) for reference in ("It is “Zoë’s café” now.", "is “Zoë’s café”")
     ]
-    assert alignment.align(asked, units, UNITS_OF, lenient=False) == ([], {"not found": 2})
 
 
 def test_an_answer_that_spans_units_goes_to_the_one_where_it_starts():

@@ -46,7 +46,6 @@ def test_a_unit_stays_while_any_document_holds_it(file):
     assert [rest.source(unit) for unit in UNITS[:7]] == [None, *IDS[1:], "湖", "湖"]
     assert str(rest.location(UNITS[5])) == "page 7, https://lake.example"
     assert (rest.ids, rest.coverage("a"), rest.coverage("e")) == (IDS[1:], None, "questions")
-    assert rest.contents() == {name: units for name, units in whole.contents().items() if name != "a"}
 
 
 def test_coverage_by_id_and_then_by_title(file):

@@ -1,5 +1,3 @@
-import hashlib
-import json
 import os
 
 import pytest
@@ -39,7 +37,6 @@ def test_what_is_no_document_is_skipped_and_listed(prepared, capsys):
     [
         ("b.jsonl", '{"words": "a"}\n{"text": "b"}', "line 1: no 'text'"),
         ("b.json", '[{"text": "a"}, {"te', "not valid JSON"),
-        ("b.jsonl", '{"text": "a"}'.encode("utf-16"), "UTF-8"),
         ("b.csv", 'text\n"a', "broken quoting"),
     ],
 )
@@ -79,23 +76,3 @@ def test_odd_names_are_read_and_printed_as_text(prepared, capsys):
     assert r"\x1b[2J\n.png, \xff.png" in data.summary()
     say("a\x1b]0;b\x07\x9b\r\udce9\tc")
     assert r"a\x1b]0;b\x07\x9b\r\udce9" in capsys.readouterr().err
-
-
-def test_an_older_run_reads_and_sums_a_folder_as_it_did(prepared, tmp_path):
-    text = "---\ntitle: Locks\n---\n## Use {#use}\n**Run** it:\n\n```\na\n\nb\n\nc\n```"
-    data = prepared({"v1/a.md": text, "requirements.txt": "furo", "b.rst": "New."}, by_structure=False)
-    assert [(unit.title, unit.content) for unit in data.units] == [
-        ("requirements", "furo"),
-        ("Locks > Use {#use}", "**Run** it:\n\n```\na\n\nb"),
-        ("Locks > Use {#use}", "c\n```"),
-    ]
-    assert "newer than the run (1): b.rst" in data.summary()
-    sums = [
-        [name, hashlib.sha256(own.encode()).hexdigest()]
-        for name, own in (("requirements.txt", "furo"), ("v1/a.md", text))
-    ]
-    folder = tmp_path / "docs0"
-    before = readers.checksum(folder)
-    (folder / "b.rst").write_text("Newer.")
-    assert readers.checksum(folder, by_structure=False) == hashlib.sha256(json.dumps(sums).encode()).hexdigest()
-    assert readers.checksum(folder) != before

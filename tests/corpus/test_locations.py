@@ -38,9 +38,9 @@ def test_a_part_of_a_table_gives_the_lines_of_its_rows(located):
 
 
 def test_a_line_that_the_parser_cannot_count_is_never_guessed(located):
-    found = located({"a.html": "<p>It is.</p>" + "\n" * 70_000 + "<p>Far.<h2>B</h2><p>It"}, sentences_per_unit=1)
+    found = located({"a.html": "<p>It is.</p>" + "\n" * 70_000 + "<p>Far.<h2>B</h2><p>It was."}, sentences_per_unit=1)
     assert found["It is."].lines == (1, 1)
-    assert {found["Far."].lines, found["It"].lines} <= {None, (70_001, 70_001)}
+    assert {found["Far."].lines, found["It was."].lines} <= {None, (70_001, 70_001)}
 
 
 def test_a_row_gives_its_lines_and_url(located):

@@ -229,8 +229,7 @@ def test_a_missing_extra_stops_the_command_and_names_it(prepared, monkeypatch):
     ],
     ids=lambda value: str(value)[:15],
 )
-def test_a_broken_page_is_never_passed_over(prepared, monkeypatch, name, content, message):
+def test_a_broken_page_is_listed_with_its_cause(prepared, monkeypatch, name, content, message):
     monkeypatch.setattr(html, "MAX_TREE_BYTES", 20_000)
     monkeypatch.setattr(markdown, "MAX_BYTES", 20_000)
-    with pytest.raises(RingError, match=message):
-        prepared({name: content, "b.md": "Text."})
+    assert message in prepared({name: content, "b.md": "Text."}).summary()

@@ -7,17 +7,20 @@ SCAN = "q 500 0 0 700 50 50 cm BI /W 1 /H 1 /BPC 8 /CS /G /F /AHx ID 80> EI Q"
 
 
 def line(y, text, size=10, x=72, font="Helvetica"):
-    return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET"
+    return f"BT /{font} {size} Tf {x} {y} Td ({text}) Tj ET\n"
 
 
-def pdf(*pages):
+def pdf(*pages, more=""):
     fonts = " ".join(
         f"/{name} << /Type /Font /Subtype /Type1 /BaseFont /{name} >>" for name in ("Helvetica", "Courier")
     )
     kids = " ".join(f"{3 + 2 * number} 0 R" for number in range(len(pages)))
-    objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"]
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R /AcroForm << /Fields [] >> >>",
+        f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
+    ]
     for stream in map("\n".join, pages):
-        page = f"/Parent 2 0 R /MediaBox [0 0 612 792] /Resources << /Font << {fonts} >> >>"
+        page = f"/Parent 2 0 R /MediaBox [0 0 612 792] /Resources << /Font << {fonts} >> >> {more}"
         objects.append(f"<< /Type /Page {page} /Contents {len(objects) + 2} 0 R >>")
         objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
     text, table = "%PDF-1.4\n", "0000000000 65535 f \n"
@@ -85,7 +88,7 @@ def test_a_scan_gets_a_message(prepared, tmp_path, capsys):
         list(readers.read_documents(tmp_path / "scan.pdf"))
     data = prepared({"scan.pdf": pdf([SCAN]), "part.pdf": pdf([line(700, "It is typed.")], [SCAN])})
     assert "as if scanned (1): scan.pdf. Run OCR" in data.summary()
-    assert "part.pdf: some pages are pictures with no text (2)" in capsys.readouterr().err
+    assert "part.pdf: some pages are pictures with little or no text (2)" in capsys.readouterr().err
 
 
 def test_a_header_that_opens_every_page_of_a_table_is_no_running_head(prepared):
@@ -106,3 +109,71 @@ def test_dots_make_a_table_of_contents_only_if_they_lead_to_its_pages(prepared, 
     dotted = [line(700 - 12 * at, f"Gate {'NS'[at]} ........ {number}") for at, number in enumerate(numbers)]
     text = "\n".join(unit.content for unit in prepared({"a.pdf": pdf(dotted, [line(600, "Ring.")])}).units)
     assert [f"... {number}\n" in text for number in numbers] == [is_kept] * 2
+
+
+def text_of(units, *pages, **options):
+    return "\n".join(content for _, content in units("a.pdf", pdf(*pages, **options)))
+
+
+GATES = ["The upper gate opens at six.", "The lower gate opens at seven.", "Both close at dusk."]
+
+
+def paragraph(y=700):
+    return [line(y - 12 * number, text) for number, text in enumerate(GATES)]
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_page_that_is_shown_turned_reads_the_same(units, degrees):
+    assert text_of(units, paragraph(), more=f"/Rotate {degrees}") == " ".join(GATES)
+
+
+def test_what_is_raised_stays_apart_from_its_number(units):
+    def raised(y, before, mark, after):
+        small = f"/Helvetica 6 Tf 4 Ts ({mark}) Tj /Helvetica 10 Tf 0 Ts"
+        return f"BT /Helvetica 10 Tf 72 {y} Td ({before}) Tj {small} ({after}) Tj ET"
+
+    text = text_of(
+        units, [raised(700, "The basin holds 10", "7", " litres."), raised(688, "A pass is $35", "1", " a year.")]
+    )
+    assert "10^7 litres" in text and "$35" in text and "351" not in text
+
+
+def test_a_line_near_the_foot_of_like_pages_is_kept_if_its_value_differs(units):
+    pages = [
+        [*paragraph(), line(600, f"Lock {name} is deep."), line(60, f"Toll: {toll} crowns")]
+        for name, toll in zip("ABCD", (4, 4, 9, 4), strict=True)
+    ]
+    assert "Toll: 9 crowns" in text_of(units, *pages)
+
+
+def test_a_watermark_and_the_numbers_of_lines_are_left_out(units):
+    prose = [f"and the keeper of lock {name} rests. Then he walks along the" for name in "ABCDEFGH"]
+    numbered = [line(700 - 14 * n, f"{n + 1}", x=40) + line(700 - 14 * n, text) for n, text in enumerate(prose)]
+    stamp = "BT /Helvetica 60 Tf 0.7 0.7 -0.7 0.7 150 300 Tm (DRAFT) Tj ET"
+    assert text_of(units, [*numbered[:4], stamp, *numbered[4:]]) == " ".join(prose)
+
+
+def test_columns_and_headings_are_read_where_they_stand_and_not_as_they_were_drawn(units):
+    left, right = (
+        [f"the {side} bank has a path to post {n}. It turns there and" for n in "abcdef"] for side in ("north", "south")
+    )
+    rows = [
+        line(700 - 12 * n, a, x=50) + line(700 - 12 * n, b, x=320)
+        for n, (a, b) in enumerate(zip(left, right, strict=True))
+    ]
+    assert text_of(units, rows) == " ".join([*left, *right])
+    second = line(570, "A season pass costs ninety crowns at the office.")
+    found = units("a.pdf", pdf([*paragraph(), second, line(730, "Gates", 16), line(600, "Tolls", 16)]))
+    assert [title.rpartition(" > ")[2] for title, _ in found] == ["Gates", "Tolls"]
+
+
+def test_a_forms_values_stand_beside_their_labels(units):
+    field = "<< /Type /Annot /Subtype /Widget /FT /Tx /T (boat) /V (Marigold) /Rect [160 595 300 610] /F 4 >>"
+    assert "Name of the boat: Marigold" in text_of(
+        units, [*paragraph(), line(600, "Name of the boat:")], more=f"/Annots [{field}]"
+    )
+
+
+def test_a_scan_with_a_stamp_of_text_is_reported(units, capsys):
+    text_of(units, paragraph(), [SCAN, line(30, "Received on 4 May")])
+    assert "OCR" in capsys.readouterr().err

@@ -177,7 +177,7 @@ def test_other_files_are_not_overwritten_or_taken_for_prepared_data(tmp_path):
     (tmp_path / "report.json").write_text("{}")
     with pytest.raises(RingError, match="would be overwritten"):
         prepare(DOCUMENTS, tmp_path)
-    with pytest.raises(RingError, match="no finished prepared data"):
+    with pytest.raises(RingError, match="json is missing"):
         Prepared(tmp_path)
     (tmp_path / "report.json").write_text('{"format_version": 99}')
     with pytest.raises(RingError, match="format 99"):

@@ -17,5 +17,20 @@ def test_endings_case_and_accents_do_not_matter(pair):
     assert terms(pair[0]) == terms(pair[1])
 
 
-def test_the_cut_words_of_stored_runs_still_tell_identifiers_apart():
-    assert terms("inventors INV100234", whole=False) == ["inven", "inv100234"]
+@pytest.mark.parametrize(
+    ("asked", "right", "wrong"),
+    [
+        ("F# tools", "The F# tools are new.", "The F tools are new."),
+        ("C++", "It is in C++.", "It is in C#."),
+        ("pool size", "Set pool_size to 4.", "Set timeout to 4."),
+        ("read file", "Call readFileSync once.", "Call open once."),
+        ("WHO report", "The WHO report is out.", "The UN report is out."),
+        ("May fair", "The May fair is small.", "The July fair is small."),
+        ("2500", "It weighs 2,500 tons.", "It weighs 25 tons."),
+        ("학교", "학교에서 만나요.", "공원에서 만나요."),
+        ("กาแฟ", "เขาดื่มกาแฟทุกเช้า", "เขาดื่มน้ำทุกเช้า"),
+        ("मिल", "यह मिल है", "यह माल है"),
+    ],
+)
+def test_the_right_text_shares_more_words(asked, right, wrong):
+    assert len({*terms(asked)} & {*terms(right)}) > len({*terms(asked)} & {*terms(wrong)})

@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ring_jax.data.finding import WORDS, question_codes
-from ring_jax.training.finder import QueryBatches
 
 from ring_jax.corpus.records import Instruction, Triple, Unit
 from ring_jax.corpus.text import markup
@@ -141,14 +139,6 @@ def test_workers_change_no_batch_and_end_with_their_source(streams):
     assert (rows_of(second, 1) == expected[11:]).all()
     del first
     assert [worker.is_alive() for worker in workers] == [False, False]
-
-
-def test_the_finders_batches_are_the_same_in_any_order(streams):
-    triples = streams.questions(2).items
-    source = QueryBatches(triples, 3)
-    for number in (0, 1, 5, 6, 1):
-        asked = [triples[i].question for i in range(3 * number, 3 * number + 3)]
-        np.testing.assert_array_equal(source.batch(number).codes, question_codes(asked, 3, WORDS))
 
 
 def test_every_row_gets_the_whole_mixture():

@@ -155,7 +155,7 @@ def test_a_model_that_does_not_stop_at_its_templates_marker_is_asked_in_plain_te
 
 def test_a_released_run_and_its_branches_keep_their_prompts_but_the_base_model_does_not_reason(tmp_path):
     found = with_template(tmp_path, OPENS)
-    released = as_trained(found, {"name": found.name})
+    released = as_trained(found, {"name": found.name, "unmended": True})
     assert as_trained(found, described(released)) == released != as_trained(found, described(found))
     chat, asked = pickle.loads(pickle.dumps(Chat(released))), Turn("user", "Why?")
     assert chat.prompt("Why?") == theirs(found, OPENS, asked) == theirs(found, portable_template(released), asked)

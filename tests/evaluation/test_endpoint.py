@@ -1,5 +1,4 @@
 import dataclasses
-import email.utils
 import http.server
 import json
 import logging
@@ -10,7 +9,6 @@ import traceback
 
 import pytest
 
-from ring_jax.endpoint import client as endpoint_module
 from ring_jax.endpoint.cache import cached
 from ring_jax.endpoint.client import Client
 from ring_jax.errors import RingError
@@ -65,7 +63,7 @@ class Server(http.server.ThreadingHTTPServer):
 def environment(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(endpoint_module, "_FIRST_DELAY", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
 
 
 @pytest.fixture
@@ -127,17 +125,6 @@ def test_retry_after_is_obeyed(server):
     start = time.monotonic()
     assert client(["a"]) == ["A"]
     assert time.monotonic() - start >= 0.5
-
-
-def test_retry_after_may_be_a_date_or_nonsense():
-    in_a_minute = email.utils.formatdate(time.time() + 60, usegmt=True)
-    assert endpoint_module._retry_after(in_a_minute) == pytest.approx(60, abs=5)
-    assert endpoint_module._retry_after("soon") == 0
-
-
-def test_the_delay_doubles_up_to_a_limit():
-    assert 0.512 <= endpoint_module._delay(10, retry_after=0) <= 1.024
-    assert endpoint_module._delay(0, retry_after=86400) == 120
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import transformers
 
-from benchmarks import llama_cpp
 from ring_jax import RingError
 from ring_jax.bundled import DEMO_BASE
 from ring_jax.data.chat import Chat
@@ -26,7 +25,7 @@ from ring_jax.model.export import write_checkpoint
 from ring_jax.model.stock import remarks, stock_mixture
 from ring_jax.model.weights import load_decoder
 from ring_jax.settings.experts import Experts
-from tests import families, tiny
+from tests import families, llama_cpp, tiny
 
 TOKENS = np.random.default_rng(0).integers(2, tiny.VOCAB, size=45).tolist()
 SCALED = {"factor": 4.0, "original_max_position_embeddings": 32, "rope_theta": 500.0}

@@ -12,12 +12,13 @@ import pytest
 import torch
 import transformers
 from flax import nnx
-from ring_jax.search.sights import Page
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, processors
 
 from ring_jax import RingError
 from ring_jax.corpus.records import Unit
 from ring_jax.data.chat import Chat
+from ring_jax.data.responses import Context, Responses
 from ring_jax.decode.beams import find_openings
 from ring_jax.decode.likelihood import branch_log_likelihoods, logits
 from ring_jax.decode.prefill import Prompts, prefill
@@ -98,7 +99,7 @@ def assert_packed_logits_match(scores, theirs):
     close(scores[24:], logits_of(theirs, TOKENS[:4] + TOKENS[24:])[4:])
 
 
-@each("gemma3", "mistral", "phi3", "smollm3")
+@each("gemma3", "gemma4", "granite4", "ministral3", "mistral", "olmo3", "phi3", "smollm3")
 def test_packed_logits_match_and_a_few_steps_lower_the_loss(pair, case):
     _, ours, theirs = pair(case)
     learned, losses = nnx.state(ours, named(*LEARNED)), []
@@ -141,16 +142,6 @@ def test_a_window_reaches_both_ways_in_dual_causal_attention(pair):
     close(found[0], logits_of(theirs, TOKENS, attention_mask=mask[None, None]))
 
 
-def test_the_reader_is_shown_where_each_layer_looked(pair):
-    _, ours, theirs = pair("smollm3")
-    branch = np.repeat([0, 1, 2], [25, 15, 5])
-    mask, positions = np.tril((branch == 0) | (branch == branch[:, None])), np.r_[0:40, 25:30]
-    pools = np.eye(45, dtype=np.float32)[None, -1:]
-    seen = jax.jit(Decoder.attending)(ours, np.array([TOKENS]), positions[None], mask[None], pools)[2]
-    expected = theirs(torch.tensor([TOKENS[:25] + TOKENS[40:]]), output_attentions=True).attentions
-    close(seen[:, 0, :, 0][..., branch != 1], np.stack([layer[0, :, -1] for layer in expected]))
-
-
 def test_fused_tensors_are_cut_for_a_mesh_and_joined_again(pair):
     base, whole, _ = pair("phi3")
     cut = load_decoder(base, whole.experts, tiny.on({"fsdp": 2, "tensor": 2}))
@@ -186,17 +177,23 @@ def test_logits_match_those_of_a_gemma_that_also_sees(tmp_path):
     close(logits(load_decoder(Base.find(tmp_path), Experts(), tiny.on()), TOKENS), logits_of(theirs, TOKENS))
 
 
-def test_the_reader_shows_gemma_a_start_token(tmp_path, chat):
-    gemma, unit = Chat(Base.find(tiny.write_base(tmp_path, model_type="gemma3_text"))), Unit("Orvale", "Blue salt.")
-    page, plain = Page.of(gemma, unit), Page.of(chat, unit)
-    assert page.tokens == [gemma.opening[0], *plain.tokens] and plain.tokens[0] != chat.opening[0]
-    assert page.quotation(*page.around(5, 9)) == (5, 9)
+def test_a_passage_is_read_behind_the_start_token_if_the_tokenizer_adds_one(tmp_path, chat):
+    folder, context = tiny.write_base(tmp_path), Context((Unit("Orvale", "Blue salt."),))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing("<|im_start|> $A", special_tokens=[("<|im_start|>", 0)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    plain = Responses(chat).passage(context)
+    assert Responses(Chat(Base.find(folder))).passage(context) == [0, *plain] and plain[0] != 0
 
 
 SMALL = {key: families.SIZES[key] for key in ("vocab_size", "hidden_size", "intermediate_size")}
 SMALL |= {"num_hidden_layers": 30, "num_attention_heads": 8}
 FACTORS = {"short_factor": [1.0, 2.0], "long_factor": [3.0, 4.0]}
 AS_PUBLISHED = [
+    {"model_type": "gemma4_text", "hidden_size_per_layer_input": 0, "num_hidden_layers": 8},
+    {"model_type": "gemma4_unified", "text_config": {"attention_k_eq_v": True, "num_global_key_value_heads": 1}},
+    {"model_type": "olmo3", **SMALL, "rope_theta": 5e5, "rope_scaling": families.YARN},
+    {"model_type": "ministral", **SMALL},
     {"model_type": "gemma3_text"},
     {"model_type": "gemma3_text", **SMALL, **families.GEMMA},
     {"model_type": "gemma3", "text_config": {"hidden_size": 2560, "rope_scaling": families.GEMMA["rope_scaling"]}},
@@ -217,8 +214,10 @@ def test_an_old_or_sparse_config_means_what_transformers_completes_it_to(config)
     theirs = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
     ours, text = Architecture.from_config(config), theirs.get_text_config()
     full = Architecture.from_config(json.loads(theirs.to_json_string(use_diff=False)))
-    if full.rope.kind == "default":  # It has no use for the length.
-        full = dataclasses.replace(full, rope=dataclasses.replace(full.rope, original_length=ours.rope.original_length))
+    for name in ("rope", "local_rope"):
+        if (rope := getattr(full, name)) and rope.kind in ("default", "proportional"):  # It has no use for the length.
+            rope = dataclasses.replace(rope, original_length=getattr(ours, name).original_length)
+            full = dataclasses.replace(full, **{name: rope})
     assert ours == full
     kinds = getattr(text, "layer_types", None) or ["sliding_attention" if text.sliding_window else ""] * ours.layers
     assert ours.window == text.sliding_window
@@ -228,7 +227,11 @@ def test_an_old_or_sparse_config_means_what_transformers_completes_it_to(config)
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"model_type": "gemma2"}, "Use a Llama, Mistral, .* or SmolLM3 model"),
+        ({"model_type": "gemma2"}, "nearest that works is Gemma 3. Use a Llama, Mistral, .* or SmolLM3 model"),
+        ({"model_type": "qwen3_5"}, "nearest that works is Qwen3"),
+        ({"model_type": "qwen4"}, "nearest that works is Qwen3"),
+        ({"model_type": "gemma4_text"}, "an embedding for each layer.* or Gemma 3"),
+        ({"model_type": "granitemoehybrid"}, "layers of linear_attention.* no H"),
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "bidirectional"),
         ({"model_type": "gemma3", "quantization_config": {"bits": 4}}, "quantised"),
         ({"hidden_act": "relu"}, "the activation relu"),
@@ -240,6 +243,31 @@ def test_an_old_or_sparse_config_means_what_transformers_completes_it_to(config)
 def test_what_the_decoder_would_get_wrong_is_refused(change, named):
     with pytest.raises(RingError, match=named):
         Architecture.from_config({"model_type": "mistral", **SMALL, **change})
+
+
+def test_capped_logits_give_the_loss_and_the_gradient_that_plain_code_does(pair):
+    ours, targets = pair("gemma4").ours, np.array([TOKENS[:9]])
+    hidden = np.random.default_rng(0).normal(size=(1, 9, 32)).astype(np.float32)
+
+    def plain(hidden):
+        scores = 3 * jnp.tanh(hidden @ ours.embedding[...].T / 3)
+        return jnp.take_along_axis(jax.nn.log_softmax(scores / 0.7), targets[..., None], -1).sum()
+
+    found = jax.value_and_grad(lambda hidden: ours.log_probs(hidden, targets, targets >= 0, 0.7).sum())(hidden)
+    jax.tree.map(close, found, jax.value_and_grad(plain)(hidden))
+
+
+@pytest.mark.parametrize("case", ["gemma4", "ministral3"])
+def test_a_model_that_also_sees_images_gives_its_language_model(tmp_path, case):
+    text = families.config_of(case, pad_token_id=0)
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 8}
+    if case == "gemma4":
+        config = transformers.Gemma4Config(text_config=text, vision_config=vision | {"num_key_value_heads": 1})
+    else:
+        config = transformers.Mistral3Config(text_config=text, vision_config=vision | {"model_type": "pixtral"})
+    theirs = transformers.AutoModelForImageTextToText.from_config(config).eval().requires_grad_(False)
+    theirs.save_pretrained(tmp_path)
+    close(logits(load_decoder(Base.find(tmp_path), Experts(), tiny.on()), TOKENS), logits_of(theirs, TOKENS))
 
 
 def test_a_window_saves_the_products_that_it_hides(pair):

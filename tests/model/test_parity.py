@@ -117,7 +117,7 @@ def test_a_tied_checkpoint_may_hold_a_head_but_an_untied_one_must(tmp_path):
     ("change", "named"),
     [
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel"),
-        ({"final_logit_softcapping": 30.0}, "soft-capped"),
+        ({"attn_logit_softcapping": 30.0}, "soft-capped"),
         ({"rope_scaling": {"rope_type": "dynamic"}}, "dynamic"),
     ],
 )

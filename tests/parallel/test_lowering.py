@@ -13,25 +13,27 @@ import numpy as np
 import pytest
 
 from pallas_kernels import dual_causal_attention
-from ring_jax.answering import addresses
 from ring_jax.commands.plan.ahead_of_time import head_program, update_program
 from ring_jax.data.batch import Layout
-from ring_jax.decode import beams, sampler, watching
+from ring_jax.decode import beams, passages, sampler
 from ring_jax.decode.prefill import Prompts
 from ring_jax.decode.stops import Endings
-from ring_jax.model.address_table import FINDER_WIDTH, AddressTable
+from ring_jax.model.adapter import Adapter
+from ring_jax.model.address_table import AddressTable
 from ring_jax.model.experts import Routing
+from ring_jax.model.query_encoder import QueryEncoder
 from ring_jax.model.weights import abstract_decoder
 from ring_jax.parallel.devices import absent, place
 from ring_jax.parallel.gpus import Cards
 from ring_jax.parallel.sharding import sharding
 from ring_jax.parallel.tpus import Slice
-from ring_jax.settings.default_recipe import Addressing, Reading
+from ring_jax.settings import Settings
+from ring_jax.settings.default_recipe import Addressing
 from ring_jax.settings.experts import Experts
 from ring_jax.settings.hardware import Hardware
 from ring_jax.settings.training import CPT, RL, SFT
-from ring_jax.training import margins
-from ring_jax.training.paper_stages import UNADDRESSED
+from ring_jax.training import margins, memorising, paper_stages
+from ring_jax.training.searching import Searches
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The Pallas Triton backend is deprecated")]
 
@@ -39,7 +41,6 @@ TARGETS = {"tpu": Slice.named("v5e-8"), "cuda": Cards.named("h100-8")}
 TRITON = "__gpu$xla.gpu.triton"
 MESH = {"fsdp": 2, "expert": 2, "tensor": 2}
 RATES = {"steps": 10, "learning_rate": 1e-3, "router_learning_rate": 1e-3}
-ADDRESSED = Addressing(enabled=True, single_pass=False)
 ROWS, PROMPT = 8, 32
 
 
@@ -54,9 +55,9 @@ class Rig:
         devices = absent(TARGETS[self.platform])[: np.prod([1, *self.sizes.values()])]
         return place(Hardware(self.sizes, remat=self.platform == "tpu"), Experts(), devices).execution
 
-    def model(self, experts, index=False):
-        model = abstract_decoder(self.arch, Experts(experts, 0.6), self.execution)
-        model.address_table = AddressTable(40, 200, 300, self.arch.embed, self.execution.mesh) if index else None
+    def model(self, experts, addressed=False):
+        model = abstract_decoder(self.arch, Experts(experts, 0.6, gated=not addressed), self.execution)
+        model.address_table = AddressTable(200, 300, 128, self.execution.mesh) if addressed else None
         return model
 
     def rows(self, dtype, *rest):
@@ -105,24 +106,26 @@ def test_the_kernel_and_its_gradient(rig, dtype):
 
 
 @pytest.mark.parametrize(
-    ("stage", "experts", "addressing"),
-    [(CPT, 4, ADDRESSED), (CPT, 2, UNADDRESSED), (SFT, 2, UNADDRESSED), (RL, 1, UNADDRESSED)],
+    ("stage", "experts", "addressed"),
+    [(CPT, 4, True), (CPT, 2, False), (SFT, 2, False), (RL, 1, False)],
     ids=["addressed cpt", "cpt", "sft", "rl"],
 )
-def test_a_step_through_the_decoder(rig, stage, experts, addressing):
+def test_a_step_through_the_decoder(rig, stage, experts, addressed):
     if stage is SFT:  # As Gemma is, with a window that the scan over layers passes to the kernel.
-        gemma = {"head_dim": 256, "activation": "gelu_pytorch_tanh", "sandwich_norms": True, "norms_add_one": True}
+        gemma = {"head_dim": 256, "activation": "gelu_pytorch_tanh", "post_norms": True, "norms_add_one": True}
         rig.arch = dataclasses.replace(rig.arch, window=512, local_layers=(0, 1), local_rope=rig.arch.rope, **gemma)
-    layout = Layout(16, 768, rig.execution.mesh, 1536, opening=(1, 2, 3), addressed=addressing.alone)
-    text = rig.lowered(*update_program(rig.model(experts, addressing.alone), stage(**RATES), layout, addressing))
+    layout = Layout(16, 768, rig.execution.mesh, 1536, opening=(1, 2, 3), addressed=addressed)
+    own = stage(**RATES)
+    goal = memorising.objective(own, Addressing()) if addressed else paper_stages.objective(own)
+    text = rig.lowered(*update_program(rig.model(experts, addressed), own, layout, goal))
     assert "dual_causal_attention_" in text
     assert not re.search(r"768x768x|x1536x768x", text), "A row's scores are held in memory."
     rig.assert_experts_skip_work(text)
 
 
 @pytest.mark.parametrize("stage", [SFT, RL])
-def test_a_step_of_the_finder_and_the_reader(rig, stage):
-    assert "dot_general" in rig.lowered(*head_program(rig.model(2, True), stage(**RATES), ADDRESSED, Reading(), 64))
+def test_a_step_of_the_search_and_the_adapter(rig, stage):
+    assert "dot_general" in rig.lowered(*head_program(rig.model(2, True), stage(**RATES), Settings(), 64, 40))
 
 
 def test_the_check_of_pieces(rig):
@@ -131,9 +134,14 @@ def test_the_check_of_pieces(rig):
     rig.assert_experts_skip_work(rig.lowered(check, (rig.model(4, True), batch)))
 
 
-def test_finding(rig):
-    arguments = [rig.model(2, True).address_table.finder.get_value()], np.zeros((4, 16, FINDER_WIDTH // 8), np.uint8)
-    assert "top_k" in rig.lowered(jax.jit(functools.partial(addresses._best, count=4)), arguments)
+def test_making_a_query(rig):
+    mesh, model = rig.execution.mesh, rig.model(2, True)
+    encoder = QueryEncoder.abstract(rig.arch, 64, mesh)
+    tokens = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), Searches.abstract(8, 8, 64, mesh).tokens
+    )
+    query = jax.jit(lambda model, encoder, tokens: encoder(model, encoder.blocks(model), tokens, 8))
+    assert "dot_general" in rig.lowered(query, (model, encoder, tokens))
 
 
 def sampled(rig, experts, rules, **more):
@@ -160,14 +168,14 @@ def test_one_gpu_decodes_with_no_copy_of_a_layers_experts(base):
     assert not re.search(r"tensor<(1x)?3x64x256x", text)
 
 
-def test_the_readers_pass(rig):
-    def look(model, table, pools, places):
-        model = model.for_decoding()
-        states, final, looks = watching._pass(model, table, pools)
-        return states, looks, watching._log_probs(model, final, table, places)
+def test_reading_passages_and_judging_them(rig):
+    def judged(model, adapter, table, places, lengths, prompts):
+        prefix = passages._encode(model.for_decoding(), table, places, lengths, 256)
+        return passages.ask(model.adapted(adapter).for_decoding(), prefix, prompts, np.arange(5), 32)[1]
 
-    arguments = rig.model(2), rig.rows(np.int32, 4, 384), rig.rows(np.float32, 10, 384), rig.rows(np.int32, 128)
-    assert "dot_general" in rig.lowered(jax.jit(look), arguments)
+    given = rig.rows(np.int32, 3, 256), rig.rows(np.int32, 2), rig.rows(np.int32), rig.prompts
+    arguments = rig.model(2, True), Adapter(rig.arch, 8, rig.execution.mesh), *given
+    assert "dot_general" in rig.lowered(jax.jit(judged), arguments)
 
 
 def test_the_beam_search(rig):

@@ -8,6 +8,7 @@ import jax
 import pytest
 
 from ring_jax import loading
+from ring_jax.run.manifest import FORMAT_VERSION
 from ring_jax.server.access import Access
 from ring_jax.server.connections import server_for
 from ring_jax.server.current import Current
@@ -20,8 +21,8 @@ from tests.run.store_run import STORED
 @pytest.fixture(scope="session")
 def listening():
     @contextlib.contextmanager
-    def listening(engine, access):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+    def listening(engine, access, port=0):
+        with socket.create_server(("127.0.0.1", port)) as listener:
             server = server_for(application(engine, access, "docs"))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
@@ -38,7 +39,6 @@ def listening():
 def _fewer_shapes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ring_jax.decode.recital._STEADY_ON_A_CPU", (16,))
-        patch.setattr("ring_jax.decode.watching._STRIDE", 128)
         yield
 
 
@@ -46,7 +46,7 @@ def _fewer_shapes():
 def served(tmp_path_factory, listening, _fewer_shapes):
     """The stored run of the default recipe. Its tiny reader judges nothing well, so it always quotes."""
     folder, first = tmp_path_factory.mktemp("served"), jax.devices()[:1]
-    shutil.unpack_archive(STORED / "format3.zip", folder)
+    shutil.unpack_archive(STORED / f"format{FORMAT_VERSION}.zip", folder)
     changes = {"search": {"threshold": 0, "decline": False, "max_general_tokens": 24}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jax, "devices", lambda *_: first)

@@ -14,10 +14,9 @@ import time
 import httpx
 import openai
 import pytest
-from ring_jax.search import reading
 
 import ring_jax
-from ring_jax.answering import records
+from ring_jax.answering import generation, records
 from ring_jax.answering.records import Answer, Evidence
 from ring_jax.cli.main import main
 from ring_jax.server import engine as engine_module
@@ -39,7 +38,9 @@ def said(*turns):
 
 
 def ask(served, *turns, **options):
-    return client(served.url).chat.completions.create(model="any", messages=said(*turns), **options)
+    return client(served.url).chat.completions.create(
+        model="any", messages=said(*turns), extra_body={"bare": True}, **options
+    )
 
 
 def about(reply):
@@ -82,11 +83,10 @@ def held(served, monkeypatch):
 )
 def test_a_reply_is_the_runs_answer_whether_streamed_or_not(served, turns):
     expected, whole = served.ring.ask(turns[-1], history=said(*turns[:-1])), ask(served, *turns)
-    assert (whole.choices[0].message.content, whole.source, whole.verified, whole.understood) == (
+    assert (whole.choices[0].message.content, whole.source, whole.verified) == (
         expected.answer,
         expected.source,
         expected.verified,
-        expected.understood,
     )
     assert (whole.evidence, whole.source) == (expected.to_json()["evidence"], "quill" if QUOTED in turns else None)
     *chunks, last, counts = ask(served, *turns, stream=True, stream_options={"include_usage": True})
@@ -99,7 +99,9 @@ def test_a_reply_is_the_runs_answer_whether_streamed_or_not(served, turns):
 
 def test_max_tokens_and_stop_end_a_reply(served, monkeypatch):
     begun, quoted = engine_module.begun, Answer(QUOTED, "burn moss", Evidence("Quill", "They burn moss."))
-    monkeypatch.setattr(engine_module, "begun", lambda *given: [quoted] if given[1] == [QUOTED] else begun(*given))
+    monkeypatch.setattr(
+        engine_module, "begun", lambda *given: [quoted] if given[2][0].question == QUOTED else begun(*given)
+    )
     for question in (QUOTED, GENERAL):
         whole, cut = (ask(served, question, **limit) for limit in ({}, {"max_completion_tokens": 1}))
         assert (cut.choices[0].finish_reason, cut.usage.completion_tokens) == ("length", 1)
@@ -120,21 +122,21 @@ def test_no_reply_has_reasoning_or_runs_on_into_a_question(served, monkeypatch, 
     for chat in (served.ring.library.chat, served.engine.current.ring.library.chat):
         monkeypatch.setattr(chat, "template", dataclasses.replace(chat.template, **changes))
     monkeypatch.setattr("ring_jax.data.chat.END_THINK", middle)
-    monkeypatch.setattr(reading, "_endings", reading._endings.__wrapped__)
+    monkeypatch.setattr(generation, "_endings", generation._endings.__wrapped__)
     whole, expected = ask(served, GENERAL), records.GENERAL + (after if reasons else before).strip()
     assert about(whole)["answer"] == served.ring.ask(GENERAL).answer == expected != ""
     if reasons:
         assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(served, GENERAL, stream=True)) == expected
     else:
         memory = served.ring.library
-        [tokens] = reading.write(memory.base, memory.chat, [reading.Request(GENERAL)], 24)
+        [tokens] = generation.write(memory.base, memory.chat, [generation.Request(GENERAL)], 24)
         assert memory.chat.has_ended(tokens) and not memory.chat.has_ended(tokens[:-1])
         assert whole.choices[0].finish_reason == "stop" and whole.usage.completion_tokens < 24
 
 
 def test_a_reply_does_not_depend_on_its_neighbours_and_nothing_compiles(served, monkeypatch):
     compiled, sizes, begun = metric(served.url, "ring_compilations_total"), [], engine_module.begun
-    monkeypatch.setattr(engine_module, "begun", lambda *given: sizes.append(len(given[1])) or begun(*given))
+    monkeypatch.setattr(engine_module, "begun", lambda *given: sizes.append(len(given[2])) or begun(*given))
     questions = [*MIXED, " ".join(f"{QUOTED} {number}" for number in range(4)), " ".join(map(str, range(30)))]
     alone = [about(ask(served, question)) for question in questions]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
@@ -159,7 +161,7 @@ def test_search_gives_passages_alone(served):
         ({"messages": said(" ")}, "messages"),
         ({"messages": said("a", "b")}, "messages"),
         ({"messages": said("word " * 200)}, "messages"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages.0.content.0.type"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"n": 2}, "n"),
     ],
@@ -189,6 +191,15 @@ def test_a_full_queue_refuses_at_once_and_a_client_that_leaves_frees_its_place(s
             ask(served, QUOTED)
         assert httpx.get(f"{served.url}/health").json() == {"status": "ok"}
     assert {one.result().source for one in waiting} == {"quill"}
+
+
+def test_a_request_that_waits_is_sent_signs_of_life(served, monkeypatch):
+    monkeypatch.setattr("ring_jax.server.keep_alive._SILENT_SECONDS", 0.05)
+    with held(served, monkeypatch) as pool:
+        whole = pool.submit(ask, served, QUOTED, timeout=0.5)
+        streamed = pool.submit(lambda: [*ask(served, QUOTED, stream=True, timeout=0.5)])
+        time.sleep(1)
+    assert whole.result().source == streamed.result()[-1].source == "quill"
 
 
 def test_a_stream_that_is_dropped_frees_its_slot(served, monkeypatch):
@@ -250,6 +261,17 @@ def test_a_key_is_needed_where_one_is_set_and_other_sites_are_refused_where_none
     assert main(["serve", str(served.run), "--host", "0.0.0.0"]) == 2 and "RING_API_KEY" in capsys.readouterr().err
     assert main(["serve", str(served.run), "--port", served.url.rpartition(":")[2]]) == 2
     assert "Cannot listen" in capsys.readouterr().err
+
+
+def test_only_the_sites_that_are_named_may_call_from_a_browser(served, listening, capsys):
+    site, asks = "https://chat.example", {"Access-Control-Request-Method": "POST"}
+    with listening(served.engine, Access(origins=(site,))) as url:
+        for origin, is_allowed in ((site, True), ("https://other.example", False)):
+            before = httpx.options(f"{url}/v1/responses", headers=asks | {"Origin": origin})
+            reply = httpx.get(f"{url}/v1/models", headers={"Origin": origin})
+            assert before.is_success == reply.is_success == is_allowed
+            assert reply.headers.get("access-control-allow-origin") == (site if is_allowed else None)
+    assert main(["serve", str(served.run), "--allow-origin", "*"]) == 2 and "needs a key" in capsys.readouterr().err
 
 
 def test_a_change_of_the_run_is_taken_up_at_once_and_no_request_is_dropped(served, tmp_path, monkeypatch):

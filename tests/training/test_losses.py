@@ -9,7 +9,7 @@ from ring_jax.data.batch import Layout
 from ring_jax.data.packing import fixed_batches
 from ring_jax.model.experts import BASIC, Routed
 from ring_jax.settings.training import SFT
-from ring_jax.training import stages
+from ring_jax.training import paper_stages
 from ring_jax.training.losses import SupervisedLoss, router_loss
 from tests import tiny
 
@@ -35,5 +35,5 @@ def test_the_routers_margins_fall_on_basic_tokens_alone(chat, margin, decision):
 @pytest.mark.parametrize("basic", [True, False])
 def test_sft_takes_its_labels_and_margin_from_its_settings(streams, basic):
     settings = SFT(basic_questions=basic, router_margin=2, decision_margin=3, general_ratio=0)
-    assert stages.objective(settings).loss == SupervisedLoss(1, margin=2, decision_margin=3)
-    assert (stages.searching(streams, [], settings).items[0]["route"][0] == BASIC) == basic
+    assert paper_stages.objective(settings).loss == SupervisedLoss(1, margin=2, decision_margin=3)
+    assert (paper_stages.searching(streams, [], settings).items[0]["route"][0] == BASIC) == basic

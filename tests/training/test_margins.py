@@ -7,23 +7,21 @@ from ring_jax.data.batch import Layout
 from ring_jax.data.directory import Directory
 from ring_jax.data.packing import PackedBatches
 from ring_jax.decode.recital import RecitalBatch, recite
-from ring_jax.model.experts import NO_ROUTE
 from ring_jax.model.weights import load_decoder
 from ring_jax.settings.experts import Experts
 from ring_jax.training import activations, margins
 from tests import tiny
 
 
-@pytest.mark.parametrize("single_pass", [False, True])
-def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, single_pass):
+@pytest.mark.parametrize("width", [64, 24])
+def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, width):
     """Each piece is made what the model recites from a random address, but for one token of every other piece."""
-    directory = Directory.plan(streams.data, streams.chat, 2, 4, single_pass=single_pass)
+    directory = Directory.plan(streams.data, streams.chat, 2, 4, width)
     model = tiny.perturb(load_decoder(base, Experts(count=2, layer_share=0.6), tiny.on()))
     model.address_table, rng = directory.address_table(model.arch, model.execution.mesh), np.random.default_rng(0)
     model.address_table.addresses.set_raw_value(
         rng.normal(0, 0.2, model.address_table.addresses.shape).astype(np.float32)
     )
-    model.address_table.finder.set_raw_value(np.zeros(model.address_table.finder.shape, np.float32))
     streams, numbers = dataclasses.replace(streams, directory=directory), range(len(directory.owners))
     pieces = [dict(example) for example in streams.pieces]
     for number, written in enumerate(
@@ -37,7 +35,7 @@ def test_margins_tell_which_pieces_a_free_recital_gets_right(base, streams, sing
     vars(streams)["pieces"] = pieces
 
     opening = tuple(directory.prompt[:-1].tolist())
-    layout = Layout(2, 64, model.execution.mesh, 64, opening, NO_ROUTE if single_pass else None, True, longest=4)
+    layout = Layout(2, 64, model.execution.mesh, 64, opening, None, True, longest=4)
     cache = activations.CachedBelowExperts(PackedBatches([pieces], layout), pieces, layout, sealed=True)
     order = rng.permutation(numbers)
     least = margins.least_margins(model, streams, order.tolist(), layout, cache.completed)

@@ -132,7 +132,7 @@ def export(
         not teach or (_apart(teach, run) and _apart(teach, out)),
         "--teach needs a folder of its own, apart from RUN and DIR.",
     )
-    bindings = read_bindings([single_pass_run.RECIPE] * bool(teach) + [*gin_files], gin_params)
+    bindings = read_bindings(([single_pass_run.RECIPE] if teach else []) + [*gin_files], gin_params)
     asked = Settings.from_dict(bindings.changes)
     gold = read_gold(questions, asked.data.fields) if questions else None
 
@@ -238,7 +238,7 @@ def _card(source: Ring, ring: Ring, recall: Recall | None) -> str:
     measured = f"{recall}\n\n{_RECALL_MEANS}" if recall else "That was not measured."
     return _CARD.format(
         opening=card.opening(source.manifest, names, "transformers"),
-        recall=f"**{_UNTAUGHT}**\n\n" * (not ring.recipe.HAS_SINGLE_PASS) + measured,
+        recall=("" if ring.recipe.HAS_SINGLE_PASS else f"**{_UNTAUGHT}**\n\n") + measured,
         lead_in=markup.LEAD_IN,
         remarks="".join(f"- {remark}\n" for remark in remarks(ring.library.base.arch, ring.settings.experts)),
     )

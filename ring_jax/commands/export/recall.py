@@ -39,7 +39,7 @@ class Recall:
         kind = (
             "probes that were not trained on, which are easier than real questions" if self.synthetic else "questions"
         )
-        count = f"{self.asked:,}" + f" of {self.available:,}" * (self.asked < self.available)
+        count = f"{self.asked:,}" + (f" of {self.available:,}" if self.asked < self.available else "")
         rows = [["", *map(METRICS.__getitem__, _SHOWN)], ["---"] * (1 + len(_SHOWN))]
         for name, scores in (("the export's single pass", self.exported), ("the run's own search", self.search)):
             rows.append([name, *(str(scores.groups["all"][metric]) for metric in _SHOWN)])
@@ -55,7 +55,8 @@ def probes(units: Sequence[Unit], count: int, seed: int) -> list[Question]:
     """A probe's own text decides whether it can be trained on, so these are new to every run."""
     rng = np.random.default_rng(seed)
     made = (
-        make_probe(units[index], int(index), rng, "test") for index in np.resize(range(len(units)), count * bool(units))
+        make_probe(units[index], int(index), rng, "test")
+        for index in np.resize(range(len(units)), count if units else 0)
     )
     return [Question(probe.question, (probe.answer,)) for probe in made]
 

@@ -187,7 +187,7 @@ class Experiment:
             _refuse(
                 [*changed, *_conflicts(folder.manifest, settings)],
                 f"{out} holds a different run. Repeat its first command to resume it, or choose another --out."
-                + " `ring update` takes in changed documents." * (first["corpus"] != inputs["corpus"]),
+                + (" `ring update` takes in changed documents." if first["corpus"] != inputs["corpus"] else ""),
             )
         recipes.check(settings)
         wanted = _wanted_stages(stages, [*(parent.inherited if parent else ()), *folder.finished_stages()], parent)

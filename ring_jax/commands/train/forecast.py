@@ -64,7 +64,7 @@ def _with_cache_and_repairs(
 
 def in_words(seconds: float) -> str:
     minutes = max(1, round(seconds / 60))
-    return f"{minutes / 60:.1f} hours" if minutes >= 120 else f"{minutes} minute{'s' * (minutes > 1)}"
+    return f"{minutes / 60:.1f} hours" if minutes >= 120 else f"{minutes} minute{'s' if minutes > 1 else ''}"
 
 
 def _product_rate(dtype: jax.typing.DTypeLike) -> float:

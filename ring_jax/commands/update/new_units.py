@@ -62,8 +62,8 @@ class AddressTrainer:
         if names := [*dict.fromkeys(repr(unit.source) for unit in units)]:
             warn(
                 f"The rest are recalled with errors, so no answer will come from them. They are in: "
-                f"{', '.join(names[:_NAMES_SHOWN])}{', and more' * (len(names) > _NAMES_SHOWN)}. The same command with "
-                "--erase trains the experts on them too."
+                f"{', '.join(names[:_NAMES_SHOWN])}{', and more' if len(names) > _NAMES_SHOWN else ''}. "
+                "The same command with --erase trains the experts on them too."
             )
         return functools.reduce(Update.joined, parts)
 

@@ -121,7 +121,7 @@ def _answers(row: Row) -> list[tuple[str, Any]]:
 def _structure_in_cell(cell: str) -> Any:
     """As JSON or pandas writes it; anything else is an answer that happens to open with a bracket."""
     # pandas prints a NumPy array with no commas, or inside `array(..., dtype=...)`.
-    python = _NUMPY.sub(lambda match: f"{match[1]}{',' * bool(match[2])}" if match[1] else "", cell)
+    python = _NUMPY.sub(lambda match: f"{match[1]}{',' if match[2] else ''}" if match[1] else "", cell)
     for parse, text in ((json.loads, cell), (ast.literal_eval, python)):
         with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return parse(text)

@@ -113,7 +113,7 @@ def skipped_lines(provenance: dict[str, Any]) -> Iterator[str]:
     for name, reason in itertools.zip_longest(provenance.get("skipped_files", ()), provenance.get("skip_reasons", ())):
         by_reason[reason or UNKNOWN_FORMAT].append(name.replace("\n", "\\n"))
     for reason, names in by_reason.items():
-        rest = ", and more that report.json lists" * (len(names) > _FILES_SHOWN)
+        rest = ", and more that report.json lists" if len(names) > _FILES_SHOWN else ""
         why, _, advice = reason.partition(". ")
         listed = f"Files skipped, {why} ({len(names):,}): {', '.join(names[:_FILES_SHOWN])}{rest}."
         yield f"{listed} {advice}." if advice else listed

@@ -252,7 +252,7 @@ def _text(run: Run) -> str:
     for _, group in itertools.groupby(run, lambda atom: id(atom.block)):
         atoms = [*group]
         block, start = atoms[0].block, atoms[0].start
-        parts += [block.gap * (len(parts) > 1), block.marker * (start == 0), block.head]
+        parts += [block.gap if len(parts) > 1 else "", block.marker if start == 0 else "", block.head]
         parts += [block.text[start : atoms[-1].end], block.foot]
     return "".join(parts).strip()
 

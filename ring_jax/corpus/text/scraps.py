@@ -1,6 +1,7 @@
 """Joins a unit that cannot stand alone, such as "Sending a request...", to one beside it."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -24,8 +25,8 @@ def without_scraps(cuts: Sequence[Cut], max_length: int, measure: Measure) -> li
         scrap, options = kept[at], []
         if _is_scrap(text := scrap.unit.content):
             near = [other for other in (at + 1, at - 1) if 0 <= other < len(kept)]
-            options = [other for other in near if kept[other].unit.title == scrap.unit.title]
-            options += [] if _A_VALUE.search(text) else near
+            options = [x for x in near if kept[x].unit.title == scrap.unit.title or not _A_VALUE.search(text)]
+            options.sort(key=lambda other: -_shared_headings(scrap, kept[other]))
         for other in options:
             unit = _joined(scrap, kept[other], leads=at < other)
             if (length := measure([unit.unit.text])[0]) <= max_length:
@@ -35,6 +36,11 @@ def without_scraps(cuts: Sequence[Cut], max_length: int, measure: Measure) -> li
         else:
             at += 1
     return kept
+
+
+def _shared_headings(one: Cut, other: Cut) -> int:
+    pairs = zip(*([*cut.unit.title.split(" > "), ""] for cut in (one, other)), strict=False)
+    return len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)])
 
 
 def _joined(scrap: Cut, other: Cut, *, leads: bool) -> Cut:

@@ -33,7 +33,9 @@ def unit_lengths(units: Sequence[Unit], max_length: int, measure: Measure) -> li
     """A unit that is far too long is not measured."""
     longest = _MOST_CHARACTERS_IN_A_TOKEN * max_length
     batches = (units[start : start + _UNITS_AT_ONCE] for start in range(0, len(units), _UNITS_AT_ONCE))
-    lengths = (n for some in batches for n in measure([unit.text * (len(unit.content) <= longest) for unit in some]))
+    lengths = (
+        n for some in batches for n in measure([unit.text if len(unit.content) <= longest else "" for unit in some])
+    )
     return [length or longest for length in lengths]
 
 

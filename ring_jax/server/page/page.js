@@ -1,53 +1,33 @@
-// The chat. Whatever comes from a document or a user enters the page as a text node, never as markup.
+// The chat. It and the key are kept for as long as the tab is open.
+
+import { button, draw, element } from "./replies.js";
 
 const byId = (id) => document.getElementById(id);
-let messages = [];
+const TURNS_SENT = 8;
+let turns = JSON.parse(sessionStorage.turns ?? "[]");
 let underWay = null;
-let replied = Promise.resolve();
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className, dir: "auto" });
-  made.append(...children.filter(Boolean));
-  return made;
-}
-
-function sourceOf({ verified, source, location }) {
-  if (!verified) return element("p", "source warning", "Not verified: this matches no passage, and may be invented.");
-  const { file, lines, page, url } = location ?? {};
-  const range = lines && (lines[0] === lines[1] ? `line ${lines[0]}` : `lines ${lines[0]} to ${lines[1]}`);
-  const where = [source, !`:${source}`.endsWith(`:${file}`) && file, range, page && `page ${page}`].filter(Boolean).join(", ");
-  const isLink = /^https?:\/\//i.test(url ?? "");
-  const link = isLink ? Object.assign(element("a", "", url), { href: url, target: "_blank", rel: "noopener" }) : url;
-  return element("p", "source", element("span", "verified", "Word for word"), ` from ${where}`, url && " · ", link);
-}
-
-function passage(found, span) {
-  const characters = [...found.content]; // A span counts code points, where a string's indices count UTF-16 units.
-  const part = (start, end) => characters.slice(start, end).join("");
-  const text = span ? [part(0, span[0]), element("mark", "", part(...span)), part(span[1])] : [found.content];
-  const title = found.title && element("figcaption", "", found.title);
-  return element("figure", "", title, element("blockquote", "", ...text), sourceOf(found));
-}
-
-function grounds(about) {
-  const cited = about.citations.filter((one) => one.content !== about.evidence.content);
-  const others = [about.nearest, ...about.candidates].filter(Boolean);
-  const label = `${about.evidence ? "Other candidates" : "Nearest passages"} (${others.length})`;
-  return [
-    about.evidence && passage({ ...about, ...about.evidence }, about.span),
-    ...cited.map((one) => passage(one)),
-    others.length && element("details", "", element("summary", "", label), ...others.map((one) => passage(one))),
-  ].filter(Boolean);
+function keep() {
+  try {
+    sessionStorage.turns = JSON.stringify(turns);
+  } catch {
+    sessionStorage.turns = JSON.stringify(turns.slice(-TURNS_SENT)); // The browser has no room for them all.
+  }
 }
 
 async function call(path, options = {}) {
-  const key = byId("key").value.trim();
+  const key = sessionStorage.key;
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(path, { ...options, headers });
   byId("unlock").hidden = response.status !== 401;
+  byId("wrong").hidden = !key;
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
   throw new Error(response.status === 401 ? "Enter the API key below." : body?.error?.message ?? response.statusText);
+}
+
+function inPlainWords(error) {
+  return error instanceof TypeError ? "The server cannot be reached. Check that it is running." : error.message;
 }
 
 async function* chunks(response) {
@@ -57,65 +37,93 @@ async function* chunks(response) {
     if (done) throw new Error("The reply broke off.");
     const events = (rest + value).split("\n\n");
     rest = events.pop();
-    for (const event of events) {
+    for (const event of events.filter((one) => one.startsWith("data: "))) {
       if (event === "data: [DONE]") return;
       yield JSON.parse(event.slice("data: ".length));
     }
   }
 }
 
+function added(turn) {
+  const [question, reply] = [element("p", "question", turn.question), element("section", "reply")];
+  byId("chat").append(question, reply);
+  draw(reply, turn);
+  return [question, reply];
+}
+
 async function ask(question) {
-  const [answer, below] = [element("p", "answer"), element("div", "")];
-  const reply = Object.assign(element("section", "reply", answer, below), { ariaBusy: "true" });
-  const show = () => reply.scrollIntoView({ block: "nearest" });
-  byId("welcome").hidden = true;
-  byId("chat").append(element("p", "question", question), reply);
-  byId("send").textContent = "Stop";
+  if (underWay) return;
+  const messages = turns.slice(-TURNS_SENT).flatMap((one) => [
+    { role: "user", content: one.question },
+    { role: "assistant", content: one.text },
+  ]);
+  const [chat, turn] = [turns, { question, text: "" }];
+  const [asked, reply] = added(turn);
+  const show = () => {
+    draw(reply, turn);
+    asked.scrollIntoView({ block: "start" }); // So the top of a long reply stays in sight.
+  };
+  [underWay, reply.ariaBusy, byId("stop").hidden, byId("send").disabled] = [new AbortController(), "true", false, true];
   show();
-  const [chat, turn] = [messages, { role: "user", content: question }];
-  const keep = () => chat.push(turn, { role: "assistant", content: answer.textContent });
-  underWay = new AbortController();
   try {
-    const body = JSON.stringify({ messages: [...chat.slice(-16), turn], stream: true });
+    messages.push({ role: "user", content: question });
+    const body = JSON.stringify({ messages, stream: true, bare: true, html: true });
     const response = await call("v1/chat/completions", { method: "POST", body, signal: underWay.signal });
     for await (const chunk of chunks(response)) {
       if (chunk.error) throw new Error(chunk.error.message);
-      answer.textContent += chunk.choices[0].delta.content ?? "";
-      if ("evidence" in chunk) below.replaceChildren(...grounds(chunk));
+      turn.text += chunk.choices[0].delta.content ?? "";
+      turn.finish = chunk.choices[0].finish_reason;
+      if ("evidence" in chunk) turn.about = chunk;
       show();
     }
-    keep();
   } catch (error) {
-    const stopped = error.name === "AbortError";
-    below.append(element("p", stopped ? "note" : "note warning", stopped ? "Stopped." : error.message));
-    if (stopped) keep();
-    else byId("question").value ||= question;
-  } finally {
-    [underWay, reply.ariaBusy, byId("send").textContent] = [null, "false", "Ask"];
-    show();
+    if (error.name === "AbortError") turn.stopped = true;
+    else turn.failure = inPlainWords(error);
   }
+  [underWay, reply.ariaBusy, byId("stop").hidden, byId("send").disabled] = [null, "false", true, false];
+  show();
+  if (!turn.failure) chat.push(turn);
+  else reply.append(button("Try again", () => underWay || (asked.remove(), reply.remove(), ask(question))));
+  keep();
 }
 
-async function nameTheModel() {
-  const response = await call("v1/models").catch(() => null);
-  if (response) byId("model").textContent = (await response.json()).data[0].id;
+async function welcome() {
+  try {
+    byId("model").textContent = (await (await call("v1/models")).json()).data[0].id;
+    const { documents, titles, questions, error } = await (await call("v1/overview")).json();
+    if (error) throw new Error(error.message);
+    const count = `${documents.toLocaleString("en")} document${documents === 1 ? "" : "s"}`;
+    byId("welcome").replaceChildren(
+      element("p", "", `Ask about ${count}${titles.length < documents ? ", such as" : ""}:`),
+      element("ul", "", ...titles.map((title) => element("li", "", title))),
+      ...questions.map((question) => button(question, () => ask(question))),
+    );
+  } catch (error) {
+    const again = byId("unlock").hidden ? [button("Try again", welcome)] : [];
+    byId("welcome").replaceChildren(element("p", "note", inPlainWords(error)), ...again);
+  }
 }
 
 byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
   const question = byId("question").value.trim();
-  underWay?.abort();
+  if (underWay || !question) return;
   byId("question").value = "";
-  if (question) replied = replied.then(() => ask(question));
+  byId("question").focus();
+  ask(question);
 });
+byId("stop").addEventListener("click", () => underWay?.abort());
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  nameTheModel();
+  sessionStorage.key = byId("key").value.trim().replace(/[^ -~]/g, "?"); // A header takes no other characters.
+  welcome();
 });
 byId("clear").addEventListener("click", () => {
   underWay?.abort();
-  messages = [];
-  byId("chat").replaceChildren(Object.assign(byId("welcome"), { hidden: false }));
+  turns = [];
+  keep();
+  byId("chat").replaceChildren();
   byId("question").focus();
 });
-nameTheModel();
+turns.map(added).at(-1)?.[0].scrollIntoView({ block: "start" });
+welcome();

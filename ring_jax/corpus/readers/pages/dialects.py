@@ -107,7 +107,7 @@ def _as_html(name: str, tag: str) -> str:
     """A component leaves only a mark, which keeps the text on its two sides apart for `Source`."""
     if _COMPONENT.fullmatch(name):
         return "<wbr/>"
-    return f"<{'/' * tag.startswith('</')}{name}{'/' * tag.endswith('/>')}>" if "={" in tag else tag
+    return f"<{'/' if tag.startswith('</') else ''}{name}{'/' if tag.endswith('/>') else ''}>" if "={" in tag else tag
 
 
 def _only_tags(text: str, at: int, is_mdx: bool) -> tuple[int, str, str] | None:

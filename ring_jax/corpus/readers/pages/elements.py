@@ -70,7 +70,7 @@ class _Walk:
             if not self._parts and not (self._blocks and self._blocks[-1].kind != "heading"):
                 self._blocks.append(Block("prose", ""))
         elif self._in_pre:
-            self._write("\n" * (tag == "br" or (tag in _APART and not "".join(self._parts[-1:]).endswith("\n"))))
+            self._write("\n" if tag == "br" or (tag in _APART and not "".join(self._parts[-1:]).endswith("\n")) else "")
             self._children(element)
         elif tag == "br":
             self._space = "\n"
@@ -131,7 +131,7 @@ class _Walk:
     def _add(self, text: str | None, written: str | None = None) -> None:
         for number, line in enumerate(text.split("\n") if text else ()):
             if self._in_pre:
-                self._write("\n" * bool(number))
+                self._write("\n" if number else "")
                 self._write(line, self._find(line) if line.strip() else None)
                 continue
             if not self._space and (line[:1].isspace() or number):
@@ -147,7 +147,7 @@ class _Walk:
         if text:
             if self._parts and self._space == "\r":  # A wrapped line of Chinese goes on with no space.
                 self._space = "" if is_unspaced(text[0]) and not self._parts[-1][-1].isascii() else " "
-            self._write(self._space * bool(self._parts))
+            self._write(self._space if self._parts else "")
             self._write(text, lines)
             self._space = ""
 
@@ -171,7 +171,7 @@ class _Walk:
             self._emit(Block("prose", text, places))
 
     def _emit(self, block: Block) -> None:
-        marker, self._marker = self._marker * (block.kind != "table"), ""
+        marker, self._marker = self._marker if block.kind != "table" else "", ""
         before = self._blocks[-1] if self._blocks else block
         is_close = before.kind == "label" or (self._depth and (before.depth or before.kind == "prose"))
         self._blocks.append(
@@ -195,7 +195,7 @@ class _Walk:
     def _label(self, element: Element) -> None:
         text, places = self._line(element)
         if says_something(text):
-            self._emit(Block("label", text + ":" * (text[-1].isalnum() or text[-1] == "`"), places))
+            self._emit(Block("label", text + (":" if text[-1].isalnum() or text[-1] == "`" else ""), places))
 
     def _object(self, element: Element, name: str) -> None:
         """What Sphinx says of a function or a class goes under its name."""
@@ -288,7 +288,7 @@ class _Walk:
             for repeat in range(tree.span(cell, "colspan")):
                 while column in texts:
                     column += 1
-                repeated = text * (len(text) <= _LONGEST_REPEATED_CELL)
+                repeated = text if len(text) <= _LONGEST_REPEATED_CELL else ""
                 texts[column], spanning[column] = (
                     repeated if repeat else text,
                     (tree.span(cell, "rowspan") - 1, repeated),

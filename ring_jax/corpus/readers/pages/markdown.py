@@ -74,7 +74,9 @@ def _looks_like_mdx(text: str) -> bool:
 @functools.cache
 def _parser(mdx: bool) -> MarkdownIt:
     parser = (
-        MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"]).disable(["code"] * mdx)
+        MarkdownIt("commonmark", {"maxNesting": _DEEPEST})
+        .enable(["table", "strikethrough"])
+        .disable(["code"] if mdx else [])
     )
     parser.use(deflist_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     parser.block.ruler.disable("math_block")
@@ -110,7 +112,9 @@ def _html(tokens: Sequence[Token], parser: MarkdownIt, env: dict[str, Any], line
         if token.level + token.nesting >= _DEEPEST:  # The parser has dropped what lies in it.
             raise RecursionError
         line = lines_before + token.map[0] + 1 if token.map else 0
-        parts.append(f'<wbr ring-line="{line}"/>' * (token.type in ("html_block", "code_block", "inline") and line > 0))
+        parts.append(
+            f'<wbr ring-line="{line}"/>' if token.type in ("html_block", "code_block", "inline") and line > 0 else ""
+        )
         if token.type == "inline":
             inline = "".join(_inline(token.children or [], line))
             parts.append(_ANCHOR.sub("", inline) if inline.endswith("}") else inline)
@@ -156,7 +160,7 @@ def _inline(tokens: Sequence[Token], line: int) -> Iterator[str]:
             line += bool(line)
             yield ("<br>" if token.type == "hardbreak" else "\n") + f'<wbr ring-line="{line}"/>'
         elif token.type == "html_inline":
-            line += token.content.count("\n") * bool(line)
+            line += token.content.count("\n") if line else 0
             yield token.content
         elif token.type == "code_inline":
             yield f"<code>{html.escape(token.content)}</code>"
@@ -167,9 +171,9 @@ def _inline(tokens: Sequence[Token], line: int) -> Iterator[str]:
         elif index in literal:
             yield token.markup
         elif token.nesting:
-            yield f"<{'/' * (token.nesting < 0)}{token.tag}>"
+            yield f"<{'/' if token.nesting < 0 else ''}{token.tag}>"
         else:
-            around = token.markup * token.type.startswith("math")
+            around = token.markup if token.type.startswith("math") else ""
             yield html.escape(f"{around}{token.content}{around}")
 
 

@@ -203,14 +203,14 @@ class _Layout:
             places.append(Place(len(text), page=own[0].page))
             for line in own:
                 if is_code:
-                    text += "\n" * bool(text) + " " * round((line.lefts[0] - left) / (0.6 * line.size)) + line.text
+                    text += ("\n" if text else "") + " " * round((line.lefts[0] - left) / (0.6 * line.size)) + line.text
                 else:
                     is_joined = (
                         not text
                         or text.endswith((HYPHEN, "/"))
                         or (is_unspaced(line.text[0]) and not text[-1].isascii())
                     )
-                    text += " " * (not is_joined) + line.text[marker.end() if marker and line is first else 0 :]
+                    text += ("" if is_joined else " ") + line.text[marker.end() if marker and line is first else 0 :]
         text = text.replace(HYPHEN, "-\n") if is_code else _BROKEN.sub(self._mended, text)
         if first.size in self.heading_sizes and len(text) <= _LONGEST_HEADING:
             return Block("heading", text, places, self.heading_sizes.index(first.size) + 1)
@@ -225,7 +225,7 @@ class _Layout:
         stays = f"{broken[1]}-{broken[2]}".lower() in self.compounds or not (
             broken[1].isalpha() and broken[2].islower()
         )
-        return broken[1] + "-" * stays + broken[2]
+        return broken[1] + ("-" if stays else "") + broken[2]
 
 
 def _is_finished(line: Line) -> bool:

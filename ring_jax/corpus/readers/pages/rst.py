@@ -119,7 +119,7 @@ class _Directive(rst.Directive):
             version, _, argument = (
                 ("", "", argument) if name == "seealso" else argument.replace("\n", " \n", 1).partition(" ")
             )
-            yield nodes.inline("", f"{_VERSIONS[name]} {version}".strip() + ":" * bool(argument), written=name)
+            yield nodes.inline("", f"{_VERSIONS[name]} {version}".strip() + (":" if argument else ""), written=name)
             yield nodes.Text(" ")
         yield from self.state.inline_text(argument, self.lineno)[0]
 
@@ -156,12 +156,12 @@ def _html(node: Any, document: nodes.document, lines: list[str], level: int) -> 
     attributes |= {"start": node.get("start"), "ring-language": node.get("language")}
     written = "".join(f' {name}="{html.escape(str(value))}"' for name, value in attributes.items() if value)
     is_wrapper = kind in ("tgroup", "tbody", "definition_list_item", "field", "option_list_item") and tag == "div"
-    yield f"<{tag}{written}>" * (not is_wrapper)
+    yield "" if is_wrapper else f"<{tag}{written}>"
     if isinstance(node, nodes.Admonition) and (title := label(kind, None)):
         yield f'<dt><span ring-source="{kind}::">{title}</span></dt>'
     for child in children:
         yield from _html(child, document, lines, level + (kind == "section"))
-    yield f"</{tag}>" * (not is_wrapper)
+    yield "" if is_wrapper else f"</{tag}>"
 
 
 def _line(node: Any, lines: list[str]) -> int | None:
