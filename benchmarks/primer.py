@@ -1,11 +1,12 @@
 """Makes the primer that the package ships, from public questions and the bundled lessons.
 
-    python -m benchmarks.primer DATA --out DIR [--stages sft] [--gin_param ...]
+    python -m benchmarks.primer DATA --out DIR [--stages sft] [--gin_param ...] [--ship]
 
 DATA holds pool/, squad2/ and boolq/, each with corpus.jsonl.gz and train.jsonl.gz. docs/primer.md says what they are.
 """
 
 import argparse
+import dataclasses
 import gzip
 import json
 import pathlib
@@ -14,6 +15,8 @@ import tempfile
 import ring_jax
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.printing import exam_text
+from ring_jax.priming.making import SHIPPED
+from ring_jax.run.primer import TOKEN_VECTORS
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _POOL = {"wiki": ("wiki",), "other": ("reddit", "amazon", "fairytale")}
@@ -33,6 +36,7 @@ def main() -> None:
     parser.add_argument("--base", default=BASE)
     parser.add_argument("--stages")
     parser.add_argument("--primer")
+    parser.add_argument("--ship", action="store_true", help="also put it in the package")
     parser.add_argument("--gin_param", action="append", default=[])
     args = parser.parse_args()
 
@@ -52,6 +56,10 @@ def main() -> None:
             gin_params=[*_BINDINGS, *args.gin_param],
         )
     print(exam_text(primer.exam))
+    if args.ship:
+        dataclasses.replace(primer, arrays={x: primer.arrays[x] for x in primer.arrays if x != TOKEN_VECTORS}).save(
+            SHIPPED
+        )
 
 
 if __name__ == "__main__":

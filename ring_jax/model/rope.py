@@ -53,7 +53,7 @@ class Rope:
         factor, longest = given.get("factor", 1.0), config.get("max_position_embeddings", 0)
         original, magnitude = given.get("original_max_position_embeddings", longest), 1.0
         if kind == "yarn":
-            both = given.get("mscale"), given.get("mscale_all_dim")
+            both = given.get("mscale") or 0, given.get("mscale_all_dim") or 0
             over, under = (1 + 0.1 * x * math.log(max(factor, 1)) for x in (both if all(both) else (1, 0)))
             magnitude = given.get("attention_factor", over / under)
         elif kind == "longrope":

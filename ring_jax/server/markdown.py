@@ -33,7 +33,7 @@ class Citation:
 
 def as_text(text: str) -> str:
     """Code and lists are shown as such. Nothing becomes a link, a picture, a heading or HTML."""
-    text, parts, at = re.sub(r"\r\n?", "\n", text), [], 0
+    text, parts, at = re.sub(r"\r\n?", "\n", text), list[str](), 0
     for block in quotes.code_blocks(text):
         code, named = text[slice(*block.code)], re.match(r"\s*[`~]{3,}(\w*)", text[block.start : block.code[0]])
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])

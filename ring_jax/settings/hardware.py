@@ -23,8 +23,8 @@ class Hardware:
     """How many sequences are decoded at once."""
     host_timeout: int = 300
     """The seconds that a host waits for the others to start."""
-    cache_megabytes: int = 1024
-    """The host memory in which CPT may keep a small corpus's states below the experts. 0 turns that off."""
+    cache_megabytes: int | None = None
+    """The host memory in which CPT may keep the corpus's states below the experts: left alone, a quarter of it."""
     input_workers: int = 0
     """The processes on each host that make batches. With 0, one thread does."""
 
@@ -32,4 +32,4 @@ class Hardware:
         for name in ("device_tokens", "decode_batch", "host_timeout"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Hardware.{name} must be at least 1.")
         for name in ("cache_megabytes", "input_workers"):
-            require(getattr(self, name) >= 0, f"Hardware.{name} must not be negative.")
+            require((getattr(self, name) or 0) >= 0, f"Hardware.{name} must not be negative.")

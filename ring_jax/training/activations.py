@@ -16,6 +16,7 @@ from ring_jax.data.packing import fixed_batches
 from ring_jax.data.word_table import runs
 from ring_jax.model.attention import Packed
 from ring_jax.model.decoder import Decoder
+from ring_jax.parallel.room import host_memory
 from ring_jax.settings.hardware import Hardware
 from ring_jax.training.step import BatchSource
 
@@ -84,4 +85,5 @@ class CachedBelowExperts:
 def cache_tokens(hardware: Hardware, model: Decoder) -> int:
     """There is no cache on several hosts, or where every layer has experts."""
     token_bytes = model.arch.embed * np.dtype(model.execution.dtype).itemsize
-    return 0 if model.lower is None or jax.process_count() > 1 else hardware.cache_megabytes * 10**6 // token_bytes
+    room = host_memory() / 4 if hardware.cache_megabytes is None else hardware.cache_megabytes * 10**6
+    return 0 if model.lower is None or jax.process_count() > 1 else int(room // token_bytes)

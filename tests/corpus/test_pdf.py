@@ -112,7 +112,7 @@ def test_dots_make_a_table_of_contents_only_if_they_lead_to_its_pages(prepared, 
 
 
 def text_of(units, *pages, **options):
-    return "\n".join(content for _, content in units("a.pdf", pdf(*pages, **options)))
+    return " ".join(content for _, content in units("a.pdf", pdf(*pages, **options)))
 
 
 GATES = ["The upper gate opens at six.", "The lower gate opens at seven.", "Both close at dusk."]

@@ -3,6 +3,7 @@
 python -m tests.run.store_run
 """
 
+import contextlib
 import dataclasses
 import json
 import pathlib
@@ -21,6 +22,7 @@ STORED = pathlib.Path(__file__).parent / "stored"
 ADDED = {"title": "Ash", "content": "Ash wells hum."}
 DEFAULT = ["Experts.layer_share = 1", "Experts.count = 2", "CPT.steps = 200", "Addressing.piece_tokens = 4"]
 DEFAULT += ["Reading.passages = 0", "Reading.steps = 40", "Reading.cases = 8"]
+DEFAULT += ["Addressing.embedder = 'embedder'"]
 FOUND = {"Who eats copper?": "brindle", "What do Quill engines burn?": "quill", "Which wells hum?": "more:ash"}
 TOKENS = [5, 60, 70, 300, 400]
 
@@ -39,15 +41,18 @@ def main():
         np.savez(root / "logits.npz", **{stage: ring_jax.load(run, stage=stage).logits(TOKENS) for stage in STAGES})
 
         default = root / "default"
-        ring_jax.train(inputs["corpus"], base, default, gin_params=DEFAULT)
-        grown = ring_jax.add(default, more, "more")
-        assert [grown.ask(question, width=1).source for question in FOUND] == [*FOUND.values()]
-        read = [grown.ask(question, width=1) for question in FOUND]
+        tiny.write_bert(root / "embedder")
+        with contextlib.chdir(root):
+            ring_jax.train(inputs["corpus"], base, default, questions=inputs["questions"], gin_params=DEFAULT)
+            grown = ring_jax.add(default, more, "more")
+        read = [grown.ask(question, width=1, hops=1, threshold=0) for question in FOUND]
+        assert [one.source for one in read] == [*FOUND.values()], read
         (root / "read.json").write_text(json.dumps([[one.answer, one.confidence] for one in read]))
 
         # What names this machine is left out.
-        for file in (*root.rglob("run.json"), *root.rglob("report.json"), *root.rglob("commit_success.txt")):
-            file.write_text(file.read_text().replace(f"{root}/", ""))
+        for name in ("run.json", "report.json", "primer.json", "commit_success.txt"):
+            for file in root.rglob(name):
+                file.write_text(file.read_text().replace(f"{root}/", ""))
         # That has changed files which have sums and sizes.
         for folder in (
             RunFolder.at(file.parent) for file in sorted(root.rglob("run.json"), key=lambda file: -len(file.parts))

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -31,14 +32,30 @@ def test_a_stored_run_gives_the_same_logits_and_knows_its_units(version, tmp_pat
     assert ring.library.catalog.source(Unit(**ADDED)) == (None if version == 1 else "more:ash")
 
 
-def test_a_stored_addressed_run_finds_recites_and_reads_its_units(tmp_path):
-    shutil.unpack_archive(STORED / "format3.zip", tmp_path)
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_stored_run_of_the_default_recipe_finds_and_recites_its_units(version, tmp_path):
+    shutil.unpack_archive(STORED / f"format{version}.zip", tmp_path)
     ring = ring_jax.load(tmp_path / "default", base=tmp_path / "base")
-    assert [ring.search(question, top=1, width=1)[0].source for question in FOUND] == [*FOUND.values()]
-    assert ring.stage == "rl" and ring.library.reader is not None
-    for question, (answer, confidence) in zip(FOUND, json.loads((tmp_path / "read.json").read_text()), strict=True):
-        read = ring.ask(question, width=1)
-        assert (read.answer, read.confidence) == (answer, pytest.approx(confidence, abs=1e-3))
+    read = [ring.ask(question, width=1, hops=1, threshold=0) for question in FOUND]
+    assert [(one.source, one.verified) for one in read] == [(source, True) for source in FOUND.values()]
+    if version >= 4:  # Format 3's answers came from a span head, whose place a primer takes.
+        for one, (answer, confidence) in zip(read, json.loads((tmp_path / "read.json").read_text()), strict=True):
+            assert (one.answer, one.confidence) == (answer, pytest.approx(confidence, abs=1e-3))
+
+
+def test_upgrade_gives_a_run_of_format_3_keys_and_leaves_its_experts(tmp_path, bert_folder):
+    shutil.unpack_archive(STORED / "format3.zip", tmp_path)
+    run, base = tmp_path / "default", tmp_path / "base"
+    before = ring_jax.load(run, base=base)
+    assert not any(memory.table.has_keys for memory in before.memories)
+    params = [f"Addressing.embedder = '{bert_folder}'"]
+    assert len(ring_jax.upgrade(run, base=base, gin_params=params)) == 2
+    after = ring_jax.load(run, base=base)
+    assert all(memory.table.has_keys for memory in after.memories)
+    assert [after.search(question, top=1, width=1, hops=1)[0].source for question in FOUND] == [*FOUND.values()]
+    for old, new in zip(before.memories, after.memories, strict=True):
+        jax.tree.map(np.testing.assert_array_equal, old.experts, new.experts)
+    assert ring_jax.upgrade(run, base=base, gin_params=params) == []
 
 
 def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, capsys):
@@ -47,11 +64,7 @@ def test_a_run_from_before_addresses_resumes_with_its_first_command(tmp_path, ca
     given = tiny.write_inputs(tmp_path / "inputs") | {"base": tmp_path / "base", "out": tmp_path / "run"}
     ring = ring_jax.train(**given, gin_files=["runs/smoke.gin"], gin_params=params)
     assert "Already finished: CPT, SFT, RL" in capsys.readouterr().err
-    assert (ring.memories[0].address_table, ring.settings.search.width, ring.settings.search.whole_words) == (
-        None,
-        16,
-        False,
-    )
+    assert (ring.settings.recipe, ring.memories[0].address_table, ring.settings.search.width) == ("paper", None, 16)
     more = tiny.write_jsonl(tmp_path / "more.jsonl", [{"id": "ash", **ADDED}])
     ring_jax.add(given["out"], more, "more", general=given["general"], base=given["base"])
     assert "has been added already" in capsys.readouterr().err

@@ -24,7 +24,7 @@ def as_markdown(text: str) -> str:
         *(x.span() for x in INLINE.finditer(text)),
     ]:
         masked[start:end] = "\0" * (end - start)
-    parts, at = [], 0
+    parts, at = list[str](), 0
     for mark in _MARKS.finditer("".join(masked)):
         own = {name: text[slice(*mark.span(name))] for name, value in mark.groupdict().items() if value is not None}
         parts += text[at : mark.start()], _shown(own) + "\n" * text.count("\n", *mark.span())

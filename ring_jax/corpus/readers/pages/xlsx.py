@@ -50,8 +50,8 @@ def _rows(sheet: Any) -> Rows:
     texts = {place: text for place, cell in sheet._cells.items() if (text := _shown(cell))}
     filled = sorted({row for row, _ in texts if not (row in sheet.row_dimensions and sheet.row_dimensions[row].hidden)})
     for span in sheet.merged_cells.ranges:
-        if text := texts.get((span.min_row, span.min_col)):
-            texts |= {(row, span.min_col): text for row in filled if span.min_row <= row <= span.max_row}
+        if first := texts.get((span.min_row, span.min_col)):
+            texts |= {(row, span.min_col): first for row in filled if span.min_row <= row <= span.max_row}
     columns = sorted({column for _, column in texts} - hidden)
     rows = {row: [texts.get((row, column), "") for column in columns] for row in filled}
     return {row: cells for row, cells in rows.items() if any(cells)}
