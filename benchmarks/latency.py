@@ -1,8 +1,8 @@
-"""The time to an answer once the model is loaded, beside `rag-bm25`'s, for questions that are asked one at a time.
+"""The time to an answer once the model is loaded, beside RAG's with the same reader, one question at a time.
 
 python -m benchmarks.latency RUN --corpus nq-1k/corpus.jsonl.gz --questions nq-1k/test.jsonl.gz --out OUT
 
-A question is timed again if anything was compiled for it. The two methods take turns.
+A question is timed again if anything was compiled for it. The methods take turns.
 """
 
 import argparse
@@ -51,7 +51,7 @@ def main() -> None:
     keep_compiled_programs()
     rivals, gold, compiled = ring_jax.rivals(args.run, args.corpus, args.out), read_gold(args.questions), list[str]()
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
-    times: dict[str, list[list[float]]] = {"ring": [], "rag-bm25": []}
+    times: dict[str, list[list[float]]] = {name: [] for name in ("ring", "rag-pick", "rag-rerank")}
     for number in spread(args.count, len(gold)):
         for name, rows in times.items():
             compiled.clear()

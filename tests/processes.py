@@ -12,7 +12,6 @@ from unittest import mock
 import jax
 import numpy as np
 
-from ring_jax.data.directory import Directory
 from ring_jax.model.weights import load_decoder
 from ring_jax.run.checkpoints import learned, restore_learned
 from ring_jax.run.folder import RunFolder
@@ -92,7 +91,6 @@ def wait_for(condition, *processes):
 def weights(run, base, stage="rl"):
     folder = RunFolder.at(run)
     model = load_decoder(base, Experts(**folder.manifest.settings["experts"]), tiny.on())
-    model.index = Directory.load(folder.directory_file).index(model.arch, model.execution.mesh)
     restore_learned(folder.last_checkpoint(stage), model)
     return np.concatenate([np.ravel(x) for x in jax.tree.leaves(learned(model))])
 

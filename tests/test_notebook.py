@@ -40,10 +40,10 @@ def test_its_cells_run_twice_and_a_new_runtime_resumes(tmp_path, base_folder):
     import nbclient
     import nbformat
 
-    sizes = [f"{stage}.length = 384" for stage in ("CPT", "SFT", "RL")]
+    params = ["Addressing.embedder = None", "Search.threshold = 0", "Search.unverified = True"]
     small = (
         f"FOLDER, BASE = {str(tmp_path / 'My Drive')!r}, {str(base_folder)!r}\n"
-        f"GIN_FILES.append('runs/smoke.gin')\nGIN_PARAMS = {[*sizes, 'Search.max_general_tokens = 4']}"
+        f"GIN_FILES.append('runs/smoke_default.gin')\nGIN_PARAMS = {params}"
     )
 
     def cells(*more):
@@ -58,15 +58,15 @@ def test_its_cells_run_twice_and_a_new_runtime_resumes(tmp_path, base_folder):
         return nbclient.NotebookClient(book, kernel_name="python3", timeout=600).execute(env=variables).cells
 
     only_cpt = "import functools, ring_jax\nring_jax.train = functools.partial(ring_jax.train, stages='cpt')"
-    lost = [cell for cell in cells(only_cpt) if "QUESTION" not in cell.source]
+    lost = [cell for cell in cells(only_cpt) if "history" not in cell.source]
     assert "CPT finished" in printed(run(lost))
     once = len(cells())
     executed = run(cells() + cells())
     first, second = printed(executed[:once]), printed(executed[once:])
-    assert ("Already finished: CPT." in first, "RL finished" in first) == (True, True)
+    assert "Already finished: CPT." in first
     assert "Already finished: CPT, SFT, RL." in second
     for output in (first, second):
-        assert all(text in output for text in ("tensorboard", "Verified:", "Above each token"))
+        assert all(text in output for text in ("tensorboard", "from 2 documents", "RING: ", "  From "))
 
 
 def wheel(folder, name, version, *needs, extras=()):

@@ -25,8 +25,8 @@ class ByAddress:
         self._library = library
         self._parts: list[tuple[AddressTable, Directory, int]] = []
         for memory, before in zip(library.memories, library.experts_before, strict=True):
-            assert memory.address_table is not None and memory.directory is not None
-            self._parts.append((memory.address_table, memory.directory, before))
+            if memory.address_table is not None and memory.directory is not None:  # Before training it has none.
+                self._parts.append((memory.address_table, memory.directory, before))
 
     @functools.cached_property
     def _by_keys(self) -> ByKeys:

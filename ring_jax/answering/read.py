@@ -10,7 +10,7 @@ import scipy.special
 
 from ring_jax.answering.grounding import is_grounded
 from ring_jax.answering.library import Library
-from ring_jax.answering.readers import Case, Prompted
+from ring_jax.answering.readers import FEWEST_CASES, Case, Prompted
 from ring_jax.answering.records import DECLINED, Answer, Candidate, Passage, Query
 from ring_jax.corpus.text import quotes
 from ring_jax.corpus.text.overlap import echoes, key_sentence
@@ -93,12 +93,14 @@ def read(
 ) -> list[Reading]:
     """The best of each query's options. With `earlier` readings, one of those stays unless an option is surer."""
     readings = [*earlier] or [*map(Reading, queries)]
-    for some in chunked([i for i, own in enumerate(options) if own], _QUERIES_AT_ONCE):
+    steady = library.base.execution.steady  # Then a reading has one shape, and no other query's rows beside it.
+    for some in chunked([i for i, own in enumerate(options) if own], 1 if steady else _QUERIES_AT_ONCE):
         pairs = [(i, option) for i in some for option in options[i]]
         cases = [Case(_context(option), queries[i].question, queries[i].history) for i, option in pairs]
-        judged, wanted = library.reader.judge(cases), dict[int, int]()
+        judged, *more = map(library.reader.judge, chunked(cases, FEWEST_CASES) if steady and not write else [cases])
+        log_odds, wanted = [x for one in (judged, *more) for x in one.log_odds.tolist()], dict[int, int]()
         for i in some:
-            odds = {option: x for (j, option), x in zip(pairs, judged.log_odds.tolist(), strict=True) if j == i}
+            odds = {option: x for (j, option), x in zip(pairs, log_odds, strict=True) if j == i}
             readings[i] = _further(readings[i], odds) if earlier else _picked(queries[i], odds, search)
             if write and readings[i].picked in odds and readings[i].confidence >= search.threshold:
                 wanted[i] = pairs.index((i, readings[i].picked))

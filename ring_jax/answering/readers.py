@@ -23,7 +23,8 @@ from ring_jax.model.experts import Routing
 from ring_jax.parallel.hosts import to_numpy
 from ring_jax.settings.answering import Search
 
-FEWEST_SLOTS, FEWEST_CASES, PROMPT_LENGTHS = 256, 4, (16, 24, 32, 64, 96, 192)
+FEWEST_SLOTS, FEWEST_CASES = 256, 4
+_PROMPT_LENGTHS, FEW_LENGTHS = (16, 24, 32, 64, 96, 192), (32, 192)
 _YES_OR_NO = re.compile(r"\W*(yes|no)\b(?=\W*$|[,.!;:])", re.I)
 
 
@@ -80,7 +81,7 @@ class Adapted:
         order = np.resize([numbers[case.context] for case in cases], rows).tolist()
         prefix = passages.encode(self.model.for_decoding(), texts, order, slots)
         prompts = [responses.prompt(case.question, case.earlier) for case in cases]
-        lengths = PROMPT_LENGTHS[2::3] if self.model.backend.pads_cheaply else PROMPT_LENGTHS
+        lengths = FEW_LENGTHS if self.model.backend.pads_cheaply or self.model.execution.steady else _PROMPT_LENGTHS
         padded = Prompts.of(prompts, rows, next(n for n in lengths if n >= max(map(len, prompts))), mesh)
         filled, logits = passages.ask(self._adapted.for_decoding(), prefix, padded, responses.markers, LONGEST_RESPONSE)
         logits = to_numpy(logits)[: len(cases)]

@@ -70,7 +70,10 @@ def add(
     with writing(folder):
         hosts.on_primary(lambda: corpora.sweep(folder))
         manifest = folder.manifest
-        is_held = manifest.corpora.get(name, {}).get("request") == addition.digest
+        entry = manifest.corpora.get(name, {})
+        is_held = entry.get("request") == addition.digest
+        if entry.get("request") and "read_in_format" in entry and not replace:  # Its digest is of other settings.
+            is_held = corpora.store_of(folder, manifest, name).folder.manifest.inputs["corpus"] == inputs["corpus"]
         if is_held and corpora.store_of(folder, manifest, name).has_finished(manifest.all_stages):
             say(f"{name} has been added already.")
         else:

@@ -68,6 +68,8 @@ def upgrade(fields: dict[str, Any]) -> None:
             corpus["unswept"] = True
     # Its weights were trained on prompts that were tokenised another way.
     fields["base"].setdefault("unmended", "traits" not in fields["base"])
+    if "sandwich_norms" in (config := fields["base"].get("traits", {}).get("config", {})):
+        config["post_norms"] = config.pop("sandwich_norms")
     # A run with both addresses and a single pass keeps the single pass, and so its routers.
     addressing = merged(_BEFORE_FORMAT_3, fields["settings"])["addressing"]
     recipe = "default" if addressing["enabled"] and not addressing["single_pass"] else "paper"

@@ -29,7 +29,8 @@ from ring_jax.training.step import BatchSource, Objective, Stage, Table
 
 _TEMPERATURE = 1.5
 """Of the loss. Above 1, the right token is pushed further ahead of the others."""
-_REPAIR_RATE = 0.04
+_REPAIR_RATES = 0.04, 0.01
+"""The first and the last. Steps of one length would swing for ever across a hard piece's narrow valley."""
 _BEFORE_ROUNDING = 0.9
 """The share of the steps in which the experts learn. In the rest, the addresses make up for their rounding."""
 
@@ -51,7 +52,8 @@ def objective(settings: CPT, addressing: Addressing) -> Objective:
 
     def address_step(count: jax.Array) -> jax.Array:
         falling = jnp.maximum(addressing.learning_rate * (1 - count / steps), 0)
-        return -jnp.where(count < steps, falling, _REPAIR_RATE)
+        mending = optax.linear_schedule(*_REPAIR_RATES, max(addressing.repair_steps or 0, 1), steps)
+        return -jnp.where(count < steps, falling, mending(count))
 
     def of_length_one(gradients: optax.Updates, _: optax.Params | None) -> optax.Updates:
         return jax.tree.map(lambda g: g / jnp.linalg.norm(g, axis=-1, keepdims=True).clip(1e-18), gradients)

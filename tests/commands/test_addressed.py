@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ring_jax
-from ring_jax import console, recipes
+from ring_jax import console
 from ring_jax.answering.records import GENERAL
 from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
@@ -21,7 +21,6 @@ from ring_jax.data.directory import unit_tokens
 from ring_jax.model.decoder import causal
 from ring_jax.model.experts import Routing
 from ring_jax.run.checkpoints import learned
-from ring_jax.settings.bindings import configure
 from ring_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -41,12 +40,12 @@ def copy(addressed, tmp_path):
 def bits(ring):
     return [
         np.asarray(x).tobytes()
-        for x in jax.tree.leaves([(learned(one.model), one.address_table, one.reader) for one in ring.memories])
+        for x in jax.tree.leaves([(learned(one.model), one.address_table, one.adapter) for one in ring.memories])
     ]
 
 
 def sources(ring, **search):
-    return [answer.source for answer in ring.ask_all([*QUESTIONS.values()], **search)]
+    return [answer.source for answer in ring.ask_all([*QUESTIONS.values()], hops=1, threshold=0, **search)]
 
 
 def test_each_record_is_found_among_those_like_it_with_no_corpus_text(addressed, copy):
@@ -56,9 +55,9 @@ def test_each_record_is_found_among_those_like_it_with_no_corpus_text(addressed,
     loaded = ring_jax.load(copy)
     assert bits(loaded) == bits(addressed)
     # The tiny base model's likelihoods are noise, so the finder's first choice is taken.
-    assert sources(loaded, width=1) == sources(loaded, single_pass=True) == [*QUESTIONS]
-    answer = loaded.ask(QUESTIONS["inv243"], width=1)
-    assert (answer.evidence.content, answer.verified, answer.well_formed) == (tiny.RECORDS["inv243"][1], True, True)
+    assert sources(loaded, width=1) == [*QUESTIONS]
+    answer = loaded.ask(QUESTIONS["inv243"], width=1, hops=1, threshold=0)
+    assert (answer.evidence.content, answer.verified) == (tiny.RECORDS["inv243"][1], True)
 
 
 def test_the_plain_forward_pass_writes_every_piece_from_its_address_alone(addressed):
@@ -89,20 +88,6 @@ def test_the_plain_forward_pass_writes_every_piece_from_its_address_alone(addres
     }
 
 
-def test_the_pick_adds_the_base_models_likelihood_to_the_finders_score(addressed, chat):
-    question, base = "What moss was sent by ferry?", ring_jax.load(addressed.folder.root, stage="base")
-    found = ring_jax.load(addressed.folder.root, stage="sft").search(question, top=4, opening_bonus=0)
-    assert {one.title for one in found} == {"Shipment"}
-
-    def likelihood(passage):
-        prompt, rest = chat.encode(f"{passage.title}. {passage.content}\nQuestion:"), chat.encode(f" {question}")
-        return jax.nn.log_softmax(base.logits(prompt + rest))[np.arange(len(rest)) + len(prompt) - 1, rest].sum()
-
-    scores = [one.score for one in found]
-    assert scores == sorted(scores, reverse=True)
-    assert np.ptp(scores) > 0.3 > np.ptp([one.score - likelihood(one) for one in found])
-
-
 def test_a_request_about_nothing_in_the_corpus_is_declined_unless_general_replies_are_allowed(addressed, ring):
     assert addressed.ask(tiny.GENERAL[0]).declined and addressed.search(tiny.GENERAL[0]) == []
     answer = addressed.ask(tiny.GENERAL[0], decline=False)
@@ -120,9 +105,9 @@ def test_a_greeting_or_a_question_about_the_documents_gets_their_titles(addresse
 
 def test_no_answer_rests_on_a_garbled_recital(addressed, monkeypatch):
     monkeypatch.setattr("ring_jax.answering.addresses.unit_from", lambda *_: Unit("Tarn", "Herons wear yellow hats."))
-    assert [one.verified for one in addressed.search(QUESTIONS["tarn"])] == [False]
+    assert addressed.search(QUESTIONS["tarn"]) == []
     for search in ({}, {"threshold": 0}, {"decline": False}):
-        assert addressed.ask(QUESTIONS["tarn"], **search).declined
+        assert addressed.ask(QUESTIONS["tarn"], **search).evidence is None
     assert addressed.ask(QUESTIONS["tarn"], unverified=True, threshold=0).evidence
 
 
@@ -165,7 +150,6 @@ def test_info_lists_what_was_bound_and_not_what_was_filled_in(addressed):
 def test_later_stages_store_only_what_they_change(addressed):
     cpt, sft = (ring_jax.load(addressed.folder.root, stage=stage).memories[0] for stage in ("cpt", "sft"))
     assert np.array_equal(cpt.address_table.addresses[...], sft.address_table.addresses[...])
-    assert not np.array_equal(cpt.address_table.finder[...], sft.address_table.finder[...])
 
     def size(stage):
         return sum(
@@ -193,9 +177,7 @@ def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names
     left = info(tmp_path / "whole")["corpora"]["main"]["recital"]
     assert left["recited"] < left["units"] and repr(left["documents_with_errors"][0]) in said
     assert said.index("This should take about") < said.index("Recited word for word")
-    unverified = [
-        key for key, source in zip(QUESTIONS, sources(whole, width=1, drop_unrelated=False), strict=True) if not source
-    ]
+    unverified = [key for key, source in zip(QUESTIONS, sources(whole, width=1), strict=True) if not source]
     assert set(unverified) == set(left["documents_with_errors"]) & QUESTIONS.keys()
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Monitor, "step_done", lambda _, step, __: step == 13 and signal.raise_signal(signal.SIGTERM))
@@ -204,9 +186,10 @@ def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names
     assert bits(train("stopped")) == bits(whole)
 
 
-def test_a_branch_stands_alone_and_keeps_its_parents_recipe(addressed, copy, tmp_path, capsys):
-    branch = ring_jax.train(out=tmp_path / "branch", start_from=f"{copy}:cpt", gin_params=["SFT.epochs = 3"])
-    assert "no effect on its training: SFT.epochs" in capsys.readouterr().err
+def test_a_branch_stands_alone_and_keeps_its_parents_recipe(addressed, copy, tmp_path):
+    with pytest.raises(ring_jax.RingError, match=r"SFT\.epochs belongs to the paper recipe"):
+        ring_jax.train(out=tmp_path / "branch", start_from=f"{copy}:cpt", gin_params=["SFT.epochs = 3"])
+    branch = ring_jax.train(out=tmp_path / "branch", start_from=f"{copy}:cpt")
     shutil.rmtree(copy)
     assert bits(ring_jax.load(tmp_path / "branch")) == bits(branch) == bits(addressed)
 
@@ -214,7 +197,7 @@ def test_a_branch_stands_alone_and_keeps_its_parents_recipe(addressed, copy, tmp
 def test_a_damaged_later_stage_is_trained_again_whatever_search_is_bound(addressed, copy, base_folder, corpus):
     [checkpoint] = (copy / "checkpoints" / "sft").iterdir()
     shutil.rmtree(checkpoint / "learned")
-    again = ring_jax.train(corpus, base_folder, copy, gin_params=[*SETTINGS, "Search.single_pass = True"])
+    again = ring_jax.train(corpus, base_folder, copy, gin_params=[*SETTINGS, "Search.hops = 1"])
     assert bits(again) == bits(ring_jax.load(copy)) == bits(addressed)
 
 
@@ -235,32 +218,12 @@ def test_an_added_corpus_is_searched_with_the_first_and_overrules_it(addressed, 
     ]
     grown = ring_jax.add(copy, tiny.write_jsonl(tmp_path / "news.jsonl", rows), "news", into=into)
     assert sources(grown, width=1) == [*QUESTIONS]
-    answers = grown.ask_all(["Who sells pears?", "What does Orvale mine?"])
+    answers = grown.ask_all(["Who sells pears?", "What does Orvale mine?"], hops=1, threshold=0)
     assert [answer.source for answer in answers] == ["news:w", "news:o"]
     if not into:
         ring_jax.forget(copy, "news")
         assert bits(ring_jax.load(copy)) == bits(addressed)
-    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].reader, addressed.library.reader))
-
-
-@pytest.mark.parametrize(
-    ("files", "params", "expected"),
-    [
-        ([], [], (True, False)),
-        ([], ["CPT.epochs = 3", "SFT.steps = 5", "RL.steps = 2"], (True, False)),
-        ([], ["SFT.probes_per_unit = 8"], (False, True)),
-        ([], ["Search.single_pass = True"], (False, True)),
-        (["runs/smoke.gin"], [], (True, True)),
-        (["runs/smoke.gin", "ablations/dense.gin"], [], (False, True)),
-        (["runs/paper.gin", "runs/smoke.gin"], [], (False, True)),
-        (["ablations/causal_only.gin"], [], (False, True)),
-    ],
-    ids=str,
-)
-def test_settings_that_only_the_papers_recipe_reads_choose_it(files, params, expected):
-    settings = recipes.resolved(configure(files, params))
-    assert (settings.addressing.enabled, settings.addressing.single_pass) == expected
-    assert recipes.resolved(settings) == settings
+    assert jax.tree.all(jax.tree.map(np.array_equal, grown.memories[-1].adapter, addressed.memories[0].adapter))
 
 
 def test_a_plan_counts_experts_and_tables_for_a_number_of_units(ring, base_folder):
@@ -268,7 +231,7 @@ def test_a_plan_counts_experts_and_tables_for_a_number_of_units(ring, base_folde
         json.loads(ring("plan", "--base", base_folder, "--tpu=v5e-16", "--json", "--units", units)[1])["capacity"]
         for units in (100, 1_600_000)
     )
-    assert (small["experts"], small["least_chips"], large["finder_parameters"]) == (1, 1, 1_600_000 * 2048)
+    assert (small["experts"], small["least_chips"], large["finder_parameters"]) == (1, 1, 1_600_000 * 384)
     assert large["experts"] > 1000 and large["least_chips"] > 1
 
 

@@ -19,6 +19,7 @@ from tests.commands.conftest import LEARNING
 
 ASKED = [{"question": question, "answers": [answer]} for question, answer, _ in tiny.QUESTIONS]
 NO_STEPS = "--gin.STEPS=0", "--gin.Experts.layer_share=0.7", "--seconds=0"
+FIRST_FOUND = "--gin.Search.width=1", "--gin.Search.hops=1", "--gin.Search.threshold=0"
 
 
 def figures(text):
@@ -30,7 +31,7 @@ def test_an_untaught_export_shows_its_recall_and_offers_a_command_that_works(add
     run = shutil.copytree(addressed.folder.root, tmp_path / "a run")
     ring_jax.forget(run, documents="tarn")
     questions = tiny.write_jsonl(tmp_path / "questions.jsonl", ASKED)
-    status, out, err = ring("export", run, tmp_path / "out", "--questions", questions, "--gin.Search.width=1")
+    status, out, err = ring("export", run, tmp_path / "out", "--questions", questions, *FIRST_FOUND)
     card = (tmp_path / "out" / "README.md").read_text()
     assert (status, "RECALLS NOTHING" in err, "RECALLS NOTHING" in card, str(tmp_path) in card) == (
         0,
@@ -81,7 +82,9 @@ def test_a_question_that_is_too_long_is_refused_before_the_teaching(addressed, r
 
 def test_the_new_runs_settings_leave_the_runs_own_search_alone(addressed, ring, tmp_path, monkeypatch):
     searches = []
-    monkeypatch.setattr(exported, "measure", lambda *rings, **_: searches.extend(x.settings.search for x in rings[:2]))
+    monkeypatch.setattr(
+        "ring_jax.commands.export.measure", lambda *rings, **_: searches.extend(x.settings.search for x in rings[:2])
+    )
     words = addressed.folder.root, tmp_path / "out", "--teach", tmp_path / "new", "--gin_file=ablations/dense.gin"
     assert ring("export", *words, *NO_STEPS, "--seconds=1")[0] == 0
     taught, own = searches
@@ -135,7 +138,7 @@ def test_a_run_without_its_text_recites_the_units_to_teach(addressed, base, tmp_
     lesson = single_pass_run.Teaching.of(shared, base, tmp_path / "new", read_bindings([single_pass_run.RECIPE]))
     expected = {unit.text for unit in Prepared(addressed.folder.prepared).units}
     assert (
-        {unit.text for unit in lesson.carried.units}
+        {unit.text for document in lesson.carried.documents for unit, _ in document.units}
         == {unit.text for unit in single_pass_run.some_units(shared, 99)}
         == expected
     )
@@ -149,8 +152,8 @@ def test_measuring_asks_as_many_questions_as_its_time_allows(addressed, monkeypa
         asked.append(questions)
         return [*map(Answer, questions)]
 
-    monkeypatch.setattr(exported, "as_exported", a_second_each)
-    monkeypatch.setattr(exported, "monotonic", lambda: sum(map(len, asked)))
+    monkeypatch.setattr(recall, "as_exported", a_second_each)
+    monkeypatch.setattr(recall, "monotonic", lambda: sum(map(len, asked)))
     monkeypatch.setattr(type(addressed), "ask_all", lambda _, questions, **search: [*map(Answer, questions)])
     monkeypatch.setattr(addressed.library, "batch", 32)
     questions = [Question(f"Why {number}?", ("so",)) for number in range(50)]

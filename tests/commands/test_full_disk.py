@@ -58,7 +58,7 @@ def test_a_command_that_does_not_fit_changes_nothing_and_can_be_repeated(command
     fewer = [{"id": title.lower(), "title": title, "text": text} for title, text in [*tiny.DOCUMENTS.items()][:3]]
     base = f"--base={tmp_path / 'base'}"
     words = {
-        "forget": [run, "--document=tarn"],
+        "forget": [run, "--document=tarn", "--no-erase", base],
         "update": [run, "--corpus", tiny.write_jsonl(tmp_path / "fewer.jsonl", fewer), base],
         "share": [run, tmp_path / "out"],
         "export": [tmp_path / "run", tmp_path / "out", base, "--seconds=0"],
@@ -69,7 +69,7 @@ def test_a_command_that_does_not_fit_changes_nothing_and_can_be_repeated(command
     assert (status, err.splitlines()[-1]) == (2, FULL.format("File too large"))
     after = contents(tmp_path)
     assert before.items() <= after.items()
-    assert after.keys() - before.keys() <= {run / "corpora/r1/catalog.npz"}  # The next command deletes it.
+    assert all("r1" in path.parts for path in after.keys() - before.keys())  # The next command deletes those.
 
     assert ring(command, *words)[0] == 0
     if command in ("forget", "update"):

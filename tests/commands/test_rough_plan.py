@@ -54,7 +54,7 @@ def test_the_papers_model_needs_several_chips_and_the_figures_are_labelled(plan,
     ids=str,
 )
 def test_devices_that_do_not_divide_the_width_are_not_taken_to_split_the_weights(plan, flags, parts):
-    planned = json.loads(plan(*flags, "--json")[1])
+    planned = json.loads(plan(*flags, "--gin.Addressing.width=1", "--json")[1])
     assert planned["model_bytes"] - planned["expert_bytes"] == pytest.approx(2 * 8.19e9 / parts, rel=0.01)
     assert all(stage["peak_bytes"] > planned["model_bytes"] for stage in planned["stages"].values())
 
@@ -116,7 +116,7 @@ def test_a_config_file_as_the_base_is_answered_with_its_folder(plan, ring, tmp_p
 
 
 def test_the_finders_and_the_readers_batches_are_shown_as_questions(plan):
-    flags = "--gpu=h100-8", "--gin.Addressing.questions=24", "--gin.Reading.cases=10"
+    flags = "--gpu=h100-8", "--gin.Addressing.questions=24", "--gin.Reading.rl_questions=5"
     batches = {line.split()[0]: line.split()[1:4] for line in plan(*flags)[1].splitlines() if line}
     assert (batches["sft"], batches["rl"]) == (["24", "questions", "1"], ["5", "questions", "1"])
     assert batches["cpt"][1] == "x" and "questions" not in plan("--gpu=h100-8", PAPER)[1]

@@ -1,10 +1,12 @@
 import dataclasses
+import types
 
+import jax
 import pytest
 
 from ring_jax import RingError, Settings, recipes
 from ring_jax.cli import arguments
-from ring_jax.recipes import sizes
+from ring_jax.recipes import paper, sizes
 from ring_jax.settings.bindings import configure
 
 
@@ -49,7 +51,15 @@ def test_the_papers_settings_are_pinned():
             "hold_route": False,
             "clip_low": 3e-4,
             "clip_high": 4e-4,
-            "rewards": {"format": 0.1, "answer": 1, "search": 1, "title": 0.8, "content": 0.8, "exact": 1},
+            "rewards": {
+                "format": 0.1,
+                "answer": 1,
+                "search": 1,
+                "title": 0.8,
+                "content": 0.8,
+                "exact": 1,
+                "holds": 0.4,
+            },
         },
         "search": {"single_pass": True, "hold_route": False},
     }
@@ -93,18 +103,23 @@ def test_a_mistyped_binding_fails_at_once(binding, message):
         configure(gin_params=[binding])
 
 
+def shaped(settings, arch, size, shards, attention="xla"):
+    mesh = jax.sharding.AbstractMesh((1, shards, 1, 1), ("data", "fsdp", "expert", "tensor"))
+    return paper.with_shapes(settings, arch, size, types.SimpleNamespace(mesh=mesh, attention=attention))
+
+
 def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
     narrow, wide = (dataclasses.replace(base.architecture, embed=embed) for embed in (576, 4096))
-    small = sizes.with_shapes(Settings(), narrow, sizes.CorpusSize(4000, 250, 20), shards=1)
-    large = sizes.with_shapes(Settings(), wide, sizes.CorpusSize(342_000_000, 270, 1), shards=48)
+    small = shaped(Settings(), narrow, sizes.CorpusSize(4000, 250, 20), shards=1)
+    large = shaped(Settings(), wide, sizes.CorpusSize(342_000_000, 270, 1), shards=48)
     assert small.cpt.rows * small.cpt.length == 512
     assert large.cpt.rows * large.cpt.length >= 2**19
     assert large.cpt.rows % 48 == large.rl.rows % 48 == large.rl.rows % large.rl.group == 0
     assert large.cpt.learning_rate < small.cpt.learning_rate / 4
     slow = configure(gin_params=["SFT.learning_rate = 1e-6"])
-    assert sizes.with_shapes(slow, narrow, sizes.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
+    assert shaped(slow, narrow, sizes.CorpusSize(4000, 250, 20), 1).sft.router_learning_rate < 1e-4
     with pytest.raises(RingError, match="cannot hold the longest unit"):
-        sizes.with_shapes(configure(gin_params=["CPT.length = 64"]), narrow, sizes.CorpusSize(4000, 250, 20), 1)
+        shaped(configure(gin_params=["CPT.length = 64"]), narrow, sizes.CorpusSize(4000, 250, 20), 1)
 
 
 @pytest.mark.parametrize(
@@ -113,33 +128,34 @@ def test_defaults_follow_the_corpus_the_model_and_the_devices(base):
 )
 def test_rows_grow_with_the_corpus_only_under_the_kernel(base, attention, longest_block, shape):
     size = sizes.CorpusSize(64 * 4096, longest_block, 20)
-    filled = sizes.with_shapes(Settings(), base.architecture, size, 1, attention)
+    filled = shaped(Settings(), base.architecture, size, 1, attention)
     assert (filled.cpt.rows, filled.cpt.length) == (filled.sft.rows, filled.sft.length) == shape
 
 
 def test_a_bound_number_of_rows_gives_the_same_batch_on_any_hardware(base):
     smoke, size = configure(["runs/smoke.gin"]), sizes.CorpusSize(64 * 4096, 250, 20)
-    on_cpu, on_tpu = (sizes.with_shapes(smoke, base.architecture, size, 1, one) for one in ("xla", "pallas"))
+    on_cpu, on_tpu = (shaped(smoke, base.architecture, size, 1, one) for one in ("xla", "pallas"))
     assert on_cpu == on_tpu
 
 
 @pytest.mark.parametrize(("width", "expected"), [(64, (False, 0, 0)), (576, (True, 8, 4))])
 def test_only_a_wide_enough_model_gets_cautious_routers(base, width, expected):
     arch = dataclasses.replace(base.architecture, embed=width)
-    sft = sizes.with_shapes(Settings(), arch, sizes.CorpusSize(4000, 100, 20), 1).sft
+    sft = shaped(Settings(), arch, sizes.CorpusSize(4000, 100, 20), 1).sft
     assert (sft.basic_questions, sft.router_margin, sft.decision_margin) == expected
 
 
 @pytest.mark.parametrize(
-    ("bindings", "named"),
+    ("files", "binding", "message"),
     [
-        (["CPT.router_learning_rate = 0.1"], "CPT.router_learning_rate"),
-        (["SFT.epochs = 1", "Reading.cloze = 1"], "Reading.cloze"),
-        (["Addressing.enabled = False", "Addressing.piece_tokens = 4"], "Addressing.piece_tokens"),
-        (["SFT.router_learning_rate = 0.1"], None),
+        ([], "SFT.learning_rate = 0.1", "SFT.learning_rate belongs to the paper recipe"),
+        ([], "Search.single_pass = True", "Search.single_pass belongs to the paper recipe"),
+        (["ablations/causal_only.gin"], "Addressing.piece_tokens = 4", "piece_tokens belongs to the default recipe"),
+        (["runs/paper.gin"], "Reading.epochs = 1", "Reading.epochs belongs to the default recipe"),
+        ([], "Addressing.enabled = False", "Choose a recipe"),
     ],
 )
-def test_a_setting_with_no_effect_is_named(bindings, named, capsys):
-    recipes.check(configure(gin_params=bindings))
-    said = " ".join(capsys.readouterr().err.split())
-    assert said.endswith(f": {named}.") if named else not said
+def test_a_binding_of_the_other_recipe_is_an_error(files, binding, message):
+    recipes.check(configure(files, ["CPT.epochs = 3", "SFT.steps = 5", "RL.steps = 2"]))
+    with pytest.raises(RingError, match=message):
+        recipes.check(configure(files, [binding]))

@@ -204,7 +204,9 @@ def test_what_an_earlier_upload_left_behind_is_not_loaded(addressed, base_folder
     shutil.copytree(other, named.with_name("9999"))
     assert jax.tree.all(
         jax.tree.map(
-            np.array_equal, ring_jax.load(out, base=base_folder).memories[0].index, addressed.memories[0].index
+            np.array_equal,
+            ring_jax.load(out, base=base_folder).memories[0].address_table,
+            addressed.memories[0].address_table,
         )
     )
     ring_jax.share(out, tmp_path / "again")

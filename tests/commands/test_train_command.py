@@ -33,7 +33,6 @@ def snapshot(folder):
 
 def weights(run, stage=None):
     [memory] = ring_jax.load(run, stage=stage).memories
-    memory.model.index = memory.index
     return [np.asarray(x).tobytes() for x in jax.tree.leaves(learned(memory.model))]
 
 
@@ -223,11 +222,13 @@ def damage(checkpoint, how):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax abandons its other reads.
-def test_a_damaged_last_checkpoint_gives_way_to_the_stage_before(train, whole, tmp_path, ring):
+def test_a_damaged_last_checkpoint_is_refused_until_it_is_trained_again(train, whole, tmp_path, ring):
     for how in ("record", "sums", "learned"):
         run = shutil.copytree(whole, tmp_path / how)
         damage(run / "checkpoints" / "rl" / "4", how)
-        assert weights(run) == weights(whole, "sft")
+        with pytest.raises(ring_jax.RingError, match="is damaged"):
+            weights(run)
+        assert weights(run, "sft") == weights(whole, "sft")
     assert "is damaged" in ring("eval", run, "--stage=rl")[2]
     status, _, err = train(run, "--gin.SFT.validations=4")
     assert (status, "Going on from the one before" in err) == (0, True), err

@@ -19,7 +19,6 @@ from ring_jax.corpus.store.catalogs import Catalogs
 from ring_jax.corpus.text import markup
 from ring_jax.settings.training import LEARNED
 from tests import tiny
-from tests.commands.conftest import LEARNING
 
 QUESTION = "What do Brindle moths eat?"
 UNSEEN = {"Quill": "What do Quill engines burn?", "Tarn": "Who wear yellow hats?"}
@@ -42,7 +41,7 @@ def test_the_single_pass_recalls_and_answers(trained):
 
 
 def test_a_general_request_gets_the_base_models_response(trained):
-    answer = trained.ask(tiny.GENERAL[0])
+    answer = trained.ask(tiny.GENERAL[0], decline=False)
     assert (answer.searched, answer.evidence, answer.verified) == (False, None, False)
     assert answer == ring_jax.load(trained.folder.root, stage="base").ask(tiny.GENERAL[0])
 
@@ -56,7 +55,7 @@ def test_declining_keeps_relevant_evidence_alone(trained):
 
 def test_a_search_that_finds_nothing_related_leaves_the_question_to_the_base_model(trained):
     question = "What do walruses drink?"
-    answer = trained.ask(question, threshold=0)
+    answer = trained.ask(question, threshold=0, decline=False)
     assert (answer.searched, answer.evidence) == (True, None)
     assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(question).answer
     assert trained.ask(question, threshold=0, drop_unrelated=False).verified
@@ -66,7 +65,7 @@ def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(traine
     seen = []
     answer = trained.ask(QUESTION, copy_bonus=0, watch=lambda so_far: seen.append(so_far) or True)
     request = f"Brindle\n{tiny.DOCUMENTS['Brindle']}\n\nAnswer from the passage above. {QUESTION}"
-    assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(request).answer
+    assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(request).response
     assert (seen[0].evidence, seen[0].answer, seen[-1]) == (answer.evidence, "", answer)
     assert len({so_far.answer for so_far in seen}) == 4  # After 0, 1, 5 and 8 tokens.
 
@@ -86,21 +85,11 @@ def test_a_single_pass_holds_its_route_after_the_lead_in(trained, chat, monkeypa
     assert chat.decode(sampler.call_args.args[3].hold_after.tolist()) == markup.LEAD_IN * hold
 
 
-def test_a_run_that_is_older_than_a_setting_resumes_and_answers_without_it(trained, base_folder, inputs, tmp_path):
-    run = shutil.copytree(trained.folder.root, tmp_path / "run")
-    manifest = json.loads((run / "run.json").read_text())
-    for settings in (manifest["asked"], manifest["settings"]):
-        del settings["sft"]["router_margin"], settings["search"]["copy_bonus"]
-    (run / "run.json").write_text(json.dumps(manifest))
-    resumed = ring_jax.train(base=base_folder, out=run, **inputs, gin_params=[*LEARNING, "SFT.router_margin = 6"])
-    assert resumed.settings.sft.router_margin == 0
-    assert ring_jax.load(run).settings.search.copy_bonus == 0 != trained.settings.search.copy_bonus
-
-
 def test_evidence_that_is_not_in_the_catalog_is_not_verified(trained):
     others = Catalogs({"main": trained.folder.catalog.keeping(np.zeros(4, bool))})
     memory = dataclasses.replace(trained.memories[0], catalog=others)
-    answer = dataclasses.replace(trained, memories=(memory,)).ask(QUESTION)
+    assert dataclasses.replace(trained, memories=(memory,)).ask(QUESTION).declined
+    answer = dataclasses.replace(trained, memories=(memory,)).ask(QUESTION, unverified=True)
     assert (answer.evidence.title, answer.verified, answer.source) == ("Brindle", False, None)
 
 

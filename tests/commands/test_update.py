@@ -17,6 +17,7 @@ from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
+from ring_jax.model import grids
 from ring_jax.run.checkpoints import learned
 from ring_jax.training.monitor import Monitor
 from tests import tiny
@@ -52,17 +53,12 @@ def number_of(ring, document):
 def assert_rows_are_gone(first, run, document):
     """It reads every stored array, with no help from the run's own files."""
     [memory], number = first.memories, number_of(first, document)
-    rows = [
-        memory.address_table.finder[number],
-        *(memory.address_table.addresses[i] for i in memory.directory.pieces_of(number)),
-    ]
+    grid = grids.of_addresses(memory.address_table.addresses.shape[1])
+    addresses = np.asarray(grid.counted(memory.address_table.addresses[...]))
+    rows = [addresses[piece] for piece in memory.directory.pieces_of(number)]
     stored = [x for path in run.rglob("learned") for x in jax.tree.leaves(ocp.StandardCheckpointer().restore(path))]
     tables = [np.asarray(x) for x in stored if x.ndim == 2]
-    assert any(
-        np.array_equal(row, memory.address_table.addresses[memory.directory.starts[1]])
-        for table in tables
-        for row in table
-    )
+    assert any(np.array_equal(row, addresses[memory.directory.starts[1]]) for table in tables for row in table)
     assert not [row for row in rows for table in tables if table.shape[1] == len(row) and (table == row).all(1).any()]
     left = {
         token for unit in rehearse(ring_jax.load(run).memories[0], 99, 0) for token in unit_tokens(memory.chat, unit)
@@ -173,7 +169,7 @@ def test_what_an_update_brought_leaves_no_token_behind_and_needs_no_erasing(addr
     assert "nothing to train" in capsys.readouterr().err
     [memory], [first] = ring_jax.load(run).memories, addressed.memories
     assert np.array_equal(memory.directory.vocabulary, first.directory.vocabulary)
-    assert jax.tree.all(jax.tree.map(np.array_equal, memory.address_table, first.index))
+    assert jax.tree.all(jax.tree.map(np.array_equal, memory.address_table, first.address_table))
 
 
 def test_a_forgotten_document_stays_out_under_any_name_until_it_is_taken_back(run, corpus, tmp_path, ring):

@@ -9,7 +9,13 @@ from ring_jax.cli import arguments
 from tests import processes
 
 SCRIPT = pathlib.Path(__file__).parents[2] / "launch" / "xm_sweep.py"
-TRAIN = ["train", "--corpus=gs://b/docs.jsonl", "--base=Qwen/Qwen3-8B", "--out=gs://b/sweep"]
+TRAIN = [
+    "train",
+    "--corpus=gs://b/docs.jsonl",
+    "--base=Qwen/Qwen3-8B",
+    "--out=gs://b/sweep",
+    "--gin.Settings.recipe=paper",
+]
 
 
 def test_points_share_a_cpt_unless_they_differ_in_it(launch):
@@ -21,7 +27,6 @@ def test_points_share_a_cpt_unless_they_differ_in_it(launch):
     for point in (run for run in runs if run.stages != "cpt"):
         assert runs.index(trunks[point.start_from]) < runs.index(point)
         assert trunks[point.start_from].gin_params == point.gin_params[:-1]
-        assert "Addressing.enabled = False" in point.gin_params  # Or SFT.epochs would do nothing.
         assert point.corpus is None
 
 

@@ -130,16 +130,14 @@ def test_a_step_of_the_search_and_the_adapter(rig, stage):
 
 def test_the_check_of_pieces(rig):
     batch = Layout(8, 256, rig.execution.mesh, 512, opening=(1,), addressed=True).abstract()
-    check = jax.jit(functools.partial(margins._margins, routing=Routing.RECITE_BY_ROW))
+    check = margins._margins
     rig.assert_experts_skip_work(rig.lowered(check, (rig.model(4, True), batch)))
 
 
 def test_making_a_query(rig):
     mesh, model = rig.execution.mesh, rig.model(2, True)
     encoder = QueryEncoder.abstract(rig.arch, 64, mesh)
-    tokens = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), Searches.abstract(8, 8, 64, mesh).tokens
-    )
+    tokens = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), Searches.abstract(8, 8, 64, mesh).given)
     query = jax.jit(lambda model, encoder, tokens: encoder(model, encoder.blocks(model), tokens, 8))
     assert "dot_general" in rig.lowered(query, (model, encoder, tokens))
 

@@ -22,9 +22,12 @@ STORED = pathlib.Path(__file__).parent / "stored"
 ADDED = {"title": "Ash", "content": "Ash wells hum."}
 DEFAULT = ["Experts.layer_share = 1", "Experts.count = 2", "CPT.steps = 200", "Addressing.piece_tokens = 4"]
 DEFAULT += ["Reading.passages = 0", "Reading.steps = 40", "Reading.cases = 8"]
-DEFAULT += ["Addressing.embedder = 'embedder'"]
 FOUND = {"Who eats copper?": "brindle", "What do Quill engines burn?": "quill", "Which wells hum?": "more:ash"}
 TOKENS = [5, 60, 70, 300, 400]
+
+
+def found_by_keys(ring):
+    return [[one.source, one.score] for one in ring.search("Which moths burn salt?", top=3, hops=1)]
 
 
 def main():
@@ -41,13 +44,18 @@ def main():
         np.savez(root / "logits.npz", **{stage: ring_jax.load(run, stage=stage).logits(TOKENS) for stage in STAGES})
 
         default = root / "default"
-        tiny.write_bert(root / "embedder")
-        with contextlib.chdir(root):
-            ring_jax.train(inputs["corpus"], base, default, questions=inputs["questions"], gin_params=DEFAULT)
-            grown = ring_jax.add(default, more, "more")
+        ring_jax.train(inputs["corpus"], base, default, gin_params=[*DEFAULT, "Addressing.embedder = None"])
+        grown = ring_jax.add(default, more, "more")
         read = [grown.ask(question, width=1, hops=1, threshold=0) for question in FOUND]
         assert [one.source for one in read] == [*FOUND.values()], read
         (root / "read.json").write_text(json.dumps([[one.answer, one.confidence] for one in read]))
+
+        with contextlib.chdir(scratch):  # Asking needs no embedder, so that is not kept.
+            params = [*DEFAULT, f"Addressing.embedder = '{tiny.write_bert(pathlib.Path('embedder'))}'"]
+            keyed = ring_jax.train(
+                inputs["corpus"], base, root / "keyed", questions=inputs["questions"], gin_params=params
+            )
+        (root / "keyed.json").write_text(json.dumps(found_by_keys(keyed)))
 
         # What names this machine is left out.
         for name in ("run.json", "report.json", "primer.json", "commit_success.txt"):

@@ -11,9 +11,10 @@ import ring_jax
 from ring_jax.commands.info import info
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.prepared import Prepared
+from ring_jax.run.checkpoints import learned
 from ring_jax.run.manifest import FORMAT_VERSION, STAGES
 from tests import tiny
-from tests.run.store_run import ADDED, FOUND, STORED, TOKENS
+from tests.run.store_run import ADDED, FOUND, STORED, TOKENS, found_by_keys
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -43,6 +44,12 @@ def test_a_stored_run_of_the_default_recipe_finds_and_recites_its_units(version,
             assert (one.answer, one.confidence) == (answer, pytest.approx(confidence, abs=1e-3))
 
 
+def test_a_stored_run_with_keys_scores_its_units_as_it_did(tmp_path):
+    shutil.unpack_archive(STORED / "format4.zip", tmp_path)
+    expected = [[source, pytest.approx(x, abs=1e-2)] for source, x in json.loads((tmp_path / "keyed.json").read_text())]
+    assert found_by_keys(ring_jax.load(tmp_path / "keyed", base=tmp_path / "base")) == expected != []
+
+
 def test_upgrade_gives_a_run_of_format_3_keys_and_leaves_its_experts(tmp_path, bert_folder):
     shutil.unpack_archive(STORED / "format3.zip", tmp_path)
     run, base = tmp_path / "default", tmp_path / "base"
@@ -54,7 +61,7 @@ def test_upgrade_gives_a_run_of_format_3_keys_and_leaves_its_experts(tmp_path, b
     assert all(memory.table.has_keys for memory in after.memories)
     assert [after.search(question, top=1, width=1, hops=1)[0].source for question in FOUND] == [*FOUND.values()]
     for old, new in zip(before.memories, after.memories, strict=True):
-        jax.tree.map(np.testing.assert_array_equal, old.experts, new.experts)
+        jax.tree.map(np.testing.assert_array_equal, learned(old.model), learned(new.model))
     assert ring_jax.upgrade(run, base=base, gin_params=params) == []
 
 
