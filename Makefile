@@ -12,19 +12,16 @@ NO_COMPILER := echo "WARNING: libtpu could not be installed, so the tests that c
 # The test installs skip pip's compiling, so each process that a test starts would compile JAX again without this.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-thorough test-newest lint bench
+.PHONY: demo test test-slow test-newest lint bench
 
 demo: .venv/installed
 	$(BIN)/ring demo
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest $(ON_TWO_CORES) -m "not slow and not thorough"
+	$(BIN)/pytest $(ON_TWO_CORES) -m "not slow"
 
 test-slow: .venv/installed-for-slow-tests
-	$(BIN)/pytest $(ON_TWO_CORES) -m "slow and not thorough"
-
-test-thorough: .venv/installed-for-slow-tests
-	XLA_FLAGS= $(BIN)/pytest $(ON_TWO_CORES) -m thorough
+	$(BIN)/pytest $(ON_TWO_CORES) -m slow
 
 # The kernel, sharding and end-to-end tests on the newest JAX that setup.py allows, which needs a newer Python.
 test-newest: .venv-newest/installed

@@ -24,7 +24,6 @@ _POOL = {"wiki": ("wiki",), "other": ("reddit", "amazon", "fairytale")}
 _BINDINGS = [
     "Priming.shares = (34, 12, 12, 4, 38)",
     "Priming.steps = 2400",
-    "Priming.rl_steps = 60",
     "Priming.search_steps = 3000",
 ]
 

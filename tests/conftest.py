@@ -17,7 +17,7 @@ os.environ.update(
 )
 # The models are tiny, so optimising their machine code takes longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-# XLA's older code generator takes a third of the time. `make test-newest` and `make test-thorough` use the default one.
+# XLA's older code generator takes a third of the time. `make test-newest` uses the default one.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1")
 gc.set_threshold(100_000, 20, 20)  # Importing and tracing make millions of objects, and few cycles.

@@ -13,6 +13,8 @@ from ring_jax.console import never_silent, say
 from ring_jax.corpus.readers import read_gold
 from ring_jax.corpus.records import Question
 from ring_jax.evaluation.scores import Scores, score
+from ring_jax.recipes import recipe_of
+from ring_jax.settings.bindings import configure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +28,16 @@ class Demo:
 
 def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_params: Sequence[str] = ()) -> Demo:
     say(
-        f"The demo downloads {DEMO_BASE} (270 MB) from the Hugging Face Hub, unless it is cached.\n"
+        f"The demo downloads {DEMO_BASE} (270 MB) and a small embedder from the Hugging Face Hub, unless they are cached.\n"
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
-        "That takes about five minutes on 2 CPU cores."
+        "That takes a few minutes on 2 CPU cores."
     )
+    has_primer = recipe_of(configure(gin_files, gin_params)).HAS_PRIMER  # Then the documents alone will do.
     ring = train(
         BUNDLED / "demo_corpus.jsonl",
         DEMO_BASE,
         out,
-        questions=BUNDLED / "demo_train.jsonl",
+        questions=None if has_primer else BUNDLED / "demo_train.jsonl",
         gin_files=gin_files,
         gin_params=gin_params,
     )

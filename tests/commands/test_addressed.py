@@ -165,7 +165,7 @@ def test_later_stages_store_only_what_they_change(addressed):
     assert max(size("sft"), size("rl")) < 0.7 * size("cpt")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_run_that_is_stopped_while_it_mends_resumes_to_the_same_bits_and_names_what_is_left(
     base_folder, corpus, tmp_path, monkeypatch, capsys
 ):

@@ -162,7 +162,7 @@ def test_measuring_asks_as_many_questions_as_its_time_allows(addressed, monkeypa
     assert ("of 50" in str(measured)) == (sum(rounds) < 50)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_teaching_raises_the_recall(base_folder, inputs, tmp_path):
     run = tmp_path / "run"
     ring_jax.train(base=base_folder, out=run, **inputs, gin_params=tiny.ADDRESSED)

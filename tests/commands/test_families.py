@@ -8,7 +8,7 @@ import ring_jax
 from tests import families, tiny
 from tests.data import test_template as templates
 
-pytestmark = [pytest.mark.slow, pytest.mark.thorough]
+pytestmark = pytest.mark.slow
 TOKENIZERS = {"gemma3": "gemma", "mistral": "mistral", "phi3": "phi"}
 
 

@@ -9,7 +9,6 @@ from ring_jax.training import rewards
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_gspo_teaches_a_random_model_to_write_vowels(base_folder, inputs, tmp_path, monkeypatch):
     def share_of_vowels(rollouts, *_):
         return [{"total": sum(map(one.text.count, "aeiou")) / max(len(one.text), 1)} for one in rollouts]

@@ -60,7 +60,7 @@ def test_a_kernel_that_measures_a_window_in_the_row_gives_way(base, capsys, monk
     assert "windowed output differs" in capsys.readouterr().err
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("attention", ["interpret", "interpret_gpu"])
 def test_a_sound_kernel_is_used_with_a_window(base, attention):
     settings = INTERPRETED.updated({"hardware": {"attention": attention}})

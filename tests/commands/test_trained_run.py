@@ -148,7 +148,7 @@ def test_eval_scores_by_coverage_and_warns_of_trained_questions(trained, ring, t
     assert "trained on 1 of these 2" in err
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_eval_labels_its_own_questions_as_synthetic(trained, ring):
     assert "Questions: synthetic" in ring("eval", trained.folder.root)[1]
 

@@ -48,7 +48,7 @@ def greedy(peer, chat, requests, priors):
 
 
 @pytest.mark.parametrize(
-    ("bonus", "temperature"), [pytest.param(0, 0.05, marks=pytest.mark.thorough), (3, 0.05), (3, 0.0005)]
+    ("bonus", "temperature"), [pytest.param(0, 0.05, marks=pytest.mark.slow), (3, 0.05), (3, 0.0005)]
 )
 @pytest.mark.parametrize("mode", ["token", "thorough", "fast"])
 def test_decoding_matches_brute_force(reader, chat, peer, mode, bonus, temperature):

@@ -57,7 +57,6 @@ def demo_units():
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_a_small_served_model_writes_questions_that_outlive_the_server(tmp_path, monkeypatch):
     for package in ("transformers", "torch", "accelerate", "fastapi", "uvicorn", "openai"):
         pytest.importorskip(package)

@@ -49,7 +49,6 @@ def test_xmanager_maps_the_offered_tpu_to_vertex(launch):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_the_local_executor_runs_a_sweep_and_stops_at_a_failure(tmp_path, base_folder, base, inputs):
     out = tmp_path / "it's a sweep"
 

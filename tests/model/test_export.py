@@ -78,11 +78,11 @@ def export(tmp_path_factory):
     [
         ("phi3, 128k", ROUTED, "Mixtral"),
         ("smollm3", ROUTED, "GraniteMoeSWA"),
-        pytest.param("gemma3", DENSE, "Gemma3", marks=pytest.mark.thorough),
-        pytest.param("mistral", ROUTED, "Mixtral", marks=pytest.mark.thorough),
-        pytest.param("smollm3, no window", ROUTED, "GraniteMoeSWA", marks=pytest.mark.thorough),
-        pytest.param("qwen2", ROUTED, "GraniteMoeSWA", marks=pytest.mark.thorough),
-        pytest.param("phi3", DENSE, "Phi3", marks=pytest.mark.thorough),
+        pytest.param("gemma3", DENSE, "Gemma3", marks=pytest.mark.slow),
+        pytest.param("mistral", ROUTED, "Mixtral", marks=pytest.mark.slow),
+        pytest.param("smollm3, no window", ROUTED, "GraniteMoeSWA", marks=pytest.mark.slow),
+        pytest.param("qwen2", ROUTED, "GraniteMoeSWA", marks=pytest.mark.slow),
+        pytest.param("phi3", DENSE, "Phi3", marks=pytest.mark.slow),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -156,7 +156,7 @@ def test_a_sentencepiece_vocabulary_brings_its_scores_or_a_warning(base, chat, t
     assert (tmp_path / "tokenizer.model").exists() == present == ("tokenise wrongly" not in capsys.readouterr().err)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "experts"),
     [

@@ -44,7 +44,7 @@ close = functools.partial(np.testing.assert_allclose, atol=1e-4, rtol=0)
 def each(*in_ci):
     """The others add nothing that these do not compute, and what they read from their configs is checked apart."""
     return pytest.mark.parametrize(
-        "case", [pytest.param(case, marks=[] if case in in_ci else [pytest.mark.thorough]) for case in CASES]
+        "case", [pytest.param(case, marks=[] if case in in_ci else [pytest.mark.slow]) for case in CASES]
     )
 
 
@@ -169,7 +169,7 @@ def test_the_language_model_is_taken_from_a_gemma_that_also_sees(tmp_path, pair,
     np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(model)) for model in (taken, alone)))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_logits_match_those_of_a_gemma_that_also_sees(tmp_path):
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.Gemma3Config(text_config=families.config_of("gemma3"), vision_config=vision)
@@ -277,7 +277,7 @@ def test_a_window_saves_the_products_that_it_hides(pair):
     assert saved == pytest.approx(4 * hidden * arch.heads * arch.head_dim, rel=0.01)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["gemma3", "phi3"])
 def test_every_way_of_decoding_keeps_to_the_window(pair, case):
     _, ours, theirs = pair(case)
@@ -302,7 +302,7 @@ def test_every_way_of_decoding_keeps_to_the_window(pair, case):
     close([beam.search_log_prob for beam in beams], [likelihood(beam.tokens) for beam in beams], atol=1e-3)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.parametrize("attention", ["xla", "interpret_gpu"])
 def test_every_backends_experts_use_the_familys_activation(pair, attention):
     base, _, theirs = pair("gemma3")
