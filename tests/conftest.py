@@ -54,6 +54,7 @@ _GROUPS = (
     ("commands/test_trained_run.py", "commands/test_compare.py", "commands/test_continual.py"),
     ("training/test_step.py",),
     ("commands/test_addressed.py", "commands/test_update.py", "commands/test_share.py"),
+    ("commands/test_reading.py",),
     ("test_notebook.py",),
     ("server/",),
     ("parallel/",),

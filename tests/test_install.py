@@ -25,6 +25,7 @@ def test_an_installed_copy_trains_with_its_own_gin_files_and_data(tmp_path, base
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     assert str(tmp_path) in run(sys.executable, "-c", "import ring_jax; print(ring_jax.__file__)", env=environment)
     assert (tmp_path / "site/ring_jax/gin/stages/paper_cpt.gin").exists()
+    assert 0 < (tmp_path / "site/ring_jax/bundled/primer/primer.safetensors").stat().st_size <= 15e6
 
     ring = tmp_path / "site/bin/ring"
     smoke = ["--gin_file", "runs/smoke.gin", "--gin.STEPS=0", "--gin.Settings.scorecard_questions=0"]

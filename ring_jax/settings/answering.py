@@ -20,7 +20,7 @@ class Search:
     """A unit that the finder scores this far below its best is not recited."""
     hops: int = 2
     """The most searches for one question. Each after the first starts from what has been recalled."""
-    threshold: float = 0.3
+    threshold: float = 0.2
     """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
     quote: bool = True
     """The run's answer adapter, if it has one, writes the answer. False has the base model write it."""

@@ -45,7 +45,7 @@ def test_an_untaught_export_shows_its_recall_and_offers_a_command_that_works(add
     status, out, err = ring(*offered, *NO_STEPS)
     assert (status, "Warning" in err, "--teach" in out) == (0, False, False), err
     taught = {unit.content for unit in Prepared(tmp_path / "out-run" / "data").units}
-    assert taught == {unit.content for unit in Prepared(run / "data").units} - {tiny.DOCUMENTS["Tarn"]}
+    assert taught == {unit.content for unit in Prepared(addressed.folder.prepared).units} - {tiny.DOCUMENTS["Tarn"]}
     assert "| main | 15 | 15 |" in (tmp_path / "out-taught" / "README.md").read_text()
 
     again = "export", run, tmp_path / "again", "--teach", tmp_path / "out-run"
@@ -138,7 +138,7 @@ def test_a_run_without_its_text_recites_the_units_to_teach(addressed, base, tmp_
     lesson = single_pass_run.Teaching.of(shared, base, tmp_path / "new", read_bindings([single_pass_run.RECIPE]))
     expected = {unit.text for unit in Prepared(addressed.folder.prepared).units}
     assert (
-        {unit.text for document in lesson.carried.documents for unit, _ in document.units}
+        {unit.text for unit in lesson.carried.replayed}
         == {unit.text for unit in single_pass_run.some_units(shared, 99)}
         == expected
     )

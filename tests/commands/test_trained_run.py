@@ -58,7 +58,7 @@ def test_a_search_that_finds_nothing_related_leaves_the_question_to_the_base_mod
     answer = trained.ask(question, threshold=0, decline=False)
     assert (answer.searched, answer.evidence) == (True, None)
     assert answer.answer == ring_jax.load(trained.folder.root, stage="base").ask(question).answer
-    assert trained.ask(question, threshold=0, drop_unrelated=False).verified
+    assert trained.ask(question, threshold=0, drop_unrelated=False, decline=False).verified
 
 
 def test_the_base_model_reads_the_passage_and_the_answer_streams_after_it(trained):

@@ -138,8 +138,7 @@ def test_two_hosts_train_add_update_and_forget_in_a_bucket(bucket, base_folder, 
     assert ("changed orvale" in out, "orvale" in other[1]) == (True, False)
 
     bucket.download(tmp_path)
-    assert not (tmp_path / "run/added").exists()
-    assert [path.name for name in ("corpora", "updates") for path in (tmp_path / "run" / name).iterdir()] == ["r2"] * 2
+    assert [len([*(tmp_path / "run" / name).iterdir()]) for name in ("corpora", "added")] == [1, 1]
     assert [path.name for path in tmp_path.glob("run/writer.lock/*")] == ["used"]
     first = jax.devices()[:1]
     monkeypatch.setattr(jax, "devices", lambda *_: first)  # Eight take longer to compile for.

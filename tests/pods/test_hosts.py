@@ -38,7 +38,6 @@ def test_two_hosts_train_all_stages_as_one_does_and_one_of_them_speaks(on_two, u
     assert_same_training(run, undisturbed, base)
 
 
-@pytest.mark.slow
 def test_killing_a_host_or_stopping_one_loses_nothing_that_was_saved(on_two, words, tmp_path, base):
     command = words(tmp_path, "--gin.Hardware.host_timeout=30", "--stopped-status=75")
     with hosts(command, command) as (first, second):

@@ -62,7 +62,7 @@ def test_a_kill_in_update_leaves_the_old_answers_or_the_new_ones(tmp_path):
     shutil.unpack_archive(STORED / "format3.zip", tmp_path)
     run, base = tmp_path / "default", tmp_path / "base"
     newer = tiny.write_jsonl(tmp_path / "a.jsonl", [{"id": "ash", "title": "Ash", "text": "Ash wells sing."}])
-    words = ["update", run, "--name=more", "--corpus", newer, "--base", base]
+    words = ["update", run, "--name=more", "--corpus", newer, "--base", base, "--gin.Addressing.embedder=None"]
     for pattern, text in (
         (r"os.rename .*run.json.partial", "Ash wells hum."),
         (r"os.rmdir .*corpora/1$", "Ash wells sing."),
@@ -72,4 +72,4 @@ def test_a_kill_in_update_leaves_the_old_answers_or_the_new_ones(tmp_path):
         assert status == -signal.SIGKILL, err
         assert [found.content for found in ring_jax.load(run, base=base).search("Ash wells")] == [text]
     assert not ring_jax.update(run, newer, "more")
-    assert [path.name for path in (run / "updates").iterdir()] == ["r1"]
+    assert [path.name for path in (run / "added").iterdir()] == ["r1"]

@@ -14,13 +14,16 @@ from ring_jax.commands.plan.ahead_of_time import update_needs
 from ring_jax.data import examples
 from ring_jax.data.batch import Layout
 from ring_jax.data.packing import single_row
+from ring_jax.model.address_table import AddressTable
 from ring_jax.model.costs import layer_parameters
 from ring_jax.model.experts import ANY_KNOWLEDGE
 from ring_jax.model.weights import abstract_decoder, load_decoder
 from ring_jax.parallel.devices import place
+from ring_jax.settings.default_recipe import Addressing
 from ring_jax.settings.experts import Experts
 from ring_jax.settings.hardware import Hardware
 from ring_jax.settings.training import CPT, RL, SFT
+from ring_jax.training import memorising
 from ring_jax.training.paper_stages import objective
 from ring_jax.training.rollouts import with_old_log_probs
 from ring_jax.training.step import make_update, optimizer_shapes
@@ -104,6 +107,36 @@ def test_eight_devices_match_one_when_every_token_takes_one_expert(base, chat, s
         stage == "cpt",
         False,
     ]
+
+
+def test_experts_that_do_not_divide_among_the_devices_match_one_device(base, chat):
+    experts = dataclasses.replace(EXPERTS, count=5)
+    execution = place(Hardware(), experts, jax.devices()).execution
+    assert execution.mesh.shape["expert"] == 4
+    expected = step_on(base, chat, "cpt", tiny.on(), experts)
+    assert_same_step(("cpt", *expected), step_on(base, chat, "cpt", execution, experts))
+
+
+def test_a_step_on_some_rows_of_a_table_is_the_step_on_all_of_it(base):
+    def stepped(goal):
+        model = load_decoder(base, dataclasses.replace(EXPERTS, count=1, gated=False), tiny.on())
+        model.address_table = table = AddressTable(300, tiny.VOCAB, 32, model.execution.mesh)
+        rng = np.random.default_rng(0)
+        placed = lambda like, x: jax.device_put(x.astype(like.dtype), like.sharding)  # noqa: E731
+        like = table.addresses.get_value()
+        table.addresses.set_raw_value(placed(like, before := rng.normal(0, 0.1, like.shape).astype(np.float32)))
+        table.vocabulary.set_raw_value(placed(table.vocabulary.get_value(), np.arange(tiny.VOCAB)))
+        rows = [single_row(examples.dca_view(rng.integers(tiny.VOCAB, size=9).tolist(), 1, 1, 1)) for _ in range(3)]
+        rows = [row | {"address": np.full_like(row["tokens"], x)} for row, x in zip(rows, (300, 8, 300), strict=True)]
+        batch = Layout(4, 16, model.execution.mesh, 32, addressed=True).assemble(dict(enumerate(rows)))
+        params, frozen = nnx.state(model, goal.trainable, ...)
+        params = make_update(model, goal)(params, goal.optimizer.init(params), frozen, batch)[0]
+        return np.asarray(params["address_table"]["addresses"][...]) - before
+
+    goal = memorising.objective(CPT(steps=10, learning_rate=1e-3), Addressing(compact=False))
+    sparse, dense = stepped(goal), stepped(dataclasses.replace(goal, table=None))
+    assert np.flatnonzero(sparse.any(1)).tolist() == [7, 299]
+    np.testing.assert_allclose(sparse, dense, atol=1e-6)
 
 
 def test_padding_and_accumulation_change_nothing(base, chat, reference):
