@@ -50,13 +50,13 @@ def _declining(ring: Ring, asked: Sequence[Asked], unanswerable: Sequence[Asked]
     if args.foreign:
         read = Asked.read(args.foreign / f"{args.split}.jsonl.gz")
         others = [one.query for one in read if ring.library.catalog.coverage(one.gold.document) is None]
-        theirs, right = ring.answer(others[:: args.foreign_every]), np.array(_columns(asked, always)[1], bool)
+        theirs, right = ring.answer(sets.spaced(others, args.foreign_most)), np.array(_columns(asked, always)[1], bool)
         print(f"Declined, of {len(theirs)} questions about other documents: {proportion(x.declined for x in theirs)}")
         print(f"Right answers that declining loses: {proportion(~np.array(_columns(asked, usual)[1], bool)[right])}")
         least = np.quantile(_sureness(usual)[right], _LOST)
         print(f"Declined, at the threshold that loses 5% of them: {proportion(_sureness(theirs) < least)}")
     if args.general:
-        answers = ring.ask_all([one.prompt for one in read_general(args.general)][:: args.foreign_every])
+        answers = ring.ask_all(sets.spaced([one.prompt for one in read_general(args.general)], args.foreign_most))
         print(f"Declined, of {len(answers)} general requests: {proportion(one.declined for one in answers)}")
     if verdicts := [bool(yes_or_no(one.gold.answers)) for one in asked if yes_or_no(one.gold.answers) is not None]:
         said = [(one, yes_or_no_in(its.answer)) for one, its in zip(asked, always, strict=True)]
@@ -72,9 +72,9 @@ def main() -> None:
     parser.add_argument("--always-search", action="store_true", help="also answer with no declining")
     parser.add_argument("--foreign", type=pathlib.Path, help="also ask this set's questions about other documents")
     parser.add_argument("--general", help="also make these requests, which need no documents")
-    parser.add_argument("--foreign-every", type=int, default=1)
+    parser.add_argument("--foreign-most", type=int, default=10**9, help="of each of those two")
     args = parser.parse_args()
-    read, rows = Asked.read(args.set / f"{args.split}.jsonl.gz")[:: args.every], dict[str, Sequence[Answer]]()
+    read, rows = sets.spaced(Asked.read(args.set / f"{args.split}.jsonl.gz"), args.most), dict[str, Sequence[Answer]]()
     for name in args.runs:
         ring, label = sets.loaded(name, args), pathlib.Path(name).name
         asked = sets.findable(read, [*Prepared(ring.folder.prepared).units])

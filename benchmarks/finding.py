@@ -93,7 +93,7 @@ def main() -> None:
             ring.folder.root, folder / "corpus.jsonl.gz", args.out / folder.name, gin_params=params
         )
         units, bm25 = [*Prepared(ring.folder.prepared).units], _with_bm25(ring, rivals)
-        asked = sets.findable(Asked.read(folder / f"{args.split}.jsonl.gz")[:: args.every], units)
+        asked = sets.spaced(sets.findable(Asked.read(folder / f"{args.split}.jsonl.gz"), units), args.most)
         queries, texts = [one.query for one in asked], [one.query.question for one in asked]
         by_keys, by_words = _finding(ring.library, ring, units), _finding(bm25.library, ring, units)
         found = {"ring": by_keys(queries), "BM25": by_words([*map(Query, texts)])}

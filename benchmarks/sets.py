@@ -7,16 +7,19 @@ import json
 import pathlib
 import re
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Self, TypeVar
 
 import ring_jax
 from benchmarks import shortcuts
 from ring_jax.answering.records import Answer, Query
 from ring_jax.cli.allocator import keep_freed_memory
 from ring_jax.cli.commands import keep_compiled_programs
+from ring_jax.comparison.trials import spread
 from ring_jax.corpus.records import Question, Unit, yes_or_no
 from ring_jax.evaluation.matching import has_answer
 from ring_jax.ring import Ring
+
+T = TypeVar("T")
 
 _RUN_OF_WORDS = 8
 _FREE_TEXT = ("wixqa", "emanual", "techqa", "mtrag-cloud")
@@ -62,11 +65,15 @@ def findable(asked: Iterable[Asked], units: Sequence[Unit]) -> list[Asked]:
     return [one for one in asked if one.gold.answers and (not one.is_free_text or any(map(one.is_right, units)))]
 
 
+def spaced(rows: Sequence[T], most: int) -> list[T]:
+    return [rows[number] for number in spread(most, len(rows))]
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     made.add_argument("--out", type=pathlib.Path, required=True, help="keeps RAG's indexes, and what has been read")
     made.add_argument("--split", default="test")
-    made.add_argument("--every", type=int, default=1, help="ask one question in this many")
+    made.add_argument("--most", type=int, default=10**9, help="ask only this many of a set's questions, evenly spaced")
     made.add_argument("--unrecited", action="store_true", help="look units up, and do not recite them")
     made.add_argument("--gin_param", action="append", default=[])
     keep_freed_memory()

@@ -22,7 +22,11 @@ def test_figures_are_the_recorded_ones_and_links_lead_somewhere(page):
 
 
 def test_the_chart_is_of_the_recorded_figures():
-    assert (ROOT / "docs" / "results.svg").read_text(encoding="utf-8") == chart()
+    """Each version of Matplotlib lays it out a little differently, so only the words and numbers are compared."""
+    kept, drawn = (
+        re.findall(r">([^<>]+)</text>", x) for x in ((ROOT / "docs/results.svg").read_text("utf-8"), chart())
+    )
+    assert kept == drawn != []
 
 
 def test_a_benchmarks_output_becomes_tables():

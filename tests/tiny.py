@@ -46,6 +46,7 @@ ADDRESSED = [
     "Reading.rl_epochs = 0",
     "Addressing.embedder = None",
     "Search.threshold = 0.01",
+    "Search.coverage = 0",
     "Search.max_answer_tokens = 4",
     "Search.max_general_tokens = 4",
 ]

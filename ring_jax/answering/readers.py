@@ -89,15 +89,13 @@ class Adapted:
         def write(some: Sequence[int], search: Search) -> list[Response]:
             if not some:
                 return []
-            favoured = logits[[*some], 1:] + search.coverage * np.array(
-                [marker is Marker.LONG for marker in Marker][1:]
-            )
-            first, rules = (
-                responses.markers[1:][favoured.argmax(1)],
-                Rules.of(responses.chat.stop_ids, routing=Routing.BASIC),
-            )
+            first = responses.markers[1:][logits[[*some], 1:].argmax(1)]
+            rules = Rules.of(responses.chat.stop_ids, routing=Routing.BASIC)
             written = passages.respond(self._adapted, filled, some, first.tolist(), LONGEST_RESPONSE, rules, -1)
-            return [responses.parse(tokens, cases[row].context) for row, tokens in zip(some, written, strict=True)]
+            return [
+                responses.parse(tokens, cases[row].context, is_doubtful=chance < search.coverage)
+                for row, (tokens, chance) in zip(some, written, strict=True)
+            ]
 
         return Judged(log_odds(logits), write)
 

@@ -28,7 +28,7 @@ class Demo:
 
 def demo(out: epath.PathLike, gin_files: Sequence[epath.PathLike] = (), gin_params: Sequence[str] = ()) -> Demo:
     say(
-        f"The demo downloads {DEMO_BASE} (270 MB) and a small embedder from the Hugging Face Hub, unless they are cached.\n"
+        f"The demo downloads {DEMO_BASE} (270 MB) and an embedder from the Hugging Face Hub, unless it has them.\n"
         f"It then trains on 12 passages of invented, model-written facts, into {out}.\n"
         "That takes a few minutes on 2 CPU cores."
     )

@@ -109,8 +109,8 @@ class Responses:
         text = self.chat.encode(f" {written}")[: LONGEST_RESPONSE - 2]
         return [first] if marker is Marker.NONE else [first, *text, self.chat.stop_ids[0]]
 
-    def parse(self, tokens: Sequence[int], context: Context) -> Response:
-        """A quotation is made whole. What is not one is left as it was written."""
+    def parse(self, tokens: Sequence[int], context: Context, is_doubtful: bool = False) -> Response:
+        """A quotation is made whole, and a doubtful fact is given as its sentence. Other text is left as it is."""
         if tokens[0] not in self.markers:
             return Response(Marker.NONE, complete=False)
         marker, written = [*Marker][self.markers.tolist().index(tokens[0])], self.chat.decode(tokens[1:]).strip()
@@ -118,7 +118,9 @@ class Responses:
             return Response(marker)
         text, complete = context.text, tokens[-1] in self.chat.stop_ids
         if marker is Marker.FACT and complete:
-            span = (place := quotes.found(written, text)) and quotes.as_fact(text, *place)
+            span = (place := quotes.found(written, text)) and (quotes.as_passage if is_doubtful else quotes.as_fact)(
+                text, *place
+            )
         else:
             span = (place := quotes.expanded(written, text)) and quotes.as_passage(text, *place)
         if span is None:

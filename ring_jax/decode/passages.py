@@ -83,19 +83,22 @@ def _start(
     )
     given = Rows(Prompts(rows[:, None], limits[:, None] > 0), jnp.full(taken.visible.shape, BASIC), limits)
     state = after_prefill(taken, given, rules, new)
-    return state.replace(done=state.done | (state.output[:, 0] == alone))
+    return state.replace(done=state.done | (state.output[:, 0] == alone), log_prob=jnp.zeros(len(rows)))
 
 
 def respond(
     model: Decoder, filled: Prefilled, rows: Sequence[int], first: Sequence[int], limit: int, rules: Rules, alone: int
-) -> list[list[int]]:
+) -> list[tuple[list[int], float]]:
     """Continues some of the rows that `ask` filled, any of them more than once, for the `limit` that it left room for.
 
     `first` has the token that each response must start with, or -1. One that starts with `alone` ends there.
+    Each comes with the probability of its other tokens.
     """
     mesh, count = model.execution.mesh, len(rows)
     size = round_up(1 << (count - 1).bit_length(), batch_shards(mesh))
     given = (put_rows(np.pad(np.array(x, np.int32), (0, size - count)), mesh) for x in (rows, first, [limit] * count))
     state = _start(filled, *given, rules, np.int32(alone), limit)
     state = advance(model.for_one_row() if size == 1 else model.for_decoding(), state, rules, np.int32(limit))
-    return [row[row >= 0].tolist() for row in to_numpy(state.output)[:count]]
+    assert state.log_prob is not None
+    written = (row[row >= 0].tolist() for row in to_numpy(state.output)[:count])
+    return [*zip(written, np.exp(to_numpy(state.log_prob))[:count].tolist(), strict=True)]

@@ -63,6 +63,8 @@ class SamplerState(struct.PyTreeNode):
     """The tokens so far, the stop token included, and then -1."""
     done: Bool[Array, " batch"]
     matched: States | None
+    log_prob: Float[Array, " batch"] | None = None
+    """Of the tokens that have been written since it was set. It costs a softmax, so most rows go without."""
 
     @property
     def written(self) -> Int[Array, " batch"]:
@@ -115,6 +117,9 @@ def _write(state: SamplerState, rules: Rules, logits: Float[Array, "batch vocab"
         done |= rules.endings.reached(matched)
     rows = rows if rows.bonus is None else rows.replace(bonus=rows.bonus * (token[:, None] != vocabulary))
     output = jnp.where(here, token[:, None], state.output)
+    if state.log_prob is not None:
+        chosen = jnp.take_along_axis(logits, token[:, None], axis=1)[:, 0] - jax.nn.logsumexp(logits, axis=-1)
+        state = state.replace(log_prob=state.log_prob + jnp.where(state.done, 0, chosen))
     return state.replace(rows=rows, output=output, done=done, matched=matched)
 
 

@@ -27,6 +27,8 @@ Tokens = Int[Array, "batch length"]
 Keep = Callable[[Hidden, Any, Inside], Any]
 """From a block's results, what is to be stacked over the layers."""
 
+Addresses = Float[Array, "batch length width"]
+
 
 class Decoder(nnx.Module):
     def __init__(
@@ -56,7 +58,7 @@ class Decoder(nnx.Module):
         routing: Routing = Routing.LEARNED,
         route: Route | None = None,
         below_experts: Hidden | None = None,
-        address: Hidden | None = None,
+        address: Addresses | None = None,
     ) -> tuple[Hidden, Routed, View]:
         """Returns the final hidden states, what the routers did, and `view` with any cache brought up to date.
 
@@ -74,7 +76,7 @@ class Decoder(nnx.Module):
         return self._through(self.lower, self.embedded(tokens), view, self._pass(positions, view), lambda *_: None)[:2]
 
     def around_mlps(
-        self, tokens: Tokens, routing: Routing, route: Route, address: Hidden
+        self, tokens: Tokens, routing: Routing, route: Route, address: Addresses
     ) -> Float[Array, "layer 2 batch length embed"]:
         """The residual stream before and after each layer's MLP, for rows that each hold one plain sequence."""
         positions, view = causal(tokens)
@@ -216,7 +218,7 @@ class Decoder(nnx.Module):
         return backend(self.execution, self.arch.activation)
 
 
-def _addressed(x: Hidden, address: Hidden) -> Hidden:
+def _addressed(x: Hidden, address: Addresses) -> Hidden:
     return x + (widened(address, x.shape[-1]) * jnp.linalg.norm(x.astype(jnp.float32), axis=-1, keepdims=True)).astype(
         x.dtype
     )

@@ -24,8 +24,8 @@ class Search:
     """How sure the model must be that a passage answers a request. At 0 it always uses the best one."""
     quote: bool = True
     """The run's answer adapter, if it has one, writes the answer. False has the base model write it."""
-    coverage: float = 0.0
-    """Favours a whole sentence or block over a short fact, by this many nats."""
+    coverage: float = 0.3
+    """A short answer is given as its whole sentence if the model gives its words less than this probability."""
     decline: bool = True
     """Answers from the documents or not at all. False lets the base model reply to a request that matches nothing."""
     unverified: bool = False
@@ -46,9 +46,9 @@ class Search:
     def __post_init__(self) -> None:
         for name in ("width", "hops", "max_answer_tokens", "max_general_tokens"):
             require(getattr(self, name) is None or getattr(self, name) >= 1, f"Search.{name} must be at least 1.")
-        for name in ("copy_bonus", "margin", "coverage"):
+        for name in ("copy_bonus", "margin"):
             require(0 <= getattr(self, name) < math.inf, f"Search.{name} must be a number from 0 up.")
-        for name in ("threshold", "min_relevance", "later_wins"):
+        for name in ("threshold", "coverage", "min_relevance", "later_wins"):
             require(0 <= getattr(self, name) <= 1, f"Search.{name} must be between 0 and 1.")
 
     def most_tokens(self, searched: bool) -> int:

@@ -197,9 +197,8 @@ class AnswerRollouts:
         rules = Rules.of(
             responses.chat.stop_ids, routing=Routing.BASIC, temperature=temperature, seed=int(rng.integers(2**32))
         )
-        written = passages.respond(
-            adapted, filled, drawn, [-1] * len(drawn), _SAMPLED_TOKENS, rules, responses.markers[0]
-        )
+        any_first = [-1] * len(drawn), _SAMPLED_TOKENS, rules, responses.markers[0]
+        written = [tokens for tokens, _ in passages.respond(adapted, filled, drawn, *any_first)]
 
         attempts = []
         for pair, tokens in zip(drawn, written, strict=True):

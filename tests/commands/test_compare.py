@@ -76,7 +76,7 @@ def test_every_method_answers_and_those_that_train_learn(compared, trained):
 
 
 def test_a_run_with_a_single_pass_is_told_why_it_lends_no_reader(trained, inputs, tmp_path):
-    with pytest.raises(ring_jax.RingError, match="A run with a single pass"):
+    with pytest.raises(ring_jax.RingError, match="needs a run of the default recipe"):
         ring_jax.rivals(trained.folder.root, inputs["corpus"], tmp_path)["rag-pick"]
 
 

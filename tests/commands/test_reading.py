@@ -76,6 +76,10 @@ def test_a_fact_is_short_and_code_is_whole_and_fenced_behind_its_introduction(ta
         assert [cited.content for cited in one.citations] == [one.evidence.content]
 
 
+def test_a_fact_that_the_model_doubts_comes_as_its_sentence(taught):
+    assert [taught.ask(TAUGHT[0][0], coverage=x).answer for x in (0.01, 1)] == ["blue salt", "Orvale mines blue salt."]
+
+
 def test_a_detail_that_the_passage_on_the_subject_lacks_is_declined_with_that_passage_as_the_nearest(taught, ring):
     doubted, forced = (
         json.loads(ring("ask", taught.folder.root, LACKING, "--json", *x)[1]) for x in ([], ["--always-search"])

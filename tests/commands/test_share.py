@@ -107,7 +107,7 @@ def test_a_repository_is_asked_by_its_name_and_none_of_its_code_is_fetched(store
             (status, out, err), missing = processes.ended(one), processes.ended(two)
         hub.shutdown()
     assert status == 0 and json.loads(out)["source"] == "more:ash", err
-    assert missing[0] == 2 and "no such folder" in missing[2] and "Traceback" not in missing[2]
+    assert missing[0] == 2 and "no folder team/typo" in missing[2] and "Traceback" not in missing[2]
     assert "run.json" in hub.fetched and not {"modeling.py", "config.gin", "weights.pkl"} & hub.fetched
 
 

@@ -4,13 +4,16 @@ import copy
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from ring_jax.data.trees import Branch, Leaf, Trees
 from ring_jax.decode import passages
 from ring_jax.decode.prefill import Prompts
+from ring_jax.decode.sampler import Rules
 from ring_jax.model.adapter import Adapter
 from ring_jax.model.base import Base
+from ring_jax.model.experts import Routing
 from ring_jax.model.weights import load_decoder
 from ring_jax.settings.experts import Experts
 from ring_jax.training.answering import forward
@@ -47,6 +50,16 @@ def test_the_adapter_acts_on_the_question_and_the_passage_is_run_once(pair):
     )[1]
     expected = [oracle(PASSAGES[row], prompt)[-1] for row, prompt in zip(rows, PROMPTS, strict=True)]
     np.testing.assert_allclose(logits, expected, atol=2e-4)
+
+
+def test_a_response_comes_with_its_probability_after_the_first_token(pair):
+    (ours, oracle), rules = pair, Rules.of([tiny.VOCAB], routing=Routing.BASIC)
+    prefix, adapted = passages.encode(ours.adapted(None), PASSAGES, [1], 32), ours.adapted(ours.adapter)
+    filled = passages.ask(adapted, prefix, Prompts.of(PROMPTS[:1], 1, 8, ours.execution.mesh), np.arange(2), 4)[0]
+    [(tokens, chance)] = passages.respond(adapted, filled, [0], [7], 4, rules, -1)
+    log_probs = scipy.special.log_softmax(oracle(PASSAGES[1], [*PROMPTS[0], *tokens])[-4:-1], axis=-1)
+    assert (tokens[0], tokens[1:]) == (7, log_probs.argmax(-1).tolist())
+    assert np.log(chance) == pytest.approx(log_probs.max(-1).sum(), abs=1e-3)
 
 
 def test_responses_that_share_a_row_are_scored_as_if_each_stood_alone(pair):

@@ -16,7 +16,7 @@ function keep() {
 }
 
 async function call(path, options = {}) {
-  const key = sessionStorage.key;
+  const key = sessionStorage.apiKey;
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(path, { ...options, headers });
   byId("unlock").hidden = response.status !== 401;
@@ -115,7 +115,7 @@ byId("ask").addEventListener("submit", (event) => {
 byId("stop").addEventListener("click", () => underWay?.abort());
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.key = byId("key").value.trim().replace(/[^ -~]/g, "?"); // A header takes no other characters.
+  sessionStorage.apiKey = byId("key").value.trim().replace(/[^ -~]/g, "?"); // A header takes no other characters.
   welcome();
 });
 byId("clear").addEventListener("click", () => {
