@@ -20,6 +20,7 @@ def chart() -> str:
     cells = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
 
     def estimate(cell: str) -> Estimate:
-        return Estimate(*(float(x) / 100 for x in re.findall(r"[\d.]+", cell)))
+        value, low, high = (float(x) / 100 for x in re.findall(r"[\d.]+", cell))
+        return Estimate(value, low, high, count=0)
 
     return bars({title: {_METHODS[x]: estimate(cells[x][name]) for x in _METHODS} for name, title in _MEASURES.items()})
