@@ -10,7 +10,7 @@ from ring_jax.errors import require
 from ring_jax.recipes.protocol import Recipe
 from ring_jax.settings.answering import Search
 
-_MOST_PASSAGES = 100
+_MOST_PASSAGES, _SURE = 100, 0.5
 
 
 def answer_all(
@@ -34,12 +34,19 @@ def begun(
 ) -> list[Answer]:
     """The same, but an answer that the base model is to write unchecked is still empty, so that it can be streamed."""
     _check(library, queries)
-    asked = [*dict.fromkeys(one for one in queries if not asks_for_description(one.question))]
+    asked, watch = [*dict.fromkeys(queries)], watch if watch and not asks_for_description(queries[0].question) else None
     found = dict(zip(asked, recipe.answers(library, asked, search, watch) if asked else (), strict=True))
-    answers = [found.get(one) or Answer(one.question, description(library), described=True) for one in queries]
-    if watch and asked and (answers[0].searched or answers[0].answer):
+    answers = [_or_described(library, found[one]) for one in queries]
+    if watch and (answers[0].searched or answers[0].answer):
         watch(answers[0])
     return answers
+
+
+def _or_described(library: Library, answer: Answer) -> Answer:
+    """A manual may well answer "How do I list the files?", though it looks like a question about the corpus."""
+    if not asks_for_description(answer.question) or (answer.evidence and (answer.confidence or 0) >= _SURE):
+        return answer
+    return Answer(answer.question, description(library), described=True)
 
 
 def is_unwritten(answer: Answer, search: Search) -> bool:

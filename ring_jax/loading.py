@@ -61,7 +61,7 @@ def load(
 def opened(
     run: epath.PathLike, stage: str | None, base: epath.PathLike | None, changes: dict[str, Any], steady: bool = False
 ) -> Ring:
-    """`steady` is `Execution`'s."""
+    """A `steady` model uses a few fixed shapes, as a server needs."""
     cluster.join(Settings.from_dict(changes).hardware.host_timeout)
     with hosts.together():
         folder = hub.located(run)

@@ -30,14 +30,14 @@ class Memory:
     """How many sequences are decoded at once."""
     address_table: AddressTable | None = None
     directory: Directory | None = None
-    """A memory of the default recipe has these two, and the last four."""
+    """None in the paper's recipe, as are the addresses, the keys, the primer, the encoder and the adapter."""
     shared_rows: Rows | None = None
     """Router rows that tell its experts from those of earlier memories."""
     table: KeyTable | None = None
     primer: Primer | None = None
     encoder: QueryEncoder | None = None
     adapter: Adapter | None = None
-    """These two are the primer's, or what the run's own training has made of those."""
+    """It and the encoder are the primer's, or what the run's own training has made of those."""
 
 
 class Memories:

@@ -129,7 +129,10 @@ def _picked(query: Query, odds: dict[Option, float], search: Search) -> Reading:
 
 def _further(reading: Reading, odds: dict[Option, float]) -> Reading:
     best, *rest = sorted(odds, key=odds.__getitem__, reverse=True)
-    known = dict.fromkeys([*reading.candidates, *(one for option in (best, *rest) for one in option)])
+    # Passages that are read together share a merit, and any other new one comes last.
+    least, most = min(one.merit for one in reading.candidates), reading.picked[0].merit
+    new = (dataclasses.replace(one, merit=least) for option in (best, *rest) for one in option)
+    known, best = dict.fromkeys([*reading.candidates, *new]), tuple(dataclasses.replace(x, merit=most) for x in best)
     if odds[best] - _HOP_COST <= reading.log_odds:
         return dataclasses.replace(reading, others=tuple(known)[len(reading.picked) :])
     return Reading(reading.query, best, tuple(one for one in known if one not in best), odds[best] - _HOP_COST)

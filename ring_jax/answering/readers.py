@@ -25,6 +25,7 @@ from ring_jax.settings.answering import Search
 
 FEWEST_SLOTS, FEWEST_CASES = 256, 4
 _PROMPT_LENGTHS, FEW_LENGTHS = (16, 24, 32, 64, 96, 192), (32, 192)
+_EARLIER_CHARACTERS = 200
 _YES_OR_NO = re.compile(r"\W*(yes|no)\b(?=\W*$|[,.!;:])", re.I)
 
 
@@ -116,7 +117,7 @@ class Prompted:
 
     def judge(self, cases: Sequence[Case]) -> Judged:
         def prompt(case: Case) -> list[int]:
-            question = " ".join([*case.earlier[-1:], case.question])
+            question = " ".join([*(earlier[-_EARLIER_CHARACTERS:] for earlier in case.earlier[-1:]), case.question])
             return self.chat.conversation(
                 (),
                 f"Passage: {case.context.units[0].title}\n{case.context.text}\n\nQuestion: {question}\n\n"

@@ -1,6 +1,7 @@
 """`ring compare`."""
 
 import dataclasses
+import importlib.util
 import json
 import pathlib
 import time
@@ -17,7 +18,7 @@ from ring_jax.comparison.rivals import Rivals, digest
 from ring_jax.comparison.setup import Request, rivals_of
 from ring_jax.comparison.trials import Trial, Trials
 from ring_jax.console import say, warn
-from ring_jax.errors import RingError
+from ring_jax.errors import RingError, require
 from ring_jax.evaluation.judges import model_judge
 from ring_jax.files.storage import explaining_a_full_disk, write_atomically
 from ring_jax.parallel.devices import place
@@ -47,6 +48,8 @@ def compare(
     Args:
         methods: names, "all", or "default" for those that need no training and are not slow.
     """
+    require(importlib.util.find_spec("matplotlib"), "Comparing needs an extra: pip install 'ring-jax[compare]'")
+
     began = time.perf_counter()
     methods_named(methods)  # A wrong name is refused before the run is loaded.
     request = Request.read(out, corpus, questions, train_questions, gin_files, gin_params)

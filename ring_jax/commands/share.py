@@ -1,6 +1,7 @@
 """`ring share`: a copy of a run that is fit to upload."""
 
 import dataclasses
+import json
 import pathlib
 from collections.abc import Iterator, Sequence
 
@@ -69,6 +70,8 @@ def share(
             target.parent.mkdir(parents=True, exist_ok=True)
             if file.name == "run.json":
                 RunFolder(target.parent).naming(_public(Manifest.read(file))).write(target)
+            elif file.name == "primer.json":
+                target.write_text(json.dumps(_with_no_path(json.loads(file.read_text()))))
             elif file.name == "commit_success.txt":  # It marks a whole checkpoint in a bucket, and names its path.
                 target.write_text("Written.\n")
             else:
@@ -83,8 +86,17 @@ def _checkpoint_files(folder: RunFolder) -> Iterator[epath.Path]:
         yield from (folder.checkpoints(stage) / str(named["step"]) / name for name in named["files"])
 
 
+def _with_no_path(fields: dict) -> dict:
+    """An embedder that is a folder keeps only its name."""
+    if (name := fields["embedder"]) and (name.startswith(("/", "~", ".", "gs:")) or pathlib.Path(name).exists()):
+        return fields | {"embedder": f"/{pathlib.PurePath(name).name}"}
+    return fields
+
+
 def _public(manifest: Manifest) -> Manifest:
     def without_endpoints(settings: dict) -> dict:
+        if "embedder" in settings["addressing"]:
+            settings = settings | {"addressing": _with_no_path(settings["addressing"])}
         return settings | {"judge": None} | ({"teacher": {"endpoint": None}} if settings["teacher"]["endpoint"] else {})
 
     name = manifest.base["name"] if manifest.base["revision"] else f"/{pathlib.PurePath(manifest.base['name']).name}"

@@ -33,7 +33,7 @@ def upgrade(
     bindings, folder = read_bindings(gin_files, gin_params), RunFolder.at(run)
     cluster.join(Settings.from_dict({"hardware": bindings.changes.get("hardware", {})}).hardware.host_timeout)
     stores = corpora.stores(folder, folder.manifest)
-    wanted = [store for store in stores if store.directory is not None and not store.folder.keys_file.exists()]
+    wanted = [store for store in stores if store.is_untaught(folder.manifest.corpora[store.names[0]])]
     with writing(folder):
         for store in wanted:
             with hosts.together():

@@ -61,11 +61,8 @@ class Primers:
         reading = self.settings.reading
         shipped = Primer.load(SHIPPED) if reading.passages is None and Primer.exists(SHIPPED) else None
         shipped = shipped if shipped and shipped.base["checksum"] == self.base.checksum else None
-        reads = (
-            given
-            or (shipped if reading.enabled else None)
-            or self._cached("reading", work, self._from_the_bundled_lessons)
-        )
+        reads = (given or shipped) if reading.enabled else None
+        reads = reads or self._cached("reading", work, self._from_the_bundled_lessons)
         if embedder is None:
             return reads.with_encoder(None, None)
         searches = next((one for one in (given, shipped) if one and one.embedder == embedder), None)
@@ -110,15 +107,13 @@ class Primers:
 
     @property
     def _digest(self) -> str:
-        """Of all that a primer from the bundled lessons depends on."""
+        """Of all that a primer from the bundled lessons depends on, but for the seed: any will do."""
         settings = self.settings.to_dict()
         sizes = [
             settings["reading"][name]
             for name in ("enabled", "passages", "cases", "rl_questions", "group", "minibatches")
         ]
-        spelled = json.dumps(
-            [self.base.checksum, settings["priming"], sizes, settings["rl"]["rewards"], settings["seed"]]
-        )
+        spelled = json.dumps([self.base.checksum, settings["priming"], sizes, settings["rl"]["rewards"]])
         return hashlib.sha256(b"".join([spelled.encode(), *(file.read_bytes() for file in BUNDLED_FILES)])).hexdigest()[
             :24
         ]

@@ -61,6 +61,10 @@ class Store:
     def update(self) -> Update | None:
         return migrate.load_update(self.update_file) if self.update_file else None
 
+    def is_untaught(self, entry: Mapping[str, Any]) -> bool:
+        """Whether it is from before there were keys, and its search and adapter have not been trained since."""
+        return self.directory is not None and (bool(entry.get("untaught")) or not self.folder.keys_file.exists())
+
     def shared_rows(self, shape: tuple[int, ...]) -> np.ndarray:
         """Router rows that tell these experts from earlier ones, less the Basic Expert's row."""
         with contextlib.suppress(FileNotFoundError, ValueError, EOFError):

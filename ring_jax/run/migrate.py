@@ -1,4 +1,4 @@
-"""The only file that knows an earlier format. A run is converted as it is opened, and its files stay as they are."""
+"""Converts a run of an earlier format as it is opened. Its files stay as they are."""
 
 import dataclasses
 import hashlib
@@ -45,11 +45,11 @@ _GONE = {
 }
 """These no longer exist, or were for the span head and the word sketch."""
 _OLD_DEFAULTS: dict[str, dict[str, float]] = {
-    "search": {"threshold": 0.3, "max_answer_tokens": 48, "margin": 3.0},
+    "search": {"threshold": 0.3, "max_answer_tokens": 48},
     "reading": {"passages": 250, "questions": 512},
-    "addressing": {"parameters_per_token": 64},
+    "addressing": {},
 }
-"""They tell nothing of what the user wanted."""
+"""A setting that was left at its earlier default takes today's."""
 _LEAST_MATCH = 0.45
 """A row of the sketch gives its own words 0.5 or more, and any other word noise with a spread of about 0.1."""
 

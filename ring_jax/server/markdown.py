@@ -53,7 +53,7 @@ def _line(text: str) -> str:
 
 def with_grounds(answer: Answer) -> tuple[str, list[Citation]]:
     if not answer.evidence:
-        return answer.answer, []
+        return as_text(answer.answer) if answer.described else answer.answer, []
     text, citations = as_text(answer.answer), []
     for passage in answer.citations:
         quoted = (f"**{_line(passage.title)}**\n\n" if passage.title.strip() else "") + as_text(passage.content)

@@ -33,7 +33,7 @@ class Search:
     min_relevance: float = 0.4
     """In the paper's recipe, a passage is declined unless it holds this share of the question's words."""
     drop_unrelated: bool = True
-    """A search finds nothing if no recollection shares a content word with the question."""
+    """Leaves out units that share no word with the question and, in a run with keys, no meaning."""
     later_wins: float = 0.8
     """A later corpus's passage is preferred if it holds this share of the question's words that the best one holds."""
     copy_bonus: float = 3.0

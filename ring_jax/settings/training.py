@@ -76,7 +76,7 @@ class CPT(StageSettings):
     documents: bool = False
     """Adds whole documents to the units."""
     required_gain: float = 0.1
-    """Training stops unless the loss on the units falls by this share. 0 turns the check off."""
+    """Training stops unless this share of the pieces is right or, in the paper's recipe, the loss falls by it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

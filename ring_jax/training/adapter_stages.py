@@ -35,6 +35,8 @@ from ring_jax.training.step import Objective, Stage, Table
 ADAPTER = Held(("adapter",))
 _KEY_RATE = 0.02
 """For each question in a batch."""
+_KEY_SPEED = 100
+"""In RL, of the keys' rate to the adapter's. They take plain gradients, which are far smaller than Adam's steps."""
 SEARCH = ("gates", "key_shifts")
 _PASSES_OVER_QUESTIONS, _MORE_FOR_A_SMALL_CORPUS, _FEW_SCRAPS = 3, 4, 2048
 
@@ -124,7 +126,7 @@ def reinforced_objective(settings: RL, rate: float, searches: bool = False) -> O
     optimizer = make_optimizer(dataclasses.replace(settings, learning_rate=rate))
     if not searches:
         return Objective(named("adapter"), Routing.BASIC, loss, optimizer)
-    optimizer = by_name(key_shifts=optax.sgd(100 * rate), others=optimizer)
+    optimizer = by_name(key_shifts=optax.sgd(_KEY_SPEED * rate), others=optimizer)
     optimizer = optax.chain(optimizer, rounding_from(0, "key_shifts"), rounding_from((settings.steps or 0) - 1))
     return Objective(named("adapter", *SEARCH), Routing.BASIC, loss, optimizer, Table("key_shifts", _renumbered))
 

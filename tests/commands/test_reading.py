@@ -132,6 +132,12 @@ def test_a_run_that_is_stopped_in_sft_and_in_rl_resumes_to_the_same_bits(taught,
     assert bits(ring_jax.train(**given, out=tmp_path)) == bits(taught)
 
 
+def test_a_share_does_not_say_where_the_embedder_was(taught, given, bert_folder, tmp_path):
+    ring_jax.share(taught.folder.root, shared := tmp_path / "shared")
+    assert not any(str(bert_folder.parent) in file.read_text() for file in shared.rglob("*.json"))
+    assert ring_jax.load(shared, base=given["base"]).ask(TAUGHT[0][0]).answer == "blue salt"
+
+
 def test_rag_gets_the_same_adapter(taught, given, tmp_path, monkeypatch):
     rivals = ring_jax.rivals(taught.folder.root, given["corpus"], tmp_path)
     assert rivals["rag-reader"].ask(TAUGHT[0][0]).answer == "blue salt" != rivals["rag-bm25"].ask(TAUGHT[0][0]).answer

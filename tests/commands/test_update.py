@@ -15,6 +15,8 @@ import ring_jax
 from ring_jax import loading
 from ring_jax.answering.rehearsal import rehearse
 from ring_jax.commands.info import info
+from ring_jax.corpus.records import Unit
+from ring_jax.corpus.store.forgotten import Sieve, record_of
 from ring_jax.corpus.store.prepared import Prepared
 from ring_jax.data.directory import unit_tokens
 from ring_jax.model import grids
@@ -259,6 +261,26 @@ def test_an_update_that_would_drop_most_documents_is_refused_unless_it_is_allowe
         assert (status, f"drop {count} of the 16" in err, "--allow-drop" in err) == (2, True, True)
     assert files(run) == before
     assert len(ring_jax.update(run, few, allow_drop=True).gone) == 9
+
+
+def test_unrelated_text_under_the_same_ids_is_refused(run, corpus, tmp_path):
+    ids = [*(json.loads(row)["id"] for row in corpus.read_text().splitlines()), "one more"]
+    wrong = tiny.write_jsonl(tmp_path / "wrong.jsonl", [{"id": one, "text": f"Sell {one}."} for one in ids])
+    with pytest.raises(ring_jax.RingError, match="none is in common"):
+        ring_jax.update(run, wrong)
+
+
+def test_a_row_with_no_id_is_not_taken_for_the_forgotten_one_whose_place_it_has():
+    sieve = Sieve([record_of("docs.jsonl:3", [Unit("", "Secret.")]), record_of("pay.md", [Unit("", "Wages.")])])
+    asked = ("docs.jsonl:3", "Other."), ("docs.jsonl:9", "Secret."), ("pay.md", "Edited wages.")
+    assert [sieve.passes(name, [Unit("", text)]) for name, text in asked] == [[True], [False], [False]]
+
+
+@pytest.mark.slow
+def test_experts_that_are_trained_afresh_keep_their_place_and_so_their_adapter_reads(run, corpus, tmp_path):
+    ring_jax.add(run, tiny.write_jsonl(tmp_path / "news.jsonl", [{"text": "Ash wells hum."}]), "news")
+    ring_jax.update(run, edited(corpus, tmp_path / "new.jsonl", {f"n{n}": f"Sell {n}." for n in range(17)}))
+    assert ring_jax.load(run).expert_names == ("main", "main", "news")
 
 
 def test_damaged_data_is_named_and_can_be_done_without(run, ring, updated):

@@ -56,6 +56,7 @@ def test_upgrade_gives_a_run_of_format_3_keys_and_leaves_its_experts(tmp_path, b
     before = ring_jax.load(run, base=base)
     assert not any(memory.table.has_keys for memory in before.memories)
     params = [f"Addressing.embedder = '{bert_folder}'"]
+    ring_jax.forget(run, documents="tarn", erase=False, base=base, gin_params=params)  # That gives keys, untrained.
     assert len(ring_jax.upgrade(run, base=base, gin_params=params)) == 2
     after = ring_jax.load(run, base=base)
     assert all(memory.table.has_keys for memory in after.memories)

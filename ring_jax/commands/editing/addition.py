@@ -72,7 +72,7 @@ class Addition:
             stores, store = corpora.stores(folder, manifest), corpora.store_at(folder, str(manifest.additions))
             former = next((one for one in stores if (self.into or self.replace) in one.names), None)
             # The oldest store's adapter reads for all. Any other keeps the primer, for when it is the oldest.
-            experiment = self._experiment(manifest, store, reads=former == stores[0] and self.command != "add")
+            experiment = self._experiment(manifest, store, reads=former == stores[0])
             if Primer.exists(stores[0].folder.primer):
                 experiment = dataclasses.replace(experiment, primer=Primer.load(stores[0].folder.primer))
             requests = preparing.read_general(self.general, self.settings.data.fields)
@@ -86,7 +86,10 @@ class Addition:
 
         others = [one for one in stores if one is not former]
         rows = _router_rows(trained, job, folder, others) if others and trained.library.base.experts.gated else None
-        hosts.on_primary(lambda: self._commit(manifest, store, former.names if former and self.into else (), rows))
+        # With no routers to fit, they can take the former experts' place, which says whose adapter reads.
+        place = {"place": corpora.place_of(manifest.corpora[former.names[0]])} if former and former.directory else {}
+        moved = former.names if former and self.into else ()
+        hosts.on_primary(lambda: self._commit(manifest, store, moved, rows, place))
 
     def _with_pending(self, manifest: Manifest, restart: bool) -> Manifest:
         if manifest.pending and manifest.pending["request"] == self.digest:
@@ -111,18 +114,22 @@ class Addition:
         if self.command == "add":
             memory, replays = _memory(job, folder, former), self.replay or former.directory is not None
             units = replay.replayed(memory, former, job.settings.seed) if replays and not is_prepared else []
-            return dataclasses.replace(job, continued=memory, carried=preparing.Carried(replayed=units))
+            held = [memory.catalog.by_name[name] for name in former.names] if units and former.directory else []
+            asked = [dataclasses.replace(one, document=None) for one in replay.questions(former, held)]
+            return dataclasses.replace(job, continued=memory, carried=preparing.Carried((), asked, units))
         if is_prepared:
             return job
         catalogs = corpora.catalogs(folder, folder.manifest).by_name
-        held = {name: catalogs[name] for name in former.names}
-        carried = self.carried._replace(questions=replay.questions(former, [*held.values()]))
+        own = {name: catalogs[name] for name in former.names}
+        carried = self.carried._replace(questions=replay.questions(former, [*own.values()]))
         if not self.corpus:
-            left = replay.remaining(former, [*held.values()], lambda: _memory(job, folder, former))
-            carried = carried._replace(documents=replay.documents(held, left))
+            left = replay.remaining(former, [*own.values()], lambda: _memory(job, folder, former))
+            carried = carried._replace(documents=replay.documents(own, left))
         return dataclasses.replace(job, carried=carried)
 
-    def _commit(self, manifest: Manifest, store: Store, moved: Sequence[str], rows: np.ndarray | None) -> None:
+    def _commit(
+        self, manifest: Manifest, store: Store, moved: Sequence[str], rows: np.ndarray | None, place: dict[str, int]
+    ) -> None:
         store.save_rows(rows)
         held = {name: corpus for name, corpus in manifest.corpora.items() if name != self.replace}
         if self.command == "update":  # It keeps its place, which says which corpus wins a contradiction.
@@ -136,7 +143,7 @@ class Addition:
         holders = [*range(1, 1 + store.folder.manifest.settings["experts"]["count"])] if withheld else []
         for name in (self.name, *moved):
             own = {field: x for field, x in held[name].items() if field not in (*migrate.RETIRED_FIELDS, "place")}
-            held[name] = own | {"experts": store.key, "withheld": withheld, "holders": holders}
+            held[name] = own | place | {"experts": store.key, "withheld": withheld, "holders": holders}
         corpora.commit(self.folder, dataclasses.replace(manifest, corpora=held, pending=None))
 
     def _catalogued(self, store: Store) -> dict[str, Any]:

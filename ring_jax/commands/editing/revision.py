@@ -166,7 +166,8 @@ class Revision:
 
         of_the_experts = {"experts": key, "place": corpora.place_of(self.entry)}
         of_the_experts |= {"withheld": 0, "holders": []} if replacement else self._withheld([*catalogs.values()])
-        entries = dict(self.manifest.corpora)
+        is_untaught = self.store.is_untaught(self.entry) and not retaught
+        of_the_experts["untaught"], entries = is_untaught, dict(self.manifest.corpora)
         for name in self.store.names:
             entries[name] = {field: x for field, x in entries[name].items() if field not in migrate.RETIRED_FIELDS}
             entries[name] |= of_the_experts

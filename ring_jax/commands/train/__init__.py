@@ -40,7 +40,7 @@ def train(
         corpus: the documents.
         base: a Hugging Face name or a folder.
         out: the run folder.
-        questions: training questions. Probes stand in where there are none.
+        questions: training questions. Without them, the default recipe answers as its primer does.
         general: requests that need no search. A bundled set stands in if there are none.
         data: a folder that `ring prepare` made, in place of `corpus` and `questions`.
         primer: a folder that `ring prime` made, in place of the usual primer for the base model.

@@ -54,7 +54,7 @@ class Job:
     """A memory whose experts are to be trained further."""
     carried: Carried = Carried()
     beside: Directory | None = None
-    """That of the units which these are to join, and among whose tokens they must be recited."""
+    """In erasing, the directory of the run that the new ones will join. They must recite among its tokens."""
 
     @classmethod
     def start(cls, experiment: Experiment, requests: Sequence[Instruction], gin_text: str) -> Self:

@@ -125,7 +125,8 @@ def _great_loss(name: str, old: Catalog, edition: Edition, afresh: bool) -> str 
     dropped = sum(not dict(before[one]).keys() <= edition.units.keys() for one in edition.changes.gone)
     if 2 * dropped > len(before):
         return f"This would drop {dropped:,} of the {len(before):,} documents of {name}. {advice}"
-    if afresh and dropped and not np.isin(edition.catalog.unit_fingerprints, old.unit_fingerprints).any():
+    is_unrelated = not np.isin(edition.catalog.unit_fingerprints, old.unit_fingerprints).any()
+    if afresh and is_unrelated and (dropped or len(edition.units) > _ALWAYS_FEW):  # Its ids may be the same by chance.
         return f"This would drop all {len(old.unit_fingerprints):,} units of {name}: none is in common. {advice}"
     return None
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.store.catalog import Catalog, id_fingerprint
 
+_BY_ITS_PLACE = re.compile(r"\.\w+:\d+$")
+"""The id of a row that has none of its own."""
 _SHORTEST_COPY = 40
 """In characters. Less text than this may well stand in two documents by chance."""
 
@@ -49,7 +52,7 @@ def copies(of: Iterable[Sequence[Unit]], among: Iterable[Unit]) -> list[Unit]:
 
 @dataclasses.dataclass
 class Sieve:
-    """Keeps forgotten text out of a corpus that is being read. What the run holds now always passes."""
+    """Keeps forgotten text out of a corpus that is being read."""
 
     records: Sequence[str] = ()
     held: Catalog | None = None
@@ -71,6 +74,8 @@ class Sieve:
         marks = ["" if is_held else _mark(unit.content) for unit, is_held in zip(units, held, strict=True)]
         passing = [mark not in self._records for mark in marks]
         as_a_whole = [] if document in self._held_ids else record_of(document, units).split()[:2]
+        if _BY_ITS_PLACE.search(document):  # The next row takes such an id over.
+            as_a_whole = as_a_whole[1:]
         if not (matched := {self._records[mark] for mark in (*as_a_whole, *marks) if mark in self._records}):
             return passing
         if document in self.taken_back:
