@@ -47,7 +47,7 @@ def _lower(base: str) -> None:
     update, arguments = update_program(
         model, cpt, layout, default.objective(settings.updated({"cpt": {"steps": 99}}), "cpt")
     )
-    with jax.sharding.use_abstract_mesh(mesh):
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         lowered = jax.export.export(update, platforms=["tpu"])(*arguments)
     print(f"Chips that 8B's step of CPT was lowered for: {lowered.nr_devices}")
     print(f"Of which along the `expert` axis: {mesh.shape['expert']}")

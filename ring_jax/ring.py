@@ -24,6 +24,9 @@ from ring_jax.settings import Settings
 from ring_jax.settings.answering import Search
 from ring_jax.settings.ownership import require_own
 
+_FEW = 8
+"""A CPU gains nothing from more questions at once, and its count of them would stand still."""
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Ring:
@@ -80,8 +83,9 @@ class Ring:
         settings, answers = self.searching(search), list[Answer]()
         for query in queries:
             checked_prompt(self.library.chat, query.question)
+        in_bulk = self.library.base.backend.pads_cheaply or self.recipe.HAS_SINGLE_PASS
         with doing("answering", len(queries), "questions") as work:
-            for some in chunked(queries, self.library.batch):
+            for some in chunked(queries, self.library.batch if in_bulk else _FEW):
                 answers += answer_all(self.recipe, self.library, some, settings)
                 work.done = len(answers)
         return answers

@@ -7,7 +7,7 @@ from ring_jax.comparison.charts import bars
 from ring_jax.evaluation.intervals import Estimate
 
 _METHODS = {
-    "docs": "RING",
+    "nq-1k": "RING",
     "rag-pick": "RAG: BM25",
     "rag-hybrid": "RAG: hybrid",
     "rag-rerank": "RAG: dense, reranked",

@@ -10,7 +10,7 @@ from ring_jax.answering.records import Answer, Candidate, Passage, Query, Watch
 from ring_jax.settings.answering import Search
 
 _LED_TO = 2
-_SURE = 0.8
+_SURE = 0.5
 """An answer that the model is less sure of than this is searched for again."""
 
 

@@ -39,6 +39,8 @@ class Reading:
     log_odds: float = -math.inf
     response: Response | None = None
     """Only where the model is sure enough to give one."""
+    led_by: Option = ()
+    """What was picked before the last hop."""
 
     @property
     def confidence(self) -> float:
@@ -135,7 +137,8 @@ def _further(reading: Reading, odds: dict[Option, float]) -> Reading:
     known, best = dict.fromkeys([*reading.candidates, *new]), tuple(dataclasses.replace(x, merit=most) for x in best)
     if odds[best] - _HOP_COST <= reading.log_odds:
         return dataclasses.replace(reading, others=tuple(known)[len(reading.picked) :])
-    return Reading(reading.query, best, tuple(one for one in known if one not in best), odds[best] - _HOP_COST)
+    others = tuple(one for one in known if one not in best)
+    return Reading(reading.query, best, others, odds[best] - _HOP_COST, led_by=reading.picked)
 
 
 def answer_of(library: Library, reading: Reading, search: Search) -> Answer:
@@ -152,9 +155,11 @@ def answer_of(library: Library, reading: Reading, search: Search) -> Answer:
     # The evidence is the passage that holds most of the quotation.
     places = dict(zip(reading.picked, reading.context.spans, strict=True))
     main = max(places, key=lambda one: min(span[1], places[one][1]) - max(span[0], places[one][0]) if span else 0)
+    # A passage that neither holds a part of the quotation nor led to it is not cited.
+    cited = [x for x, (a, b) in places.items() if not span or (a < span[1] and span[0] < b) or x in reading.led_by]
     assert response
     return dataclasses.replace(
-        Answer.resting_on(question, main, reading.picked),
+        Answer.resting_on(question, main, cited),
         answer=text,
         well_formed=response.complete,
         start=max(span[0] - places[main][0], 0) if span else 0,

@@ -1,15 +1,16 @@
 """Compiles the programs that a steady model's search runs, so that a question seldom waits for one."""
 
-import itertools
-
 from ring_jax.answering.addresses import ByAddress
 from ring_jax.answering.find import QUERY_LENGTHS
 from ring_jax.answering.library import Library
-from ring_jax.answering.readers import FEW_LENGTHS, FEWEST_CASES, FEWEST_SLOTS, Case
+from ring_jax.answering.readers import FEW_LENGTHS, FEWEST_CASES, Case
 from ring_jax.answering.records import Query
 from ring_jax.corpus.records import Unit
 from ring_jax.data.responses import Context
 from ring_jax.settings.answering import Search
+
+_PASSAGE_TOKENS = 40, 72, 104, 136
+"""Passages are packed, so their sum gives the shape. Rarer sums are left, since each one delays the start."""
 
 
 def warm(library: Library, search: Search) -> None:
@@ -17,8 +18,8 @@ def warm(library: Library, search: Search) -> None:
     for words in (1, QUERY_LENGTHS[0]):
         way.find([Query(" ".join(map(str, range(words))))], search)
     way.compile_recitals()
-    for slots, length in itertools.product((1, FEWEST_SLOTS), (1, FEW_LENGTHS[0])):
-        library.reader.judge([Case(Context((Unit("a", " a" * slots),)), " a" * length)]).write([0], search)
-    for tokens in range(16, FEWEST_SLOTS - 16, 24):  # Passages are packed, so their sum gives the shape.
+    for length in (1, FEW_LENGTHS[0]):
+        library.reader.judge([Case(Context((Unit("a", "a"),)), " a" * length)]).write([0], search)
+    for tokens in _PASSAGE_TOKENS:
         texts = (" a" * (tokens // len(library.chat.encode(" a"))) + "." * number for number in range(FEWEST_CASES))
         library.reader.judge([Case(Context((Unit("a", text),)), "a") for text in texts])

@@ -21,7 +21,7 @@ from ring_jax.ring import Ring
 from ring_jax.run import corpora
 from ring_jax.settings.bindings import configure
 
-SYNTHETIC = "synthetic probes that training held out (easier than real questions)"
+SYNTHETIC = "synthetic probes that training held out (they test the finding, and say little of real answers)"
 _SYNTHETIC_COUNT = 64
 
 

@@ -74,6 +74,11 @@ class Context:
         ends = np.cumsum([*map(len, self._parts)]).tolist()
         return [*zip(ends[::2], ends[1::2], strict=True)]
 
+    def past_titles(self, start: int, end: int) -> quotes.Span:
+        """A span that starts in a later unit's title starts with that unit's content."""
+        first = next((first for first, last in self.spans if start < last), start)
+        return max(start, first) if first < end else start, end
+
 
 @dataclasses.dataclass(frozen=True)
 class Response:
@@ -125,6 +130,7 @@ class Responses:
             span = (place := quotes.expanded(written, text)) and quotes.as_passage(text, *place)
         if span is None:
             return Response(marker, written if marker is Marker.FACT and complete else "", complete=complete)
+        span = context.past_titles(*span)
         return Response(marker, text[slice(*span)], span, complete)
 
 

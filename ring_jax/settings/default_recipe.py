@@ -58,9 +58,9 @@ class Reading:
     cases: int = 4
     """Passages in a batch of SFT, each with several questions."""
     learning_rate: float = 4e-4
-    rl_epochs: float = 3
+    rl_epochs: float = 1.5
     rl_rate: float = 1e-4
-    rl_questions: int = 16
+    rl_questions: int = 8
     """In one update of RL."""
     group: int = 8
     minibatches: int = 2

@@ -38,7 +38,7 @@ from ring_jax.training.searching import Choices
 
 CANDIDATES = 2
 """A sitting's own passage, and the one that it is most easily mistaken for."""
-_SAMPLED_TOKENS, _ROW_STRIDE, _SLOT_STRIDE = 24, 4, 64
+_SAMPLED_TOKENS, _ROW_STRIDE, _SLOT_STRIDE, _SHORT_ROW = 24, 8, 128, 64
 _VERDICT_WEIGHT = 0.3
 
 
@@ -177,7 +177,7 @@ class AnswerRollouts:
         contexts, asked = self._questions(number, rng)
         texts, pairs = [*map(responses.passage, contexts)], [passage for one in asked for passage in one.passages]
         rows = round_up(len(pairs), batch_shards(mesh))
-        slots = round_up(max(3 * _SLOT_STRIDE, *map(len, texts)), _SLOT_STRIDE)
+        slots = round_up(max(2 * _SLOT_STRIDE, *map(len, texts)), _SLOT_STRIDE)
         prefix = passages.encode(model.adapted(None), texts, np.resize(pairs, rows).tolist(), slots)
         prompts = [one.prompt for one in asked for _ in one.passages]
         padded, adapted = (
@@ -236,20 +236,22 @@ class AnswerRollouts:
     ) -> Groups:
         """Each prompt gets a leaf of no weight, where its odds are read. What overflows a row goes in the next."""
         mesh, rows, owners, forks = model.execution.mesh, list[list[Branch]](), list[int](), dict[int, int]()
+        fits = max(len(one.prompt) for one in asked) + _SAMPLED_TOKENS <= _SHORT_ROW
+        length = _SHORT_ROW if fits and not model.backend.pads_cheaply else ROW_LENGTH
         for pair in sorted(range(len(pairs)), key=pairs.__getitem__):
             prompt, is_open = asked[pair // CANDIDATES].prompt, False
             for leaf in (Leaf([0], [0.0]), *leaves[pair]):
                 needed = len(leaf.tokens) + (0 if is_open else len(prompt) - 1)
-                if not rows or pairs[owners[-1]] != pairs[pair] or sum(map(len, rows[-1])) + needed > ROW_LENGTH:
+                if not rows or pairs[owners[-1]] != pairs[pair] or sum(map(len, rows[-1])) + needed > length:
                     rows, owners, is_open = [*rows, []], [*owners, pair], False
                 earlier = rows[-1].pop().leaves if is_open else ()
                 rows[-1].append(Branch(prompt, [*earlier, leaf]))
-                forks.setdefault(pair, (len(rows) - 1) * ROW_LENGTH + sum(map(len, rows[-1])) - 1)
+                forks.setdefault(pair, (len(rows) - 1) * length + sum(map(len, rows[-1])) - 1)
                 is_open = True
         count = round_up(
             len(rows), np.lcm(batch_shards(mesh), len(pairs) if model.backend.pads_cheaply else _ROW_STRIDE)
         )
-        trees = Trees.of(passages.take(prefix, np.resize(owners, count)), rows, ROW_LENGTH, mesh)
+        trees = Trees.of(passages.take(prefix, np.resize(owners, count)), rows, length, mesh)
         answerable = np.array([[bool(one.lesson.answers), 0 if one.has_rival else np.nan] for one in asked], np.float32)
         places = np.array([forks[pair] for pair in range(len(pairs))], np.int32).reshape(answerable.shape)
         return Groups(trees, *everywhere((places, answerable, self._responses.markers), mesh))

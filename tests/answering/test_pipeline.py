@@ -10,7 +10,7 @@ from ring_jax.answering.readers import Judged
 from ring_jax.answering.records import Candidate, Query
 from ring_jax.corpus.records import Unit
 from ring_jax.corpus.text import quotes
-from ring_jax.data.responses import Marker, Response
+from ring_jax.data.responses import Context, Marker, Response
 from ring_jax.settings.answering import Search
 
 UNITS = [
@@ -72,6 +72,14 @@ def test_a_second_hop_brings_the_passage_that_the_first_leads_to(library):
     assert answer.evidence.content[slice(*answer.span)] == "Orvale"
     assert [one.source for one in pipeline.passages(own, [Query("Where?")], SEARCH, 2)[0]] == ["quill", "ida"]
     assert ask(own, Search(width=4, hops=1)).declined
+
+
+def test_a_passage_that_gave_the_answer_nothing_is_not_cited_and_a_title_is_not_quoted(library):
+    answer = ask(library([1, 0], ["built by", "born"], (Marker.FACT, "built by"), led_to=[0, 2]))
+    assert [one.source for one in answer.citations] == ["quill"]
+    context = Context((UNITS[1], UNITS[2]))
+    title = context.text.index(f"\n{UNITS[2].title}\n") + 1
+    assert context.past_titles(title, len(context.text)) == context.spans[1]
 
 
 def test_an_answer_that_introduces_code_gets_it_from_the_next_unit(library):

@@ -308,6 +308,9 @@ def _progress(folder: RunFolder, stage: str, catalogs: list[Catalog]) -> dict[st
     if report := progress.get("report"):
         ids = {name for catalog in catalogs for name in catalog.ids}
         report["documents_with_errors"] = [name for name in report["documents_with_errors"] if name in ids]
+        wrong = report["units"] - report["recited"] if report["documents_with_errors"] else 0
+        report["units"] = len(np.unique(np.concatenate([catalog.unit_fingerprints for catalog in catalogs])))
+        report["recited"] = report["units"] - wrong
     return progress
 
 
