@@ -50,8 +50,9 @@ def library(chat):
         sources = {unit.content: unit.source for unit in UNITS}
         catalog = types.SimpleNamespace(find=lambda unit: (sources.get(unit.content), 0), location=lambda _: None)
         reader = types.SimpleNamespace(judge=judge)
+        base = types.SimpleNamespace(execution=types.SimpleNamespace(steady=False))
         return types.SimpleNamespace(
-            finder=finder, reader=reader, catalog=catalog, chat=chat, says_yes_or_no=says_yes_or_no
+            base=base, finder=finder, reader=reader, catalog=catalog, chat=chat, says_yes_or_no=says_yes_or_no
         )
 
     return made

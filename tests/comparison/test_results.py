@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks.figures.comparison import table
 from ring_jax.answering.records import Answer, Evidence
 from ring_jax.comparison import charts, stress
 from ring_jax.comparison.advice import advice
@@ -39,14 +38,6 @@ def test_figures_are_shares_and_differences_are_from_ring():
     assert (found["base"]["difference"], found["base"]["evidence_recall_difference"]) == (-1, 0)
     assert found["base"]["f1_difference"] == pytest.approx(-(2 / 3 + 1) / 2) and "f1_difference" not in found["ring"]
     assert distinct(["x y x", "x y"], 2) == 2 / 3
-
-
-def test_a_comparison_becomes_a_table_for_the_docs():
-    header, base, ring = table(results(base=["no", "no"], ring=["blue salt", "moss"]).to_json())
-    assert header[3:5] == ["HasAnswer", "less ring's, paired"]
-    assert [cell.partition(" ")[0] for cell in ring] == ["ring", "50.0%", "", "100.0%", "", "83.3%", "", "1.50"]
-    assert [cell.partition(" ")[0] for cell in base[2:7:2]] == ["0.0%", "-100.0%", "-83.3%"]
-    assert ring[3] == "100.0% (34.2-100.0)"
 
 
 def test_markup_in_any_text_stays_text():

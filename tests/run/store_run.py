@@ -21,7 +21,7 @@ from tests import tiny
 STORED = pathlib.Path(__file__).parent / "stored"
 ADDED = {"title": "Ash", "content": "Ash wells hum."}
 DEFAULT = ["Experts.layer_share = 1", "Experts.count = 2", "CPT.steps = 200", "Addressing.piece_tokens = 4"]
-DEFAULT += ["Reading.passages = 0", "Reading.steps = 40", "Reading.cases = 8"]
+DEFAULT += ["Reading.passages = 0", "Reading.steps = 40", "Reading.cases = 8", "Search.coverage = 0"]
 FOUND = {"Who eats copper?": "brindle", "What do Quill engines burn?": "quill", "Which wells hum?": "more:ash"}
 TOKENS = [5, 60, 70, 300, 400]
 
