@@ -129,13 +129,15 @@ def test_two_hosts_train_add_update_and_forget_in_a_bucket(bucket, base_folder, 
         ["update", run, "--corpus=gs://bucket/edited.jsonl"],
         ["forget", run, "--document=quill"],
     ]
-    sharing, forgetting = [["share", run, "gs://bucket/shared"]], [["forget", run, "more"]]
-    commands = [[*map(json.dumps, some)] for some in (changing + sharing + forgetting, changing + forgetting)]
-    with hosts(*commands, program=("-c", IN_TURN), **bucket.variables) as both:
+    commands = [*map(json.dumps, [*changing, ["forget", run, "more"]])]
+    with hosts(commands, commands, program=("-c", IN_TURN), **bucket.variables) as both:
         (status, out, err), other = map(ended, both)
     assert (status, other[0]) == (0, 0), err + other[2]
     assert "word for word: 4 of 4 units" in err
-    assert ("changed orvale" in out, "orvale" in other[1]) == (True, False)
+    assert ("changed orvale" in " ".join(out.split()), "orvale" in other[1]) == (True, False)
+    with bucket.ring("share", run, "gs://bucket/shared") as sharing:
+        status, _, err = ended(sharing)
+    assert status == 0, err
 
     bucket.download(tmp_path)
     assert [len([*(tmp_path / "run" / name).iterdir()]) for name in ("corpora", "added")] == [1, 1]
@@ -143,8 +145,8 @@ def test_two_hosts_train_add_update_and_forget_in_a_bucket(bucket, base_folder, 
     first = jax.devices()[:1]
     monkeypatch.setattr(jax, "devices", lambda *_: first)  # Eight take longer to compile for.
     shared = ring_jax.load(tmp_path / "shared", base=base_folder)
-    assert shared.expert_names == ("main", "main", "more")
-    found = shared.search("Orvale mines, Brindle moths, Quill engines")
+    assert shared.expert_names == ("main", "main")
+    found = shared.search("Orvale mines, Brindle moths, Quill engines", hops=1)
     assert {one.source: one.content for one in found} == {
         "orvale": "Orvale mines moss. Its ferry leaves at dawn.",
         "brindle": tiny.DOCUMENTS["Brindle"],
